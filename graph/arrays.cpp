@@ -1,0 +1,56 @@
+#include <onnxrun/arrays.h>
+
+#include "graph/file.h"
+#include "graph/npy.h"
+#include "graph/npz.h"
+#include "graph/onnx/import.h"
+#include "graph/text.h"
+
+namespace onnxrun {
+namespace {
+
+/// Runs a codec, and gives its complaints the file as their subject.
+template <class Codec>
+auto about(const std::filesystem::path& path, const Codec& codec) {
+  try {
+    return codec();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::memory) throw;
+    throw file_error(path, error.what());
+  }
+}
+
+NamedTensors decode_any(std::string_view bytes, const TypeHint& hint) {
+  if (is_npy(bytes)) return {{"", decode_npy(bytes, hint ? hint("") : DType::undefined)}};
+  if (is_npz(bytes)) return decode_npz(bytes, hint);
+  std::string_view kind = recognize(bytes);
+  if (kind.empty()) {
+    if (const auto tensor = import_tensor(bytes)) return {*tensor};
+    if (looks_like_model(bytes)) kind = "an ONNX model";
+  }
+  const std::string_view wanted = "a .npy, .npz or TensorProto .pb file";
+  throw Error(ErrorKind::file,
+              kind.empty() ? format("is not {}", wanted) : format("is {}, not {}", kind, wanted));
+}
+
+}  // namespace
+
+Tensor load_npy(const std::filesystem::path& path) {
+  const std::string bytes = InputFile(path).read_all();
+  return about(path, [&] { return decode_npy(bytes); });
+}
+
+NamedTensors load_arrays(const std::filesystem::path& path, const TypeHint& hint) {
+  const std::string bytes = InputFile(path).read_all();
+  return about(path, [&] { return decode_any(bytes, hint); });
+}
+
+void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
+  write_file(path, {about(path, [&] { return encode_npy(tensor); })});
+}
+
+void save_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
+  write_file(path, {about(path, [&] { return encode_npz(tensors); })});
+}
+
+}  // namespace onnxrun

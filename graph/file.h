@@ -1,0 +1,52 @@
+// Reading and writing whole files, with errors that name the file and the reason.
+#pragma once
+
+#include <onnxrun/error.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace onnxrun {
+
+/// An Error that reads "'path' complaint".
+Error file_error(const std::filesystem::path& path, std::string_view complaint);
+
+/// Tells whether a file is still the one that was read earlier.
+struct FileStamp {
+  std::filesystem::path path;
+  uint64_t size = 0;
+  uint64_t inode = 0;
+  int64_t modified_ns = 0;
+
+  bool operator==(const FileStamp&) const = default;
+};
+
+class InputFile {
+ public:
+  explicit InputFile(const std::filesystem::path& path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  const FileStamp& stamp() const { return stamp_; }
+
+  /// Fills `destination` from `offset` on.
+  void read(uint64_t offset, std::span<std::byte> destination) const;
+  /// Everything up to the end. It works on pipes too.
+  std::string read_all() const;
+
+ private:
+  int descriptor_;
+  FileStamp stamp_;
+};
+
+/// Writes the concatenated `parts` whole or not at all: an existing file survives a failure.
+void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts);
+
+/// What well-known kind of file begins like this, as "a zip archive", or empty.
+std::string_view recognize(std::string_view bytes);
+
+}  // namespace onnxrun

@@ -1,0 +1,111 @@
+#include "graph/ir.h"
+
+#include <array>
+#include <unordered_set>
+
+#include "graph/fault.h"
+#include "graph/text.h"
+
+namespace onnxrun {
+
+void Attributes::set(std::string_view name, Entry entry) {
+  std::erase_if(entries_, [&](const auto& old) { return old.first == name; });
+  entries_.emplace_back(name, std::move(entry));
+}
+
+const Attributes::Entry* Attributes::lookup(std::string_view name) const {
+  for (const auto& [key, entry] : entries_) {
+    if (key == name) return &entry;
+  }
+  return nullptr;
+}
+
+int64_t Attributes::integer(std::string_view name, int64_t fallback) const {
+  const auto* value = find<int64_t>(name);
+  return value != nullptr ? *value : fallback;
+}
+
+bool Attributes::flag(std::string_view name, bool fallback) const {
+  return integer(name, fallback ? 1 : 0) != 0;
+}
+
+float Attributes::real(std::string_view name, float fallback) const {
+  const auto* value = find<float>(name);
+  return value != nullptr ? *value : fallback;
+}
+
+std::string_view Attributes::text(std::string_view name, std::string_view fallback) const {
+  const auto* value = find<std::string>(name);
+  return value != nullptr ? *value : fallback;
+}
+
+void Attributes::wrong_type(std::string_view name, const Entry& wanted) {
+  constexpr std::array kinds = {
+      "an integer",       "a float",           "a string", "a list of integers",
+      "a list of floats", "a list of strings", "a tensor"};
+  static_assert(kinds.size() == std::variant_size_v<Entry>);
+  throw Fault::malformed(format("needs attribute {} to be {}", quote(name), kinds[wanted.index()]));
+}
+
+void Attributes::missing(std::string_view name) {
+  throw Fault::malformed(format("lacks attribute {}", quote(name)));
+}
+
+size_t Node::subgraph_index(std::string_view role) const {
+  const auto found = std::ranges::find(subgraphs, role, &Graph::role);
+  if (found == subgraphs.end()) throw Fault::malformed(format("lacks attribute {}", quote(role)));
+  return found - subgraphs.begin();
+}
+
+ValueId Model::add_value(std::string name, std::optional<Tensor> constant) {
+  values.push_back({.name = std::move(name), .constant = std::move(constant)});
+  return static_cast<ValueId>(values.size() - 1);
+}
+
+const Tensor* Model::constant(ValueId id) const {
+  return id != no_value && values[id].constant ? &*values[id].constant : nullptr;
+}
+
+std::vector<ValueId> captures(const Graph& graph) {
+  std::unordered_set<ValueId> seen(graph.inputs.begin(), graph.inputs.end());
+  std::vector<ValueId> captured;
+  const auto note = [&](const std::vector<ValueId>& used) {
+    for (const ValueId id : used) {
+      if (seen.insert(id).second) captured.push_back(id);
+    }
+  };
+  for (const Node& node : graph.nodes) {
+    note(reads(node));
+    seen.insert(node.outputs.begin(), node.outputs.end());
+  }
+  note(graph.outputs);
+  return captured;
+}
+
+std::vector<ValueId> reads(const Node& node) {
+  std::vector<ValueId> used = node.inputs;
+  std::erase(used, no_value);
+  for (const Graph& subgraph : node.subgraphs) {
+    std::ranges::copy(captures(subgraph), std::back_inserter(used));
+  }
+  return used;
+}
+
+std::string describe(const Node& node, const Model& model) {
+  if (!node.name.empty()) return format("{} {}", escape(node.op), quote(node.name));
+  if (node.output(0) == no_value) return format("an unnamed {}", escape(node.op));
+  return format("the {} that makes {}", escape(node.op), quote(model.name(node.output(0))));
+}
+
+Model without_weights(const Model& model) {
+  constexpr int64_t largest_kept = 1024;
+  Model copy = model;
+  for (Value& value : copy.values) {
+    if (value.constant && value.constant->size() > largest_kept) {
+      value.constant = Tensor::borrow(value.constant->type(), value.constant->shape(), nullptr);
+    }
+  }
+  return copy;
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,147 @@
+// The model as every layer sees it: nodes in execution order, over one table of values.
+#pragma once
+
+#include <onnxrun/tensor.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "graph/epilogue.h"
+
+namespace onnxrun {
+
+/// An index into `Model::values`. Subgraphs share the table, so a capture is an ordinary input.
+using ValueId = int32_t;
+/// An optional input or output that is left out.
+inline constexpr ValueId no_value = -1;
+
+/// One axis as the file describes it: a size, a name, or nothing.
+struct DeclaredDim {
+  std::optional<int64_t> size;
+  std::string name;
+
+  /// Exporters write 0 and -1 for "unknown", so only a positive size is believed.
+  bool is_fixed() const { return size.value_or(0) > 0; }
+};
+
+/// What the file claims about a tensor. It binds a graph's inputs, and is a hint everywhere else.
+struct Declaration {
+  DType type = DType::undefined;
+  std::optional<std::vector<DeclaredDim>> shape;
+};
+
+struct Value {
+  std::string name;
+  Declaration declared;
+  /// Set for weights. Its data is null in a model that has been through `without_weights`.
+  std::optional<Tensor> constant;
+};
+
+class Attributes {
+ public:
+  using Entry = std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>,
+                             std::vector<std::string>, Tensor>;
+
+  void set(std::string_view name, Entry entry);
+  bool has(std::string_view name) const { return lookup(name) != nullptr; }
+  const std::vector<std::pair<std::string, Entry>>& all() const { return entries_; }
+
+  /// The attribute, or null if it is absent. Throws a Fault if it is not a T.
+  template <class T>
+  const T* find(std::string_view name) const {
+    const Entry* entry = lookup(name);
+    if (entry != nullptr && !std::holds_alternative<T>(*entry)) wrong_type(name, T{});
+    return std::get_if<T>(entry);
+  }
+
+  /// Throws a Fault if the attribute is absent.
+  template <class T>
+  const T& required(std::string_view name) const {
+    const T* value = find<T>(name);
+    if (value == nullptr) missing(name);
+    return *value;
+  }
+
+  int64_t integer(std::string_view name, int64_t fallback) const;
+  bool flag(std::string_view name, bool fallback = false) const;
+  float real(std::string_view name, float fallback) const;
+  std::string_view text(std::string_view name, std::string_view fallback) const;
+
+ private:
+  const Entry* lookup(std::string_view name) const;
+  [[noreturn]] static void wrong_type(std::string_view name, const Entry& wanted);
+  [[noreturn]] static void missing(std::string_view name);
+
+  std::vector<std::pair<std::string, Entry>> entries_;
+};
+
+struct Graph;
+
+struct Node {
+  std::string op;
+  std::string domain;  ///< Empty for the standard operators.
+  int64_t opset = 0;   ///< The version of `domain` that gives `op` its meaning.
+  std::string name;
+  /// The node's number in the file, subgraphs included. Rewrites keep it, so that errors can speak
+  /// of the user's nodes.
+  int32_t origin = -1;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  Attributes attributes;
+  std::vector<Graph> subgraphs;
+  /// Work that rewrites have fused onto the end of this node.
+  Epilogue epilogue;
+
+  bool is(std::string_view standard_op) const { return op == standard_op && domain.empty(); }
+  ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : no_value; }
+  ValueId output(size_t index) const { return index < outputs.size() ? outputs[index] : no_value; }
+  /// The position in `subgraphs` of the attribute `role`. Throws a Fault if it is absent.
+  size_t subgraph_index(std::string_view role) const;
+};
+
+struct Graph {
+  std::string role;  ///< The attribute that holds a subgraph, such as "then_branch".
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::vector<Node> nodes;
+};
+
+struct Model {
+  std::vector<Value> values;
+  /// Its inputs are those that need a feed.
+  Graph graph;
+  /// Weights that the file also lists as inputs. A feed may replace them.
+  std::vector<ValueId> optional_inputs;
+
+  ValueId add_value(std::string name, std::optional<Tensor> constant = {});
+  const std::string& name(ValueId id) const { return values[id].name; }
+  /// The value's data if it is a constant, else null. Accepts `no_value`.
+  const Tensor* constant(ValueId id) const;
+};
+
+/// The values that a graph reads but does not define: weights, and results of enclosing graphs.
+std::vector<ValueId> captures(const Graph& graph);
+
+/// All that a node reads, the captures of its subgraphs included. Omitted inputs are left out.
+std::vector<ValueId> reads(const Node& node);
+
+/// "Conv 'stem'", or "the Conv that makes 'y'" for a node without a name.
+std::string describe(const Node& node, const Model& model);
+
+/// A copy that keeps the data of small constants only, which is all that shapes depend on.
+Model without_weights(const Model& model);
+
+/// Calls `function` on the graph and then on each graph nested in it. GraphType may be const.
+template <class GraphType, class Function>
+void for_each_graph(GraphType& graph, const Function& function) {
+  function(graph);
+  for (auto& node : graph.nodes) {
+    for (auto& subgraph : node.subgraphs) for_each_graph(subgraph, function);
+  }
+}
+
+}  // namespace onnxrun

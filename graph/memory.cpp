@@ -1,0 +1,78 @@
+#include "graph/memory.h"
+
+#include <onnxrun/error.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "graph/text.h"
+
+namespace onnxrun {
+namespace {
+
+// Vector kernels, oneDNN's among them, have been known to read a little past a buffer's end.
+constexpr size_t spare_bytes = 64;
+constexpr size_t huge_page = size_t{2} << 20;
+// Leaves room to multiply a count by the size of an element.
+constexpr int64_t max_elements = int64_t{1} << 56;
+
+thread_local size_t allocated_bytes = 0;
+
+}  // namespace
+
+std::shared_ptr<std::byte> allocate(size_t bytes) {
+  const bool huge = bytes >= huge_page;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, huge ? huge_page : memory_alignment, bytes + spare_bytes) != 0) {
+    throw Error(ErrorKind::memory, format("cannot allocate {} bytes", bytes));
+  }
+#ifdef MADV_HUGEPAGE
+  // Fewer page faults at first touch, and fewer TLB misses ever after.
+  if (huge) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+#endif
+  allocated_bytes += bytes;
+  return {static_cast<std::byte*>(memory), std::free};
+}
+
+size_t bytes_allocated_by_this_thread() { return allocated_bytes; }
+
+int64_t element_count(const Shape& shape) {
+  int64_t extent = 1;  // Ignores zeros, so that the strides of an empty tensor fit too.
+  bool empty = false;
+  for (const int64_t size : shape) {
+    if (size < 0) throw Error(ErrorKind::argument, format("shape {} has a negative size", shape));
+    if (size == 0) {
+      empty = true;
+    } else if (__builtin_mul_overflow(extent, size, &extent) || extent > max_elements) {
+      throw Error(ErrorKind::memory, format("shape {} has too many elements", shape));
+    }
+  }
+  return empty ? 0 : extent;
+}
+
+Tensor uninitialized_tensor(DType type, Shape shape) {
+  if (type == DType::string) return {type, std::move(shape)};
+  auto memory = allocate(static_cast<size_t>(element_count(shape)) * size_of(type));
+  const void* data = memory.get();
+  return Tensor::borrow(type, std::move(shape), data, std::move(memory));
+}
+
+Tensor clone(const Tensor& tensor) {
+  Tensor copy = uninitialized_tensor(tensor.type(), tensor.shape());
+  if (tensor.type() == DType::string) {
+    std::ranges::copy(tensor.values<std::string>(), copy.mutable_values<std::string>().begin());
+  } else if (tensor.size() > 0) {
+    std::memcpy(copy.mutable_data(), tensor.data(), tensor.bytes());
+  }
+  return copy;
+}
+
+void Buffer::reserve(size_t bytes) {
+  if (data_ && bytes <= capacity_) return;
+  data_.reset();  // First, so that the old and the new never coexist.
+  data_ = allocate(bytes);
+  capacity_ = bytes;
+}
+
+}  // namespace onnxrun

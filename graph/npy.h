@@ -1,0 +1,21 @@
+// NumPy's .npy format. Errors are predicates that lack their subject: "is cut short".
+#pragma once
+
+#include <onnxrun/tensor.h>
+
+#include <string>
+#include <string_view>
+
+namespace onnxrun {
+
+bool is_npy(std::string_view bytes);
+
+/// `opaque_type` is the type of an array that NumPy saved as anonymous bytes.
+Tensor decode_npy(std::string_view bytes, DType opaque_type = DType::undefined);
+
+/// The size of the whole file, from a prefix that includes the header.
+uint64_t npy_file_size(std::string_view prefix);
+
+std::string encode_npy(const Tensor& tensor);
+
+}  // namespace onnxrun

@@ -1,0 +1,52 @@
+#include "graph/onnx/external_data.h"
+
+#include <algorithm>
+
+#include "graph/text.h"
+
+namespace onnxrun {
+namespace fs = std::filesystem;
+namespace {
+
+bool lies_under(const fs::path& real_path, const fs::path& root) {
+  std::error_code error;
+  const fs::path real_root = fs::canonical(root, error);
+  return !error && std::ranges::mismatch(real_root, real_path).in1 == real_root.end();
+}
+
+}  // namespace
+
+ExternalData::ExternalData(fs::path folder, fs::path other_root)
+    : folder_(std::move(folder)), other_root_(std::move(other_root)) {}
+
+const InputFile& ExternalData::open(const std::string& location) {
+  const auto refusal = [&](std::string_view reason) {
+    return Error(ErrorKind::file, format("is stored in {}, {}", quote(location), reason));
+  };
+  if (folder_.empty()) throw refusal("but no folder for external data was given");
+
+  const fs::path path = folder_ / location;
+  if (current_ && current_->stamp().path == path) return *current_;
+
+  std::error_code error;
+  const fs::path real_path = fs::weakly_canonical(path, error);
+  if (fs::path(location).is_absolute() ||
+      (!lies_under(real_path, folder_) && !lies_under(real_path, other_root_))) {
+    throw refusal("which is outside the model's folder");
+  }
+  if (!fs::is_regular_file(real_path, error)) {
+    throw refusal(format("but there is no such file in {}", quote(folder_.native())));
+  }
+  current_ = std::make_unique<InputFile>(path);
+  stamps_.emplace(location, current_->stamp());
+  return *current_;
+}
+
+std::vector<FileStamp> ExternalData::stamps() const {
+  std::vector<FileStamp> all;
+  all.reserve(stamps_.size());
+  for (const auto& [location, stamp] : stamps_) all.push_back(stamp);
+  return all;
+}
+
+}  // namespace onnxrun

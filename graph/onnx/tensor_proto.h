@@ -1,0 +1,16 @@
+#pragma once
+
+#include <onnx/onnx_pb.h>
+#include <onnxrun/tensor.h>
+
+#include "graph/onnx/external_data.h"
+
+namespace onnxrun {
+
+/// Takes the data out of `proto`, wherever it is kept. Errors lack their subject.
+Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external);
+
+/// The dense form of a sparse tensor.
+Tensor take_tensor(onnx::SparseTensorProto& proto, ExternalData& external);
+
+}  // namespace onnxrun

@@ -1,0 +1,88 @@
+#include <onnxrun/error.h>
+#include <onnxrun/tensor.h>
+
+#include <cstring>
+
+#include "graph/memory.h"
+#include "graph/text.h"
+#include "graph/types.h"
+
+namespace onnxrun {
+
+std::string to_string(DType type) { return std::string(traits(type).name); }
+
+size_t size_of(DType type) {
+  return type == DType::string ? sizeof(std::string) : (traits(type).bits + 7) / 8;
+}
+
+Tensor::Tensor(DType type, Shape shape)
+    : type_(type), shape_(std::move(shape)), size_(element_count(shape_)) {
+  if (type == DType::undefined) throw Error(ErrorKind::argument, "a tensor needs an element type");
+  if (type == DType::string) {
+    const auto strings = std::make_shared<std::vector<std::string>>(size_);
+    data_ = {strings, strings->data()};
+  } else {
+    data_ = allocate(bytes());
+    std::memset(mutable_data(), 0, bytes());
+  }
+}
+
+Tensor Tensor::borrow(DType type, Shape shape, const void* data,
+                      std::shared_ptr<const void> owner) {
+  Tensor tensor;
+  tensor.type_ = type;
+  tensor.size_ = element_count(shape);
+  tensor.shape_ = std::move(shape);
+  tensor.data_ = {std::move(owner), data};
+  return tensor;
+}
+
+Tensor Tensor::reshaped(Shape shape) const {
+  Tensor tensor = borrow(type_, std::move(shape), data(), data_);
+  tensor.require_size(size_);
+  return tensor;
+}
+
+void Tensor::require_type(DType type) const {
+  if (type == type_) return;
+  throw Error(ErrorKind::argument, format("the tensor holds {}, not {}", type_, type));
+}
+
+void Tensor::require_size(size_t size) const {
+  if (std::cmp_equal(size, size_)) return;
+  throw Error(ErrorKind::argument,
+              format("shape {} holds {} elements, not {}", shape_, size_, size));
+}
+
+NamedTensors::NamedTensors(std::initializer_list<Entry> entries) {
+  for (const auto& [name, tensor] : entries) set(name, tensor);
+}
+
+void NamedTensors::set(std::string name, Tensor tensor) {
+  const auto found = std::ranges::find(entries_, name, &Entry::first);
+  if (found == entries_.end()) {
+    entries_.emplace_back(std::move(name), std::move(tensor));
+  } else {
+    found->second = std::move(tensor);
+  }
+}
+
+const Tensor* NamedTensors::find(std::string_view name) const noexcept {
+  const auto found = std::ranges::find(entries_, name, &Entry::first);
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
+const Tensor& NamedTensors::operator[](std::string_view name) const {
+  if (const Tensor* tensor = find(name)) return *tensor;
+  std::vector<std::string> names;
+  for (const Entry& entry : entries_) names.push_back(entry.first);
+  throw Error(ErrorKind::argument,
+              format("there is no tensor {}; {}", quote(name), suggest(name, names)));
+}
+
+const Tensor& NamedTensors::operator[](size_t position) const {
+  if (position < size()) return entries_[position].second;
+  throw Error(ErrorKind::argument, format("there is no tensor {} among {}", position, size()));
+}
+
+}  // namespace onnxrun
