@@ -1,0 +1,27 @@
+// Turns a node's Fault into an Error that a person can act on.
+#pragma once
+
+#include <onnxrun/error.h>
+
+#include "shape/inference.h"
+
+namespace onnxrun {
+
+/// A failure in a run, as the engine saw it.
+struct RunFailure : std::exception {
+  RunFailure(Fault cause, int32_t node_origin) : fault(std::move(cause)), origin(node_origin) {}
+
+  Fault fault;
+  /// `Node::origin` of the node that failed.
+  int32_t origin;
+  /// The feeds, and every other tensor whose size the run had found by then.
+  Observations observed;
+};
+
+/// `model` is the user's own, before any rewrite.
+Error explain(const Model& model, const RunFailure& failure);
+
+/// Throws an explained Error if no input at all could run the model.
+void require_runnable(const Model& model);
+
+}  // namespace onnxrun

@@ -1,0 +1,80 @@
+#include "shape/fact.h"
+
+#include <bit>
+
+#include "graph/memory.h"
+#include "graph/text.h"
+#include "graph/types.h"
+
+namespace onnxrun {
+
+bool Element::operator==(const Element& other) const {
+  // Bit for bit, so that NaN equals itself and the two zeros differ.
+  const auto bits = [](const std::optional<double>& x) {
+    return std::bit_cast<uint64_t>(x.value_or(0));
+  };
+  return numerator == other.numerator && denominator == other.denominator &&
+         rounding == other.rounding && real.has_value() == other.real.has_value() &&
+         bits(real) == bits(other.real);
+}
+
+Fact Fact::of(const Tensor& tensor) {
+  // Floats about sizes come one or two to an axis. Longer lists are biases.
+  const int64_t limit = is_floating(tensor.type()) ? 16 : max_tracked_values;
+  return tensor.size() <= limit ? with_values(tensor) : without_values(tensor);
+}
+
+Fact Fact::with_values(const Tensor& tensor) {
+  Fact fact = without_values(tensor);
+  if (!is_arithmetic(fact.type) || (tensor.data() == nullptr && tensor.size() > 0)) return fact;
+
+  std::vector<Element> values(tensor.size());
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (is_floating(fact.type)) {
+      values[i].real = read_element<double>(fact.type, tensor.data(), i);
+      continue;
+    }
+    const auto number = read_element<int64_t>(fact.type, tensor.data(), i);
+    if (number < 0 && fact.type == DType::uint64) return fact;  // Beyond what a Dim holds.
+    values[i].numerator = number;
+  }
+  fact.values = std::move(values);
+  return fact;
+}
+
+bool Fact::has_known_values() const {
+  return values && std::ranges::all_of(*values, &Element::is_known);
+}
+
+Tensor Fact::to_tensor() const {
+  Tensor tensor = uninitialized_tensor(type, numbers(shape.value()));
+  for (int64_t i = 0; const Element& element : values.value()) {
+    if (element.real) {
+      write_element(type, tensor.mutable_data(), i++, *element.real);
+    } else {
+      write_element(type, tensor.mutable_data(), i++, element.numerator.number());
+    }
+  }
+  return tensor;
+}
+
+std::string to_string(const Fact& fact) {
+  if (fact.type == DType::undefined) return "unknown";
+  return to_string(fact.type) + (fact.shape ? to_string(*fact.shape) : "[...]");
+}
+
+std::string values_to_string(const Fact& fact) {
+  std::vector<std::string> parts;
+  for (const Element& element : fact.values.value()) {
+    if (element.real) {
+      parts.push_back(format("{:g}", *element.real));
+    } else if (element.denominator == 1) {
+      parts.push_back(to_string(element.numerator));
+    } else {
+      parts.push_back(format("({})/{}", element.numerator, element.denominator));
+    }
+  }
+  return fact.shape->empty() ? parts[0] : "[" + join(parts, ", ") + "]";
+}
+
+}  // namespace onnxrun

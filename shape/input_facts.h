@@ -1,0 +1,38 @@
+// What inference may take for granted about a model's inputs.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/ir.h"
+#include "shape/fact.h"
+
+namespace onnxrun {
+
+/// A free size of the model, and the first axis that has it.
+struct InputSymbol {
+  std::string name;           ///< A valid identifier, unique in the model.
+  std::string declared_name;  ///< As in the file; may be empty.
+  ValueId input;
+  size_t axis;
+  Dim dim;
+  /// Whether other axes are assumed to equal this one, because they have the same name.
+  bool shared = false;
+};
+
+struct InputFacts {
+  /// In the order of the graph's inputs.
+  std::vector<Fact> facts;
+  std::vector<InputSymbol> symbols;
+};
+
+/// Assumes nothing that a run does not check: each free axis has its own size, which may be 0.
+/// Whatever follows from these facts holds for every run, so rewrites may rely on it.
+InputFacts any_inputs(const Model& model);
+
+/// The inputs as their author meant them, for people to read: none is empty, and axes with one name
+/// have one size. `known` narrows the symbols that it names.
+InputFacts intended_inputs(const Model& model, const std::map<std::string, Bounds>& known = {});
+
+}  // namespace onnxrun

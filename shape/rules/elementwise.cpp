@@ -1,0 +1,202 @@
+#include "graph/types.h"
+#include "shape/arithmetic.h"
+#include "shape/rules/families.h"
+
+namespace onnxrun {
+namespace {
+
+using enum Arithmetic;
+using Index = std::vector<int64_t>;
+
+bool is_boolean(DType type) { return type == DType::boolean; }
+
+void same_shape(const NodeView& node) { node.set_shape(0, node.shape(0)); }
+
+void floating(const NodeView& node) {
+  node.require_type(0, is_floating, "a floating-point type");
+  same_shape(node);
+}
+
+void predicate(const NodeView& node) {
+  node.set_type(0, DType::boolean);
+  floating(node);
+}
+
+template <Arithmetic operation>
+void unary(const NodeView& node) {
+  if (operation == logical_not) node.require_type(0, is_boolean, "type bool");
+  same_shape(node);
+  node.compute_values(0, {0}, [&](const Index& at) {
+    return compute(operation, node.type(0), node.value_at(0, at));
+  });
+}
+
+void broadcasting(const NodeView& node) {
+  node.require_same_type();
+  node.set_shape(0, node.broadcast_inputs(0, node.input_count() - 1));
+}
+
+void fold_values(const NodeView& node, Arithmetic operation) {
+  node.compute_values(0, {0}, [&](const Index& at) {
+    std::optional<Element> result = node.value_at(0, at);
+    for (size_t i = 1; result && i < node.input_count(); ++i) {
+      if (!node.input(i).values) return std::optional<Element>();
+      result = compute(operation, node.type(0), *result, node.value_at(i, at));
+    }
+    return result;
+  });
+}
+
+template <Arithmetic operation>
+void arithmetic(const NodeView& node) {
+  broadcasting(node);
+  fold_values(node, operation);
+}
+
+template <Arithmetic operation>
+void comparison(const NodeView& node) {
+  node.set_type(0, DType::boolean);
+  arithmetic<operation>(node);
+}
+
+template <Arithmetic operation>
+void logical(const NodeView& node) {
+  node.require_type(0, is_boolean, "type bool");
+  arithmetic<operation>(node);
+}
+
+void bitwise(const NodeView& node) {
+  node.require_type(0, is_integer, "an integer type");
+  broadcasting(node);
+}
+
+void mod_rule(const NodeView& node) {
+  broadcasting(node);
+  if (!node.attributes().flag("fmod") && is_integer(node.type(0))) fold_values(node, modulo);
+}
+
+void pow(const NodeView& node) { node.set_shape(0, node.broadcast_inputs(0, 1)); }
+
+void prelu(const NodeView& node) {
+  node.require_same_type();
+  node.require_stretchable(1, node.shape(0));
+  same_shape(node);
+}
+
+void clip(const NodeView& node) {
+  node.require_same_type();
+  for (const size_t limit : {1, 2}) {
+    if (node.has_input(limit)) node.require_single(limit);
+  }
+  same_shape(node);
+  if (node.opset() < 11) return;
+  node.compute_values(0, {0}, [&](const Index& at) {
+    std::optional<Element> result = node.value_at(0, at);
+    for (const size_t limit : {1, 2}) {
+      if (!result || !node.has_input(limit)) continue;
+      const auto& bound = node.input(limit).values;
+      if (!bound) return std::optional<Element>();
+      result = compute(limit == 1 ? maximum : minimum, node.type(0), *result, bound->front());
+    }
+    return result;
+  });
+}
+
+void where(const NodeView& node) {
+  node.set_type(0, node.type(1));
+  node.require_type(0, is_boolean, "type bool");
+  node.require_same_type(1, 2);
+  node.set_shape(0, node.broadcast_inputs(0, 2));
+  node.compute_values(0, {0, 1, 2}, [&](const Index& at) -> std::optional<Element> {
+    const Dim& condition = node.value_at(0, at).numerator;
+    if (condition.is_number()) return node.value_at(condition == 0 ? 2 : 1, at);
+    if (is_floating(node.type(1))) return std::nullopt;
+    try {
+      return Element{
+          select(condition, node.value_at(1, at).numerator, node.value_at(2, at).numerator)};
+    } catch (const Fault&) {
+      return std::nullopt;  // The two are too far apart to subtract.
+    }
+  });
+}
+
+void cast_to(const NodeView& node, DType type) {
+  node.set_type(0, type);
+  same_shape(node);
+  node.compute_values(
+      0, {0}, [&](const Index& at) { return cast(node.value_at(0, at), node.type(0), type); });
+}
+
+void cast_rule(const NodeView& node) {
+  const auto code = node.attributes().required<int64_t>("to");
+  const DType type = dtype_from_onnx(code);
+  if (type == DType::undefined)
+    throw Fault::malformed(format("casts to the unknown type {}", code));
+  cast_to(node, type);
+}
+
+void cast_like(const NodeView& node) { cast_to(node, node.type(1)); }
+
+void dropout(const NodeView& node) {
+  if (node.opset() >= 10) node.set_type(1, DType::boolean);
+  same_shape(node);
+  node.set_shape(1, node.shape(0));
+}
+
+}  // namespace
+
+std::vector<Rule> elementwise_rules() {
+  std::vector<Rule> rules = {
+      {"Abs", "X", unary<absolute>},
+      {"Add", "A B", arithmetic<add>, 7},
+      {"And", "A B", logical<logical_and>, 7},
+      {"BitShift", "X Y", bitwise},
+      {"BitwiseAnd", "A B", bitwise},
+      {"BitwiseNot", "X", bitwise},
+      {"BitwiseOr", "A B", bitwise},
+      {"BitwiseXor", "A B", bitwise},
+      {"Cast", "input", cast_rule, 6},
+      {"CastLike", "input like", cast_like},
+      {"Ceil", "X", unary<Arithmetic::ceil>},
+      {"Clip", "input min? max?", clip},
+      {"Div", "A B", arithmetic<divide>, 7},
+      {"Dropout", "data ratio? training?", dropout, 7},
+      {"Equal", "A B", comparison<equal>, 7},
+      {"Floor", "X", unary<Arithmetic::floor>},
+      {"Greater", "A B", comparison<greater>, 7},
+      {"GreaterOrEqual", "A B", comparison<greater_or_equal>},
+      {"IsInf", "X", predicate},
+      {"IsNaN", "X", predicate},
+      {"Less", "A B", comparison<less>, 7},
+      {"LessOrEqual", "A B", comparison<less_or_equal>},
+      {"Max", "input...", arithmetic<maximum>},
+      {"Mean", "input...", broadcasting},
+      {"Min", "input...", arithmetic<minimum>},
+      {"Mod", "A B", mod_rule},
+      {"Mul", "A B", arithmetic<multiply>, 7},
+      {"Neg", "X", unary<negate>},
+      {"Not", "X", unary<logical_not>},
+      {"Or", "A B", logical<logical_or>, 7},
+      {"Pow", "X Y", pow, 7},
+      {"PRelu", "X slope", prelu, 7},
+      {"Relu", "X", same_shape},
+      {"Sign", "X", same_shape},
+      {"Sqrt", "X", unary<square_root>},
+      {"Sub", "A B", arithmetic<subtract>, 7},
+      {"Sum", "input...", arithmetic<add>},
+      {"Where", "condition X Y", where},
+      {"Xor", "A B", logical<logical_xor>, 7},
+  };
+  for (const char* op :
+       {"Acos",           "Acosh",       "Asin",      "Asinh",     "Atan",    "Atanh",
+        "Celu",           "Cos",         "Cosh",      "Elu",       "Erf",     "Exp",
+        "Gelu",           "HardSigmoid", "HardSwish", "LeakyRelu", "Log",     "Mish",
+        "Reciprocal",     "Round",       "Selu",      "Shrink",    "Sigmoid", "Sin",
+        "Sinh",           "Softplus",    "Softsign",  "Swish",     "Tan",     "Tanh",
+        "ThresholdedRelu"}) {
+    rules.emplace_back(op, "X", floating);
+  }
+  return rules;
+}
+
+}  // namespace onnxrun

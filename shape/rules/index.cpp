@@ -1,0 +1,76 @@
+// Operators that take or make indices.
+#include "graph/types.h"
+#include "shape/geometry.h"
+#include "shape/rules/families.h"
+
+namespace onnxrun {
+namespace {
+
+using Index = std::vector<int64_t>;
+
+void require_indices(const NodeView& node) {
+  node.require_type(
+      1, [](DType type) { return type == DType::int64 || type == DType::int32; },
+      "type int32 or int64");
+}
+
+void gather(const NodeView& node) {
+  require_indices(node);
+  const auto axis = static_cast<ptrdiff_t>(node.axis(0));
+  Dims result = node.shape(0);
+  result.insert(result.erase(result.begin() + axis), node.shape(1).begin(), node.shape(1).end());
+  node.set_shape(0, result);
+
+  node.compute_values(0, {0, 1}, [&](Index at) -> std::optional<Element> {
+    const auto first = at.begin() + axis;
+    const auto last = first + static_cast<ptrdiff_t>(node.rank(1));
+    const Dim& index = node.value_at(1, {first, last}).numerator;
+    if (!index.is_number()) return std::nullopt;
+    const int64_t size = node.shape(0)[axis].number();
+    const int64_t position = index.number() + (index.number() < 0 ? size : 0);
+    if (position < 0 || position >= size) throw index_out_of_range(index.number(), axis, size);
+    at.insert(at.erase(first, last), position);
+    return node.value_at(0, at);
+  });
+}
+
+void gather_elements(const NodeView& node) {
+  require_indices(node);
+  node.require_rank(1, node.rank(0));
+  const size_t indexed = node.axis(0);
+  for (size_t axis = 0; axis < node.rank(0); ++axis) {
+    if (axis == indexed) continue;
+    const Dim& have = node.size({0, axis});
+    const Dim& needed = node.size({1, axis});
+    node.require({Requirement::Kind::at_least, have, needed}, [&] {
+      return Fault(
+          format("has {} indices along axis {}, where the data has only {}", needed, axis, have),
+          {{0, axis}, {1, axis}});
+    });
+  }
+  node.set_shape(0, node.shape(1));
+}
+
+void non_zero(const NodeView& node) {
+  node.set_type(0, DType::int64);
+  node.set_shape(0, {std::ssize(node.shape(0)), Dim::unknown()});
+}
+
+}  // namespace
+
+Fault index_out_of_range(int64_t index, size_t axis, int64_t size) {
+  Fault fault = Fault::in_data(
+      format("got index {}, but axis {} of its data has size {}", index, axis, size), 1);
+  if (size > 0) fault.help = format("indices must lie between {} and {}", -size, size - 1);
+  return fault;
+}
+
+std::vector<Rule> index_rules() {
+  return {
+      {"Gather", "data indices", gather},
+      {"GatherElements", "data indices", gather_elements},
+      {"NonZero", "X", non_zero},
+  };
+}
+
+}  // namespace onnxrun
