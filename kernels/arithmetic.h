@@ -1,0 +1,21 @@
+// Elementwise steps for any type and strides, from which kernels compose their routines.
+#pragma once
+
+#include "kernels/functions.h"
+#include "kernels/kernel.h"
+
+namespace onnxrun {
+
+void add_unary(Routine& routine, const Unary& function, const Operand& x, const Operand& y);
+
+/// Broadcasts `a` and `b` to `y`, and computes in the type of `a`.
+void add_binary(Routine& routine, Binary function, const Operand& a, const Operand& b,
+                const Operand& y);
+
+/// The function of a post-op that takes no operand.
+Unary to_unary(const PostOp& step);
+
+/// Applies the node's epilogue to `y` as separate passes, for kernels that could not fuse it.
+void add_epilogue(Routine& routine, const Site& site, const Operand& y);
+
+}  // namespace onnxrun

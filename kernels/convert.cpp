@@ -1,0 +1,59 @@
+#include "kernels/convert.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "graph/fault.h"
+#include "graph/text.h"
+#include "graph/types.h"
+
+namespace onnxrun {
+namespace {
+
+/// Bytes of any type.
+template <size_t width>
+void move_row(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride,
+              int64_t count) {
+  constexpr auto step = static_cast<int64_t>(width);
+  if (from_stride == 1 && to_stride == 1) {
+    std::memmove(to, from, count * width);
+  } else if (from_stride == 0 && to_stride == 1) {
+    std::array<std::byte, width> value{};
+    std::memcpy(value.data(), from, width);
+    for (int64_t i = 0; i < count; ++i) std::memcpy(to + (i * step), value.data(), width);
+  } else {
+    for (int64_t i = 0; i < count; ++i) {
+      std::memcpy(to + (i * to_stride * step), from + (i * from_stride * step), width);
+    }
+  }
+}
+
+template <class From, class To>
+void convert_row(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride,
+                 int64_t count) {
+  const auto* source = reinterpret_cast<const From*>(from);
+  auto* target = reinterpret_cast<To*>(to);
+  for (int64_t i = 0; i < count; ++i) target[i * to_stride] = convert<To>(source[i * from_stride]);
+}
+
+}  // namespace
+
+Converter converter(DType from, DType to) {
+  if (from == to && from != DType::string) {
+    switch (size_of(from)) {
+      case 1: return move_row<1>;
+      case 2: return move_row<2>;
+      case 4: return move_row<4>;
+      case 8: return move_row<8>;
+      default: return move_row<16>;
+    }
+  }
+  if (!is_arithmetic(from) || !is_arithmetic(to)) {
+    throw Fault::unsupported(format("is not supported for {}", is_arithmetic(from) ? to : from));
+  }
+  return visit(from, [&]<class From>(From) {
+    return visit(to, []<class To>(To) -> Converter { return convert_row<From, To>; });
+  });
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,73 @@
+// One kernel per operator. Binding it to sizes gives a Routine.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "kernels/routine.h"
+#include "shape/node_view.h"
+
+namespace onnxrun {
+
+class PackedWeights;
+
+/// Takes over a constant that its kernel keeps in a format of its own.
+std::shared_ptr<PackedWeights> adopt_weights(Tensor weights);
+
+/// A node at concrete sizes. Its rule has accepted them, and some output is not empty.
+class Site : public NodeView {
+ public:
+  Site(const NodeView& view, std::vector<Operand> inputs, std::vector<Operand> outputs,
+       PackedWeights* weights)
+      : NodeView(view),
+        inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)),
+        weights_(weights) {}
+
+  const Operand& in(size_t i) const { return inputs_.at(i); }
+  const Operand& out(size_t i = 0) const { return outputs_.at(i); }
+  /// Set if the kernel `packs` input 1, which then has no address.
+  PackedWeights* weights() const { return weights_; }
+
+  /// Throws a Fault unless input 0 is float32, or a narrower float that is computed as one.
+  void require_float32() const;
+
+ private:
+  std::vector<Operand> inputs_;
+  std::vector<Operand> outputs_;
+  PackedWeights* weights_;
+};
+
+/// What the layout pass should do about a kernel. Only `row_major` and `alias` are demands; the
+/// other kernels accept any layout, and copy if they must.
+enum class Layouts {
+  row_major,      ///< Inputs and outputs are row-major.
+  channels_last,  ///< It is fastest with its data and its result channels-last.
+  follow,         ///< Results do best in the layout of the inputs.
+  any_input,      ///< Results are row-major.
+  alias,          ///< The result is the memory of input 0, in a layout that suits both shapes.
+};
+
+struct Kernel {
+  std::string_view op;
+  void (*bind)(const Site& site, Routine& routine) = nullptr;
+  Layouts layouts = Layouts::row_major;
+  /// Output 0 may take the memory of an input of the same type, shape and layout.
+  bool in_place = false;
+  /// Output sizes depend on data, so the routine allocates `Call::results`.
+  bool allocates = false;
+  /// Whether it keeps this constant, its input 1, as PackedWeights.
+  bool (*packs)(const Tensor& weights) = nullptr;
+};
+
+/// Null for the operators that need none: those that their rule or the engine evaluates.
+const Kernel* find_kernel(const Node& node);
+
+/// Copies input 0 into the layout of the output.
+const Kernel& reorder_kernel();
+
+/// The index of a fused node's first epilogue operand. Those before it are data, weights and bias.
+inline constexpr size_t first_fused_operand = 3;
+
+}  // namespace onnxrun

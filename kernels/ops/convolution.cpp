@@ -1,0 +1,180 @@
+#include <algorithm>
+
+#include "kernels/arithmetic.h"
+#include "kernels/dnnl/weighted.h"
+#include "kernels/ops/families.h"
+#include "kernels/threads.h"
+#include "shape/geometry.h"
+
+namespace onnxrun {
+namespace {
+
+constexpr auto inference = dnnl::prop_kind::forward_inference;
+
+struct Geometry {
+  Shape strides;
+  Shape gaps;  ///< oneDNN counts the gaps of a dilation, so a dense kernel has 0.
+  Shape pad_begin;
+  Shape pad_end;
+
+  explicit Geometry(const Window& window) {
+    for (const WindowAxis& axis : window) {
+      strides.push_back(axis.stride);
+      gaps.push_back(axis.dilation - 1);
+      pad_begin.push_back(axis.pad_begin.number());
+      pad_end.push_back(axis.pad_end.number());
+    }
+  }
+};
+
+/// What Conv and ConvTranspose share: channels-last float32 data, and weights as oneDNN orders
+/// them.
+class Convolution {
+ public:
+  Convolution(const Site& site, Routine& routine, bool transposed)
+      : site_(site), routine_(routine), layout_(channels_last(site.rank(0))) {
+    site.require_float32();
+    if (site.rank(0) > 5) throw Fault::unsupported("is not supported for more than 3 spatial axes");
+    const Operand& positions = transposed ? site.in(0) : site.out();
+    routine.flops =
+        2.0 * static_cast<double>(positions.size()) * static_cast<double>(site.in(1).size(1));
+    if (site.has_input(2)) bias_ = routine.read_as(site.in(2), DType::float32);
+    if (is_bias_only()) return;
+
+    x_ = routine.read_as(site.in(0), DType::float32, layout_);
+    weights_ = routine.read_as(site.in(1), DType::float32);
+    const int64_t groups = site.attributes().integer("group", 1);
+    if (groups > 1) weights_ = weights_.split(0, weights_.shape[0] / groups);
+    if (!transposed) return;
+    Layout order = spelled_out({}, weights_.rank());
+    std::swap(order[groups > 1 ? 1 : 0], order[groups > 1 ? 2 : 1]);
+    weights_ = weights_.permuted(order);
+  }
+
+  /// Has `compute` fill a channels-last result, unless there is nothing to multiply.
+  void write(const std::function<void(const Operand&)>& compute) {
+    routine_.write_as(site_.out(), DType::float32, layout_, [&](const Operand& y) {
+      if (!is_bias_only()) return compute(y);
+      fill_with_bias(y);
+      add_epilogue(routine_, site_, y);
+    });
+  }
+
+  void fill_with_bias(const Operand& y) {
+    routine_.copy(bias_.value_or(routine_.scalar(DType::float32, 0)), y.permuted(layout_));
+  }
+
+  /// Returns whether the post-ops were fused, or nothing if oneDNN has no fast implementation.
+  template <class Primitive>
+  std::optional<bool> add(dnnl::algorithm algorithm, const Geometry& geometry, const Operand& y,
+                          const PostOps* post_ops, bool accept_slow) {
+    const ThreadScope threads(threads_for(routine_.flops));
+    const auto describe = [&](const dnnl::memory::desc& weights,
+                              const dnnl::primitive_attr& attributes) {
+      return typename Primitive::primitive_desc(
+          cpu_engine(), inference, algorithm, descriptor(x_), weights,
+          bias_ ? descriptor(*bias_) : dnnl::memory::desc(), descriptor(y), geometry.strides,
+          geometry.gaps, geometry.pad_begin, geometry.pad_end, attributes, true);
+    };
+    return add_weighted(site_, routine_, {describe, x_, weights_, bias_, y}, post_ops, accept_slow);
+  }
+
+  /// Gives the input its padding as real zeros.
+  void pad_input(Geometry& geometry) {
+    Shape shape = x_.shape;
+    for (size_t i = 0; i < geometry.strides.size(); ++i)
+      shape[i + 2] += geometry.pad_begin[i] + geometry.pad_end[i];
+    const Operand padded = routine_.temporary(DType::float32, shape, layout_);
+    Operand interior = padded;
+    for (size_t i = 0; i < geometry.strides.size(); ++i) {
+      interior = interior.sliced(i + 2, std::exchange(geometry.pad_begin[i], 0), x_.shape[i + 2]);
+      geometry.pad_end[i] = 0;
+    }
+    routine_.copy(routine_.scalar(DType::float32, 0), padded);
+    routine_.copy(x_, interior);
+    x_ = padded;
+  }
+
+  const Layout& layout() const { return layout_; }
+
+ private:
+  bool is_bias_only() const { return site_.in(0).size() == 0; }
+
+  const Site& site_;
+  Routine& routine_;
+  Layout layout_;
+  Operand x_;
+  Operand weights_;
+  std::optional<Operand> bias_;
+};
+
+void conv(const Site& site, Routine& routine) {
+  Convolution convolution(site, routine, false);
+  convolution.write([&](const Operand& y) {
+    const Window window = conv_window(site);
+    Geometry geometry(window);
+    // oneDNN's fast kernels expect every window to touch the input.
+    const bool wide_padding = std::ranges::any_of(window, [](const WindowAxis& axis) {
+      return max(axis.pad_begin, axis.pad_end).number() >= axis.span().number();
+    });
+    if (wide_padding) convolution.pad_input(geometry);
+    const PostOps post_ops(site, routine, convolution.layout(), std::identity{});
+    const auto fused = convolution.add<dnnl::convolution_forward>(
+        dnnl::algorithm::convolution_direct, geometry, y, &post_ops, true);
+    if (fused == false) add_epilogue(routine, site, y);
+  });
+}
+
+void conv_transpose(const Site& site, Routine& routine) {
+  Convolution convolution(site, routine, true);
+  convolution.write([&](const Operand& y) {
+    const Window window = conv_transpose_window(site);
+    Geometry geometry(window);
+    const auto add = [&](const Operand& result, const PostOps* post_ops, bool accept_slow) {
+      return convolution.add<dnnl::deconvolution_forward>(dnnl::algorithm::deconvolution_direct,
+                                                          geometry, result, post_ops, accept_slow);
+    };
+    const bool plain_padding = std::ranges::all_of(window, [](const WindowAxis& axis) {
+      return axis.pad_end.number() >= 0 &&
+             max(axis.pad_begin, axis.pad_end).number() < axis.span().number();
+    });
+    const PostOps post_ops(site, routine, convolution.layout(), std::identity{});
+    const auto fused = plain_padding ? add(y, &post_ops, false) : std::nullopt;
+    if (!fused) {
+      // Compute without padding, and take the part that the result covers.
+      Shape shape = y.shape;
+      for (size_t i = 0; i < window.size(); ++i) {
+        shape[i + 2] +=
+            std::exchange(geometry.pad_begin[i], 0) + std::exchange(geometry.pad_end[i], 0);
+      }
+      Operand whole = routine.temporary(DType::float32, shape, convolution.layout());
+      add(whole, nullptr, true);
+      Operand covered = y;
+      for (size_t i = 0; i < window.size(); ++i) {
+        const int64_t start = window[i].pad_begin.number();
+        const int64_t count = std::clamp<int64_t>(shape[i + 2] - start, 0, y.shape[i + 2]);
+        whole = whole.sliced(i + 2, start, count);
+        covered = covered.sliced(i + 2, 0, count);
+      }
+      if (covered.size() < y.size()) convolution.fill_with_bias(y);
+      routine.copy(whole, covered);
+    }
+    if (fused != true) add_epilogue(routine, site, y);
+  });
+}
+
+bool is_float32(const Tensor& weights) { return weights.type() == DType::float32; }
+
+}  // namespace
+
+std::vector<Kernel> convolution_kernels() {
+  return {
+      {.op = "Conv", .bind = conv, .layouts = Layouts::channels_last, .packs = is_float32},
+      {.op = "ConvTranspose",
+       .bind = conv_transpose,
+       .layouts = Layouts::channels_last,
+       .packs = is_float32},
+  };
+}
+
+}  // namespace onnxrun

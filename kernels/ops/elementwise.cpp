@@ -1,0 +1,272 @@
+#include <cfloat>
+#include <cmath>
+#include <cstring>
+#include <functional>
+
+#include "graph/types.h"
+#include "kernels/arithmetic.h"
+#include "kernels/map.h"
+#include "kernels/ops/families.h"
+
+namespace onnxrun {
+namespace {
+
+using Kind = Unary::Kind;
+
+void apply(const Site& site, Routine& routine, const Unary& function) {
+  add_unary(routine, function, site.in(0), site.out());
+}
+
+template <Kind kind>
+void unary(const Site& site, Routine& routine) {
+  apply(site, routine, {kind});
+}
+
+template <Kind kind>
+void unary_with_alpha(const Site& site, Routine& routine) {
+  apply(site, routine,
+        {kind, site.attributes().real("alpha", kind == Kind::leaky_relu ? 0.01F : 1), 1});
+}
+
+void selu(const Site& site, Routine& routine) {
+  const Attributes& given = site.attributes();
+  apply(site, routine,
+        {Kind::elu, given.real("alpha", 1.67326319F), given.real("gamma", 1.05070102F)});
+}
+
+void hard_sigmoid(const Site& site, Routine& routine) {
+  const Attributes& given = site.attributes();
+  apply(site, routine, {Kind::hard_sigmoid, given.real("alpha", 0.2F), given.real("beta", 0.5F)});
+}
+
+void shrink(const Site& site, Routine& routine) {
+  const Attributes& given = site.attributes();
+  apply(site, routine, {Kind::shrink, given.real("lambd", 0.5F), given.real("bias", 0)});
+}
+
+void gelu(const Site& site, Routine& routine) {
+  apply(site, routine,
+        {site.attributes().text("approximate", "none") == "tanh" ? Kind::gelu_tanh : Kind::gelu});
+}
+
+/// The value of a float32 scalar input, if it is known while binding.
+std::optional<float> known_scalar(const Site& site, size_t i) {
+  const Fact& fact = site.input(i);
+  if (fact.type != DType::float32 || !fact.values || fact.values->size() != 1) return std::nullopt;
+  return fact.values->front().real;
+}
+
+void clip(const Site& site, Routine& routine) {
+  const auto limit = [&](size_t i, std::string_view name, float none) {
+    if (site.opset() < 11)
+      return std::optional(site.attributes().real(name, std::copysign(FLT_MAX, none)));
+    return site.has_input(i) ? known_scalar(site, i) : none;
+  };
+  const auto low = limit(1, "min", -INFINITY);
+  const auto high = limit(2, "max", INFINITY);
+  if (low && high && is_floating(site.type(0)))
+    return apply(site, routine, {Kind::clip, *low, *high});
+
+  // A limit could be the very memory that the result takes over, so the first pass avoids that.
+  Operand current = site.in(0);
+  if (site.has_input(1)) {
+    current = site.has_input(2)
+                  ? routine.temporary(current.type, current.shape, site.out().layout())
+                  : site.out();
+    add_binary(routine, Binary::maximum, site.in(0), site.in(1), current);
+  }
+  if (site.has_input(2)) add_binary(routine, Binary::minimum, current, site.in(2), site.out());
+  if (!site.has_input(1) && !site.has_input(2)) routine.copy(current, site.out());
+}
+
+template <Binary function>
+void binary(const Site& site, Routine& routine) {
+  add_binary(routine, function, site.in(0), site.in(1), site.out());
+}
+
+template <Binary function>
+void variadic(const Site& site, Routine& routine) {
+  if (site.input_count() == 1) routine.copy(site.in(0), site.out());
+  for (size_t i = 1; i < site.input_count(); ++i) {
+    add_binary(routine, function, i == 1 ? site.in(0) : site.out(), site.in(i), site.out());
+  }
+}
+
+void mean(const Site& site, Routine& routine) {
+  variadic<Binary::add>(site, routine);
+  const Operand count = routine.scalar(site.type(0), static_cast<double>(site.input_count()));
+  add_binary(routine, Binary::divide, site.out(), count, site.out());
+}
+
+void power(const Site& site, Routine& routine) {
+  if (site.type(0) == DType::float32 && known_scalar(site, 1) == 2)
+    return apply(site, routine, {Kind::square});
+  binary<Binary::power>(site, routine);
+}
+
+void modulo(const Site& site, Routine& routine) {
+  const bool truncates = site.attributes().flag("fmod");
+  add_binary(routine, truncates ? Binary::remainder : Binary::modulo, site.in(0), site.in(1),
+             site.out());
+}
+
+void bit_shift(const Site& site, Routine& routine) {
+  const bool left = site.attributes().required<std::string>("direction") == "LEFT";
+  add_binary(routine, left ? Binary::shift_left : Binary::shift_right, site.in(0), site.in(1),
+             site.out());
+}
+
+/// A test of the first and the last input, which are the same for a unary one.
+template <class T, class Test>
+void add_test(const Site& site, Routine& routine, Test test) {
+  const std::vector<MapOperand> inputs = {{site.in(0), dtype_of<T>},
+                                          {site.in(site.input_count() - 1), dtype_of<T>}};
+  add_map(routine, "loop", inputs, {site.out(), DType::boolean},
+          [test](const void* const* in, void* out, int64_t count) {
+            const auto* a = static_cast<const T*>(in[0]);
+            std::transform(a, a + count, static_cast<const T*>(in[1]), static_cast<bool*>(out),
+                           test);
+          });
+}
+
+template <class Test>
+void comparison(const Site& site, Routine& routine) {
+  visit_compute_type(site.type(0), [&]<class T>(T) { add_test<T>(site, routine, Test{}); });
+}
+
+template <class Test>
+void logical(const Site& site, Routine& routine) {
+  add_test<bool>(site, routine, Test{});
+}
+
+void logical_not(const Site& site, Routine& routine) {
+  add_test<bool>(site, routine, [](bool x, bool) { return !x; });
+}
+
+void is_inf(const Site& site, Routine& routine) {
+  const bool positive = site.attributes().flag("detect_positive", true);
+  const bool negative = site.attributes().flag("detect_negative", true);
+  add_test<double>(site, routine, [=](double x, double) {
+    return std::isinf(x) && (x > 0 ? positive : negative);
+  });
+}
+
+template <size_t width>
+void choose(const void* const* inputs, void* output, int64_t count) {
+  const auto* condition = static_cast<const bool*>(inputs[0]);
+  for (int64_t i = 0; i < count; ++i) {
+    const auto* source = static_cast<const std::byte*>(inputs[condition[i] ? 1 : 2]);
+    std::memmove(static_cast<std::byte*>(output) + (i * width), source + (i * width), width);
+  }
+}
+
+void where(const Site& site, Routine& routine) {
+  const DType type = site.out().type;
+  visit(type, [&]<class T>(T) {
+    add_map(routine, "loop", {{site.in(0), DType::boolean}, {site.in(1), type}, {site.in(2), type}},
+            {site.out(), type}, choose<sizeof(T)>);
+  });
+}
+
+void cast(const Site& site, Routine& routine) { routine.copy(site.in(0), site.out()); }
+
+void dropout(const Site& site, Routine& routine) {
+  if (site.has_input(2)) {
+    const bool has_ratio = site.has_input(1);
+    const Operand ratio = has_ratio ? routine.read_as(site.in(1), DType::float64)
+                                    : routine.scalar(DType::float64, 0.5);
+    const Operand training = routine.read_as(site.in(2), DType::boolean);
+    routine.add("check", [=](const Call& call) {
+      if (!*call.at<bool>(training.place) || *call.at<double>(ratio.place) == 0) return;
+      throw Fault::unsupported(
+          "is in training mode, which is random; export the model in eval mode");
+    });
+  }
+  if (site.has_output(0)) routine.copy(site.in(0), site.out());
+  if (site.has_output(1)) routine.copy(routine.scalar(site.out(1).type, 1), site.out(1));
+}
+
+}  // namespace
+
+std::vector<Kernel> elementwise_kernels() {
+  std::vector<Kernel> kernels = {
+      {"Abs", unary<Kind::abs>},
+      {"Acos", unary<Kind::acos>},
+      {"Acosh", unary<Kind::acosh>},
+      {"Add", binary<Binary::add>},
+      {"And", logical<std::bit_and<>>},
+      {"Asin", unary<Kind::asin>},
+      {"Asinh", unary<Kind::asinh>},
+      {"Atan", unary<Kind::atan>},
+      {"Atanh", unary<Kind::atanh>},
+      {"BitShift", bit_shift},
+      {"BitwiseAnd", binary<Binary::bitwise_and>},
+      {"BitwiseNot", unary<Kind::bitwise_not>},
+      {"BitwiseOr", binary<Binary::bitwise_or>},
+      {"BitwiseXor", binary<Binary::bitwise_xor>},
+      {"Ceil", unary<Kind::ceil>},
+      {"Celu", unary_with_alpha<Kind::celu>},
+      {"Clip", clip},
+      {"Cos", unary<Kind::cos>},
+      {"Cosh", unary<Kind::cosh>},
+      {"Div", binary<Binary::divide>},
+      {"Elu", unary_with_alpha<Kind::elu>},
+      {"Equal", comparison<std::equal_to<>>},
+      {"Erf", unary<Kind::erf>},
+      {"Exp", unary<Kind::exp>},
+      {"Floor", unary<Kind::floor>},
+      {"Gelu", gelu},
+      {"Greater", comparison<std::greater<>>},
+      {"GreaterOrEqual", comparison<std::greater_equal<>>},
+      {"HardSigmoid", hard_sigmoid},
+      {"HardSwish", unary<Kind::hard_swish>},
+      {"IsInf", is_inf},
+      {"IsNaN", comparison<std::not_equal_to<>>},
+      {"LeakyRelu", unary_with_alpha<Kind::leaky_relu>},
+      {"Less", comparison<std::less<>>},
+      {"LessOrEqual", comparison<std::less_equal<>>},
+      {"Log", unary<Kind::log>},
+      {"Mish", unary<Kind::mish>},
+      {"Mod", modulo},
+      {"Mul", binary<Binary::multiply>},
+      {"Neg", unary<Kind::negate>},
+      {"Not", logical_not},
+      {"Or", logical<std::bit_or<>>},
+      {"Pow", power},
+      {"PRelu", binary<Binary::prelu>},
+      {"Reciprocal", unary<Kind::reciprocal>},
+      {"Relu", unary<Kind::relu>},
+      {"Round", unary<Kind::round>},
+      {"Selu", selu},
+      {"Shrink", shrink},
+      {"Sigmoid", unary<Kind::sigmoid>},
+      {"Sign", unary<Kind::sign>},
+      {"Sin", unary<Kind::sin>},
+      {"Sinh", unary<Kind::sinh>},
+      {"Softplus", unary<Kind::softplus>},
+      {"Softsign", unary<Kind::softsign>},
+      {"Sqrt", unary<Kind::sqrt>},
+      {"Sub", binary<Binary::subtract>},
+      {"Swish", unary_with_alpha<Kind::swish>},
+      {"Tan", unary<Kind::tan>},
+      {"Tanh", unary<Kind::tanh>},
+      {"ThresholdedRelu", unary_with_alpha<Kind::thresholded_relu>},
+      {"Where", where},
+      {"Xor", logical<std::bit_xor<>>},
+  };
+  for (Kernel& kernel : kernels) kernel.in_place = true;
+  // These make several passes, or copy, so they need memory of their own.
+  kernels.insert(kernels.end(), {
+                                    {"Cast", cast},
+                                    {"CastLike", cast},
+                                    {"Dropout", dropout},
+                                    {"Max", variadic<Binary::maximum>},
+                                    {"Mean", mean},
+                                    {"Min", variadic<Binary::minimum>},
+                                    {"Sum", variadic<Binary::add>},
+                                });
+  for (Kernel& kernel : kernels) kernel.layouts = Layouts::follow;
+  return kernels;
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,282 @@
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/arithmetic.h"
+#include "kernels/dnnl/primitive.h"
+#include "kernels/ops/families.h"
+#include "kernels/simd/simd.h"
+#include "kernels/threads.h"
+#include "shape/geometry.h"
+
+namespace onnxrun {
+namespace {
+
+constexpr DType float32 = DType::float32;
+
+float epsilon_of(const Site& site) { return site.attributes().real("epsilon", 1e-5F); }
+
+/// Row-major data stays so; all else becomes channels-last.
+Layout channel_layout(const Operand& x) {
+  return x.has_layout({}) ? Layout{} : channels_last(x.rank());
+}
+
+/// [images, pixels, channels], worked on in blocks of pixels that fit the first-level cache.
+struct PixelBlocks {
+  int64_t images;
+  int64_t pixels;
+  int64_t channels;
+
+  int64_t rows() const { return std::clamp<int64_t>(4096 / channels, 16, 256); }
+  int64_t per_image() const { return (pixels + rows() - 1) / rows(); }
+  int64_t rows_in(int64_t block) const {
+    return std::min(rows(), pixels - (block % per_image() * rows()));
+  }
+
+  /// Calls `body(block, offset)`.
+  template <class Body>
+  void for_each(const Body& body) const {
+    parallel_for(images * per_image(), rows() * channels, [&](int64_t begin, int64_t end) {
+      for (int64_t block = begin; block < end; ++block) {
+        body(block, ((block / per_image() * pixels) + (block % per_image() * rows())) * channels);
+      }
+    });
+  }
+};
+
+/// Each is [images, channels].
+struct Statistics {
+  Operand mean;
+  Operand variance;
+};
+
+Statistics add_statistics(Routine& routine, const Place& x, const PixelBlocks& blocks) {
+  const int64_t channels = blocks.channels;
+  const Place partial =
+      routine.temporary(float32, {blocks.images * blocks.per_image(), 2, channels}).place;
+  const Place sums = routine.temporary(DType::float64, {2, channels}).place;
+  Statistics result{routine.temporary(float32, {blocks.images, channels}),
+                    routine.temporary(float32, {blocks.images, channels})};
+  routine.add("simd", [=](const Call& call) {
+    const auto means_of = [&](int64_t block) {
+      return call.at<float>(partial) + (2 * block * channels);
+    };
+    blocks.for_each([&](int64_t block, int64_t offset) {
+      simd::column_moments(call.at<float>(x) + offset, blocks.rows_in(block), channels,
+                           means_of(block), means_of(block) + channels);
+    });
+    // Blocks are merged about the first one's mean, so that a large mean cancels nothing.
+    auto* shifts = call.at<double>(sums);
+    double* squares = shifts + channels;
+    for (int64_t image = 0; image < blocks.images; ++image) {
+      const float* origin = means_of(image * blocks.per_image());
+      std::fill_n(shifts, 2 * channels, 0);
+      for (int64_t block = 0; block < blocks.per_image(); ++block) {
+        const float* means = origin + (2 * block * channels);
+        const auto rows = static_cast<double>(blocks.rows_in(block));
+        for (int64_t c = 0; c < channels; ++c) {
+          const double shift = double{means[c]} - origin[c];
+          shifts[c] += rows * shift;
+          squares[c] += means[channels + c] + (rows * shift * shift);
+        }
+      }
+      const auto pixels = static_cast<double>(blocks.pixels);
+      for (int64_t c = 0, i = image * channels; c < channels; ++c, ++i) {
+        const double shift = shifts[c] / pixels;
+        call.at<float>(result.mean.place)[i] = static_cast<float>(origin[c] + shift);
+        call.at<float>(result.variance.place)[i] =
+            static_cast<float>((squares[c] / pixels) - (shift * shift));
+      }
+    }
+  });
+  return result;
+}
+
+/// A normalisation's epilogue has no operands, so it can run on each block while that is cached.
+std::vector<Unary> activations_of(const Site& site) {
+  std::vector<Unary> functions;
+  for (const PostOp& step : site.node().epilogue.steps) functions.push_back(to_unary(step));
+  return functions;
+}
+
+/// Normalises channels-last data by its own statistics, and returns them.
+Statistics normalize_pixels(const Site& site, Routine& routine, const Place& x, const Place& y,
+                            const PixelBlocks& blocks) {
+  const Statistics statistics = add_statistics(routine, x, blocks);
+  const Place shift = routine.read_as(site.in(2), float32).place;
+  const Operand factors = routine.temporary(float32, statistics.variance.shape);
+  add_unary(routine, {Unary::Kind::affine, 1, epsilon_of(site)}, statistics.variance, factors);
+  add_unary(routine, {Unary::Kind::sqrt}, factors, factors);
+  add_binary(routine, Binary::divide, routine.read_as(site.in(1), float32), factors, factors);
+  routine.add("simd", [=, activations = activations_of(site)](const Call& call) {
+    blocks.for_each([&](int64_t block, int64_t offset) {
+      const int64_t image = block / blocks.per_image() * blocks.channels;
+      const int64_t rows = blocks.rows_in(block);
+      float* result = call.at<float>(y) + offset;
+      simd::normalize_columns(call.at<float>(x) + offset,
+                              call.at<float>(statistics.mean.place) + image,
+                              call.at<float>(factors.place) + image, call.at<float>(shift), result,
+                              rows, blocks.channels);
+      for (const Unary& function : activations)
+        simd::unary(function, result, result, rows * blocks.channels);
+    });
+  });
+  return statistics;
+}
+
+/// Calls `body(call, row, from, to)` for each row of a dense matrix.
+template <class Body>
+void add_rows(Routine& routine, const Operand& x, const Operand& y, int64_t length, Body body) {
+  routine.add("simd", [=, rows = y.size() / length, from = x.place,
+                       to = y.place](const Call& call) {
+    parallel_for(rows, 2 * length, [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        body(call, row, call.at<float>(from) + (row * length), call.at<float>(to) + (row * length));
+      }
+    });
+  });
+}
+
+void instance_normalization(const Site& site, Routine& routine) {
+  site.require_float32();
+  const Layout layout = channel_layout(site.in(0));
+  const Operand x = routine.read_as(site.in(0), float32, layout);
+  const int64_t channels = x.shape[1];
+  const int64_t pixels = x.size(2);
+  routine.write_as(site.out(), float32, layout, [&](const Operand& y) {
+    if (!layout.empty()) {
+      normalize_pixels(site, routine, x.place, y.place, {x.shape[0], pixels, channels});
+      return;
+    }
+    const Place scale = routine.read_as(site.in(1), float32).place;
+    const Place shift = routine.read_as(site.in(2), float32).place;
+    add_rows(routine, x, y, pixels,
+             [=, epsilon = epsilon_of(site), activations = activations_of(site)](
+                 const Call& call, int64_t row, const float* from, float* to) {
+               const auto [mean, variance] = simd::moments(from, pixels);
+               const float factor =
+                   call.at<float>(scale)[row % channels] / std::sqrt(variance + epsilon);
+               simd::unary({Unary::Kind::affine, 1, -mean}, from, to, pixels);
+               simd::unary({Unary::Kind::affine, factor, call.at<float>(shift)[row % channels]}, to,
+                           to, pixels);
+               for (const Unary& function : activations) simd::unary(function, to, to, pixels);
+             });
+  });
+}
+
+void batch_normalization_in_training(const Site& site, Routine& routine, int64_t channels) {
+  const Layout layout = channels_last(site.rank(0));
+  const Operand x = routine.read_as(site.in(0), float32, layout);
+  if (x.size() == 0) throw Fault("is in training mode, and an empty input has no statistics");
+  Statistics statistics;
+  routine.write_as(site.out(), float32, layout, [&](const Operand& y) {
+    statistics =
+        normalize_pixels(site, routine, x.place, y.place, {1, x.size() / channels, channels});
+  });
+  const float momentum = site.attributes().real("momentum", 0.9F);
+  for (const size_t i : {1, 2}) {
+    if (!site.has_output(i)) continue;
+    const Operand current = (i == 1 ? statistics.mean : statistics.variance).reshaped({channels});
+    add_unary(routine, {Unary::Kind::affine, 1 - momentum}, current, current);
+    add_unary(routine, {Unary::Kind::affine, momentum}, site.in(2 + i), site.out(i));
+    add_binary(routine, Binary::add, site.out(i), current, site.out(i));
+  }
+}
+
+void batch_normalization(const Site& site, Routine& routine) {
+  site.require_float32();
+  const int64_t channels = site.in(1).size();
+  if (is_training(site.node())) return batch_normalization_in_training(site, routine, channels);
+
+  // At any rank, memory is [N, C, S], or one long row of channels-last pixels.
+  const Layout layout = channel_layout(site.in(0));
+  const Operand x = routine.read_as(site.in(0), float32, layout);
+  const dnnl::memory::desc data = descriptor(
+      layout.empty() && x.size(2) > 1
+          ? x.reshaped({x.shape[0], channels, x.size(2)})
+          : Operand::dense(float32, {1, channels, x.size() / channels}, channels_last(3), {}));
+  routine.write_as(site.out(), float32, layout, [&](const Operand& y) {
+    using Flags = dnnl::normalization_flags;
+    const dnnl::batch_normalization_forward::primitive_desc primitive(
+        cpu_engine(), dnnl::prop_kind::forward_inference, data, data, epsilon_of(site),
+        Flags::use_global_stats | Flags::use_scale | Flags::use_shift, base_attributes());
+    std::vector<Argument> arguments = {{DNNL_ARG_SRC, data, x.place},
+                                       {DNNL_ARG_DST, data, y.place}};
+    for (size_t i = 1;
+         const int role : {DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE}) {
+      const Operand parameter = routine.read_as(site.in(i++), float32);
+      arguments.push_back({role, descriptor(parameter), parameter.place});
+    }
+    add_primitive(routine, primitive, arguments);
+  });
+}
+
+void layer_normalization(const Site& site, Routine& routine) {
+  site.require_float32();
+  const size_t axis = site.axis(-1);
+  const Operand x = routine.read_as(site.in(0), float32);
+  const int64_t length = x.size(axis);
+  if (length == 0) throw Fault("has nothing to take a mean of");
+  const Shape row_shape(x.shape.begin() + static_cast<ptrdiff_t>(axis), x.shape.end());
+  // A scale or a shift is one row, or as many as the data has.
+  const auto parameter = [&](const Operand& given) {
+    const bool per_row =
+        given.rank() > row_shape.size() && given.size(0, given.rank() - row_shape.size()) > 1;
+    return std::pair(
+        routine.read_as(given.broadcast_to(per_row ? x.shape : row_shape), float32).place,
+        per_row ? length : 0);
+  };
+  const auto scale = parameter(site.in(1));
+  const auto shift = parameter(site.has_input(2) ? site.in(2) : routine.scalar(float32, 0));
+  const bool keeps_statistics = site.node().outputs.size() > 1;
+  const int64_t rows = x.size(0, axis);
+  const Operand statistics = routine.temporary(float32, {2, keeps_statistics ? rows : 0});
+
+  routine.write_as(site.out(), float32, {}, [&](const Operand& y) {
+    add_rows(routine, x, y, length,
+             [=, epsilon = epsilon_of(site)](const Call& call, int64_t row, const float* from,
+                                             float* to) {
+               const auto [mean, variance] = simd::moments(from, length);
+               const float factor = 1 / std::sqrt(variance + epsilon);
+               simd::normalize(from, mean, factor,
+                               call.at<float>(scale.first) + (row * scale.second),
+                               call.at<float>(shift.first) + (row * shift.second), to, length);
+               if (!keeps_statistics) return;
+               call.at<float>(statistics.place)[row] = mean;
+               call.at<float>(statistics.place)[rows + row] = factor;
+             });
+  });
+  for (const size_t i : {1, 2}) {
+    if (site.has_output(i))
+      routine.copy(statistics.sliced(0, i == 1 ? 0 : 1, 1).reshaped(site.out(i).shape),
+                   site.out(i));
+  }
+}
+
+template <void (*function)(const float*, float*, int64_t)>
+void softmax(const Site& site, Routine& routine) {
+  site.require_float32();
+  const auto [first, last] = softmax_axes(site);
+  Layout layout = site.in(0).layout();
+  std::ranges::stable_partition(layout, [&](size_t axis) { return axis < first || axis >= last; });
+  const Operand x = routine.read_as(site.in(0), float32, layout);
+  routine.write_as(site.out(), float32, layout, [&](const Operand& y) {
+    const int64_t length = x.size(first, last);
+    add_rows(routine, x, y, length, [=](const Call&, int64_t, const float* from, float* to) {
+      function(from, to, length);
+    });
+  });
+}
+
+}  // namespace
+
+std::vector<Kernel> normalization_kernels() {
+  return {
+      {"BatchNormalization", batch_normalization, Layouts::follow},
+      {"InstanceNormalization", instance_normalization, Layouts::follow, true},
+      {"LayerNormalization", layer_normalization, Layouts::any_input, true},
+      {"LogSoftmax", softmax<simd::log_softmax>, Layouts::follow, true},
+      {"Softmax", softmax<simd::softmax>, Layouts::follow, true},
+  };
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,199 @@
+#include <algorithm>
+#include <atomic>
+#include <cfloat>
+#include <cmath>
+#include <limits>
+
+#include "kernels/dnnl/primitive.h"
+#include "kernels/map.h"
+#include "kernels/ops/families.h"
+#include "kernels/simd/simd.h"
+#include "kernels/threads.h"
+#include "shape/geometry.h"
+
+namespace onnxrun {
+namespace {
+
+enum class Pooling { maximum, average_of_data, average_with_padding };
+
+/// The taps of one window along one axis.
+struct Reach {
+  int64_t first = 0;   ///< Position in the input of the first tap that is inside it.
+  int64_t inside = 0;  ///< How many taps are.
+  int64_t padded = 0;  ///< How many are inside the input or its declared padding.
+};
+
+std::vector<Reach> reaches(const WindowAxis& axis, int64_t size) {
+  const auto taps_before = [&](int64_t start, int64_t limit) {
+    return std::clamp<int64_t>(ceil_div(limit - start, axis.dilation).number(), 0,
+                               axis.kernel.number());
+  };
+  std::vector<Reach> all;
+  for (int64_t i = 0; i < axis.output.number(); ++i) {
+    const int64_t start = (i * axis.stride) - axis.pad_begin.number();
+    const int64_t skipped = taps_before(start, 0);
+    all.push_back({start + (skipped * axis.dilation), taps_before(start, size) - skipped,
+                   taps_before(start, size + axis.pad_end.number())});
+  }
+  return all;
+}
+
+/// Pools channels-last data of any rank, in the cases that oneDNN lacks or gets wrong for ONNX.
+template <class T>
+class PlainPooling {
+ public:
+  PlainPooling(const Site& site, Pooling kind, Operand x, Operand y, std::optional<Place> indices)
+      : kind_(kind), x_(std::move(x)), y_(std::move(y)), indices_(indices) {
+    for (size_t axis = 2; const WindowAxis& along : pool_window(site)) {
+      reaches_.push_back(reaches(along, x_.shape[axis++]));
+      dilations_.push_back(along.dilation);
+    }
+    Layout numbering = spelled_out({}, x_.rank());
+    if (site.attributes().flag("storage_order"))
+      std::reverse(numbering.begin() + 2, numbering.end());
+    index_strides_ = strides_of(x_.shape, numbering);
+  }
+
+  void operator()(const Call& call) const {
+    parallel_for(y_.size() / channels(), 8 * channels(), [&](int64_t begin, int64_t end) {
+      std::vector<Reach> window(reaches_.size());
+      for (int64_t pixel = begin; pixel < end; ++pixel) {
+        int64_t image = pixel;
+        for (size_t i = window.size(); i-- > 0; image /= y_.shape[i + 2])
+          window[i] = reaches_[i][image % y_.shape[i + 2]];
+        pool(call, image, window, pixel * channels());
+      }
+    });
+  }
+
+ private:
+  int64_t channels() const { return x_.shape[1]; }
+
+  void pool(const Call& call, int64_t image, const std::vector<Reach>& window,
+            int64_t target) const {
+    constexpr T lowest =
+        std::is_integral_v<T> ? std::numeric_limits<T>::min() : -std::numeric_limits<T>::infinity();
+    T* result = call.at<T>(y_.place) + target;
+    int64_t* chosen = indices_ ? call.at<int64_t>(*indices_) + target : nullptr;
+    std::fill_n(result, channels(), kind_ == Pooling::maximum ? lowest : 0);
+    if (chosen != nullptr) std::fill_n(chosen, channels(), -1);
+
+    int64_t taps = 1;
+    int64_t divisor = 1;
+    for (const Reach& reach : window) {
+      taps *= reach.inside;
+      divisor *= kind_ == Pooling::average_with_padding ? reach.padded : reach.inside;
+    }
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const T* source = call.at<T>(x_.place) + (image * x_.strides[0]);
+      int64_t index = image * index_strides_[0];
+      for (int64_t rest = tap, i = std::ssize(window); i-- > 0; rest /= window[i].inside) {
+        const int64_t position = window[i].first + (rest % window[i].inside * dilations_[i]);
+        source += position * x_.strides[i + 2];
+        index += position * index_strides_[i + 2];
+      }
+      take(source, index, result, chosen);
+    }
+    if (kind_ == Pooling::maximum || divisor == 0) return;
+    for (int64_t c = 0; c < channels(); ++c) result[c] /= static_cast<T>(divisor);
+  }
+
+  void take(const T* source, int64_t index, T* result, int64_t* chosen) const {
+    const int64_t count = channels();
+    if (kind_ != Pooling::maximum) {
+      for (int64_t c = 0; c < count; ++c) result[c] += source[c];
+      return;
+    }
+    for (int64_t c = 0; chosen != nullptr && c < count; ++c) {
+      if (source[c] > result[c] || chosen[c] < 0) chosen[c] = index + (c * index_strides_[1]);
+    }
+    for (int64_t c = 0; c < count; ++c) result[c] = std::max(result[c], source[c]);
+  }
+
+  Pooling kind_;
+  Operand x_;
+  Operand y_;
+  std::optional<Place> indices_;
+  std::vector<std::vector<Reach>> reaches_;
+  Shape dilations_;
+  Shape index_strides_;
+};
+
+bool try_onednn(const Site& site, Routine& routine, Pooling kind, const Operand& x,
+                const Operand& y) {
+  if (x.type != DType::float32 || x.rank() > 5 || x.size() == 0) return false;
+  Shape kernel;
+  Shape strides;
+  Shape pad_begin;
+  Shape pad_end;
+  for (size_t i = 2; const WindowAxis& axis : pool_window(site)) {
+    // oneDNN has no ceil_mode. More padding does the same, unless padding counts in an average.
+    const Dim needed =
+        ((axis.output - 1) * axis.stride) + axis.kernel - x.shape[i++] - axis.pad_begin;
+    const int64_t end = max(needed, axis.pad_end).number();
+    if (kind == Pooling::average_with_padding && end != axis.pad_end) return false;
+    if (axis.dilation != 1 || max(axis.pad_begin, end).number() >= axis.kernel.number())
+      return false;
+    kernel.push_back(axis.kernel.number());
+    strides.push_back(axis.stride);
+    pad_begin.push_back(axis.pad_begin.number());
+    pad_end.push_back(end);
+  }
+
+  auto algorithm = dnnl::algorithm::pooling_max;
+  if (kind == Pooling::average_of_data) algorithm = dnnl::algorithm::pooling_avg_exclude_padding;
+  if (kind == Pooling::average_with_padding)
+    algorithm = dnnl::algorithm::pooling_avg_include_padding;
+  const dnnl::pooling_forward::primitive_desc primitive(
+      cpu_engine(), dnnl::prop_kind::forward_inference, algorithm, descriptor(x), descriptor(y),
+      strides, kernel, Shape(kernel.size(), 0), pad_begin, pad_end, base_attributes(), true);
+  if (!is_fast(primitive)) return false;
+  add_primitive(routine, primitive,
+                {{DNNL_ARG_SRC, descriptor(x), x.place}, {DNNL_ARG_DST, descriptor(y), y.place}});
+  if (kind != Pooling::maximum) return true;
+
+  // oneDNN starts from -FLT_MAX, so that is what it gives for a window of -inf, as masks make.
+  routine.add("check", [y, exact = PlainPooling<float>(site, kind, x, y, {})](const Call& call) {
+    std::atomic<bool> suspect = false;
+    parallel_for(y.size(), 1, [&](int64_t begin, int64_t end) {
+      if (simd::fold(Binary::minimum, call.at<float>(y.place) + begin, end - begin) <= -FLT_MAX)
+        suspect = true;
+    });
+    if (suspect) exact(call);
+  });
+  return true;
+}
+
+void pool(const Site& site, Routine& routine, Pooling kind) {
+  const Layout layout = channels_last(site.rank(0));
+  const Operand x = routine.read_as(site.in(0), compute_type(site.type(0)), layout);
+  const auto compute = [&](const Operand& y, std::optional<Place> indices) {
+    if (!indices && try_onednn(site, routine, kind, x, y)) return;
+    visit_compute_type(x.type, [&]<class T>(T) {
+      routine.add("loop", PlainPooling<T>(site, kind, x, y, indices));
+    });
+  };
+  routine.write_as(site.out(), x.type, layout, [&](const Operand& y) {
+    if (!site.has_output(1)) return compute(y, {});
+    routine.write_as(site.out(1), DType::int64, layout,
+                     [&](const Operand& indices) { compute(y, indices.place); });
+  });
+}
+
+void max_pool(const Site& site, Routine& routine) { pool(site, routine, Pooling::maximum); }
+
+void average_pool(const Site& site, Routine& routine) {
+  const bool with_padding = site.attributes().flag("count_include_pad");
+  pool(site, routine, with_padding ? Pooling::average_with_padding : Pooling::average_of_data);
+}
+
+}  // namespace
+
+std::vector<Kernel> pooling_kernels() {
+  return {
+      {"AveragePool", average_pool, Layouts::channels_last},
+      {"MaxPool", max_pool, Layouts::channels_last},
+  };
+}
+
+}  // namespace onnxrun

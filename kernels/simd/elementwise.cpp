@@ -1,0 +1,110 @@
+// clang-format off
+#include "kernels/simd/simd.h"
+#include "kernels/simd/targets.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/elementwise.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/contrib/math/math-inl.h>
+#include "kernels/simd/math-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxrun::simd::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE V log(V x) {
+  const auto subnormal = hn::Lt(x, all(0x1p-126F));
+  const V raised = hn::IfThenElse(subnormal, hn::Mul(x, all(0x1p24F)), x);
+  const V regular = hn::Sub(hn::Log(tag, raised),
+                            hn::IfThenElseZero(subnormal, all(24 * std::numbers::ln2_v<float>)));
+  // The square root has the right NaN for negatives, and keeps NaN and infinity.
+  const V special = hn::IfThenElse(hn::Eq(x, all(0)), all(-INFINITY), hn::Sqrt(x));
+  return hn::IfThenElse(hn::And(hn::Gt(x, all(0)), hn::Lt(x, all(INFINITY))), regular, special);
+}
+
+HWY_INLINE V softplus(V x) {
+  return hn::Add(at_least(x, all(0)), hn::Log1p(tag, exp(hn::Neg(hn::Abs(x)))));
+}
+
+void unary(const Unary& function, const float* in, float* out, int64_t count) {
+  using enum Unary::Kind;
+  const auto each = [&](auto formula) HWY_ATTR {
+    for_each_vector(count, [&](int64_t i, auto access)
+                               HWY_ATTR { access.store(formula(access.load(in + i)), out + i); });
+  };
+  const float a = function.alpha;
+  const float b = function.beta;
+  namespace math = simd::HWY_NAMESPACE;
+  switch (function.kind) {
+    case abs: return each([](V x) HWY_ATTR { return hn::Abs(x); });
+    case affine: return each([=](V x) HWY_ATTR { return polynomial(x, a, b); });
+    case ceil: return each([](V x) HWY_ATTR { return hn::Ceil(x); });
+    case clip: return each([=](V x) HWY_ATTR { return clamp(x, a, b); });
+    case elu:
+      return each([=](V x) HWY_ATTR {
+        return hn::Mul(all(b), hn::IfThenElse(hn::Gt(x, all(0)), x, hn::Mul(all(a), expm1(x))));
+      });
+    case erf: return each([](V x) HWY_ATTR { return math::erf(x); });
+    case exp: return each([](V x) HWY_ATTR { return math::exp(x); });
+    case floor: return each([](V x) HWY_ATTR { return hn::Floor(x); });
+    case gelu: return each([](V x) HWY_ATTR { return math::gelu(x); });
+    case gelu_tanh: return each([](V x) HWY_ATTR { return math::gelu_tanh(x); });
+    case hard_sigmoid: return each([=](V x) HWY_ATTR { return clamp(polynomial(x, a, b), 0, 1); });
+    case hard_swish: return each([](V x) HWY_ATTR { return math::hard_swish(x); });
+    case leaky_relu: return each([=](V x) HWY_ATTR { return prelu(x, all(a)); });
+    case log: return each([](V x) HWY_ATTR { return math::log(x); });
+    case mish: return each([](V x) HWY_ATTR { return hn::Mul(x, math::tanh(math::softplus(x))); });
+    case negate: return each([](V x) HWY_ATTR { return hn::Neg(x); });
+    case reciprocal: return each([](V x) HWY_ATTR { return hn::Div(all(1), x); });
+    case relu: return each([](V x) HWY_ATTR { return at_least(x, all(0)); });
+    case round: return each([](V x) HWY_ATTR { return hn::Round(x); });
+    case sigmoid: return each([](V x) HWY_ATTR { return math::sigmoid(x); });
+    case softplus: return each([](V x) HWY_ATTR { return math::softplus(x); });
+    case softsign:
+      return each([](V x) HWY_ATTR { return hn::Div(x, hn::Add(all(1), hn::Abs(x))); });
+    case sqrt: return each([](V x) HWY_ATTR { return hn::Sqrt(x); });
+    case square: return each([](V x) HWY_ATTR { return hn::Mul(x, x); });
+    case swish:
+      return each([=](V x) HWY_ATTR { return hn::Mul(x, math::sigmoid(hn::Mul(x, all(a)))); });
+    case tanh: return each([](V x) HWY_ATTR { return math::tanh(x); });
+    default: HWY_ABORT("no vector form");
+  }
+}
+
+void binary(Binary function, const float* left, const float* right, float* out, int64_t count) {
+  const auto each = [&](auto formula) HWY_ATTR {
+    for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
+      access.store(formula(access.load(left + i), access.load(right + i)), out + i);
+    });
+  };
+  switch (function) {
+    case Binary::add: return each([](V a, V b) HWY_ATTR { return hn::Add(a, b); });
+    case Binary::subtract: return each([](V a, V b) HWY_ATTR { return hn::Sub(a, b); });
+    case Binary::multiply: return each([](V a, V b) HWY_ATTR { return hn::Mul(a, b); });
+    case Binary::divide: return each([](V a, V b) HWY_ATTR { return hn::Div(a, b); });
+    case Binary::minimum: return each([](V a, V b) HWY_ATTR { return minimum(a, b); });
+    case Binary::maximum: return each([](V a, V b) HWY_ATTR { return maximum(a, b); });
+    case Binary::prelu: return each([](V a, V b) HWY_ATTR { return prelu(a, b); });
+    default: HWY_ABORT("no vector form");
+  }
+}
+
+}  // namespace
+}  // namespace onnxrun::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onnxrun::simd {
+
+HWY_EXPORT(unary);
+void unary(const Unary& function, const float* x, float* y, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(unary)(function, x, y, count);
+}
+
+HWY_EXPORT(binary);
+void binary(Binary function, const float* a, const float* b, float* y, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(binary)(function, a, b, y, count);
+}
+
+}  // namespace onnxrun::simd
+#endif

@@ -1,0 +1,163 @@
+// Vector mathematics that keeps NaN and the infinities. Highway includes it once per target.
+#if defined(ONNXRUN_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ONNXRUN_SIMD_MATH_INL_H
+#undef ONNXRUN_SIMD_MATH_INL_H
+#else
+#define ONNXRUN_SIMD_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cmath>
+#include <initializer_list>
+#include <numbers>
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxrun::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using V = hn::Vec<Floats>;
+
+inline constexpr Floats tag;
+inline constexpr auto lanes = static_cast<int64_t>(hn::MaxLanes(tag));
+
+HWY_INLINE V all(float value) { return hn::Set(tag, value); }
+HWY_INLINE V load(const float* from) { return hn::LoadU(tag, from); }
+HWY_INLINE void store(V value, float* to) { hn::StoreU(value, tag, to); }
+
+/// Memory access to a whole vector.
+struct Whole {
+  static HWY_INLINE V load(const float* from) { return hn::LoadU(tag, from); }
+  static HWY_INLINE V load_or(V /*filler*/, const float* from) { return load(from); }
+  static HWY_INLINE void store(V value, float* to) { hn::StoreU(value, tag, to); }
+};
+
+/// Memory access to the first lanes of one.
+struct Part {
+  size_t count;
+
+  HWY_INLINE V load(const float* from) const { return hn::LoadN(tag, from, count); }
+  HWY_INLINE V load_or(V filler, const float* from) const {
+    return hn::LoadNOr(filler, tag, from, count);
+  }
+  HWY_INLINE void store(V value, float* to) const { hn::StoreN(value, tag, to, count); }
+};
+
+/// Calls `body(i, access)` for each vector of an array, with a Part for the last if it is short.
+template <class Body>
+HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) body(i, Whole{});
+  if (i < count) body(i, Part{static_cast<size_t>(count - i)});
+}
+
+/// Highest power first.
+template <class... Rest>
+HWY_INLINE V polynomial(V x, float highest, Rest... rest) {
+  V sum = all(highest);
+  ((sum = hn::MulAdd(sum, x, all(rest))), ...);
+  return sum;
+}
+
+/// These return x where it is NaN.
+HWY_INLINE V at_least(V x, V low) {
+#if HWY_ARCH_X86
+  return hn::Max(low, x);  // x86 returns its second operand when they are unordered.
+#else
+  return hn::IfThenElse(hn::Lt(x, low), low, x);
+#endif
+}
+
+HWY_INLINE V at_most(V x, V high) {
+#if HWY_ARCH_X86
+  return hn::Min(high, x);
+#else
+  return hn::IfThenElse(hn::Gt(x, high), high, x);
+#endif
+}
+
+HWY_INLINE V clamp(V x, float low, float high) { return at_most(at_least(x, all(low)), all(high)); }
+
+HWY_INLINE V maximum(V a, V b) { return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b)); }
+HWY_INLINE V minimum(V a, V b) { return hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b)); }
+
+/// exp(r) - 1 for |r| <= ln(2)/2, by its Taylor series.
+HWY_INLINE V expm1_reduced(V r) {
+  const V tail = polynomial(r, 1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F);
+  return hn::MulAdd(hn::Mul(r, r), tail, r);
+}
+
+HWY_INLINE V exp(V x) {
+  // ln(2) in two parts, of which the first has so few bits that its multiples are exact.
+  constexpr float ln2_high = 0.693359375F;
+  constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
+  // Adding this rounds to an integer, and leaves that in the low bits.
+  const V rounder = all(0x1.8p23F);
+  x = clamp(x, -104.0F, 89.0F);
+  const V shifted = hn::MulAdd(x, all(std::numbers::log2e_v<float>), rounder);
+  const V n = hn::Sub(shifted, rounder);
+  const V r = hn::NegMulAdd(n, all(ln2_low), hn::NegMulAdd(n, all(ln2_high), x));
+  const V mantissa = hn::Add(expm1_reduced(r), all(1));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  return hn::MulByFloorPow2(mantissa, n);
+#else
+  // 2^n in two halves, since it may be out of range where the result is not.
+  const hn::RebindToSigned<Floats> integers;
+  const auto power = hn::Sub(hn::BitCast(integers, shifted), hn::BitCast(integers, rounder));
+  const auto half = hn::ShiftRight<1>(power);
+  const auto two_to = [&](auto k) HWY_ATTR {
+    return hn::BitCast(tag, hn::ShiftLeft<23>(hn::Add(k, hn::Set(integers, 127))));
+  };
+  return hn::Mul(hn::Mul(mantissa, two_to(half)), two_to(hn::Sub(power, half)));
+#endif
+}
+
+HWY_INLINE V expm1(V x) {
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), all(0.34F)), expm1_reduced(x), hn::Sub(exp(x), all(1)));
+}
+
+HWY_INLINE V sigmoid(V x) { return hn::Div(all(1), hn::Add(all(1), exp(hn::Neg(x)))); }
+
+HWY_INLINE V tanh(V x) {
+  const V grown = expm1(at_most(hn::Abs(hn::Add(x, x)), all(20)));
+  return hn::CopySignToAbs(hn::Div(grown, hn::Add(grown, all(2))), x);
+}
+
+/// erfc(|x|) to 1.5e-7: Abramowitz and Stegun, formula 7.1.26.
+HWY_INLINE V erfc_of_magnitude(V x) {
+  const V t = hn::Div(all(1), hn::MulAdd(hn::Abs(x), all(0.3275911F), all(1)));
+  const V series =
+      polynomial(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F);
+  return hn::Mul(hn::Mul(series, t), exp(hn::Neg(hn::Mul(x, x))));
+}
+
+HWY_INLINE V erf(V x) {
+  // Near 0 the subtraction below would lose the relative accuracy that the Taylor series has.
+  const V series =
+      polynomial(hn::Mul(x, x), -1.0F / 1320, 1.0F / 216, -1.0F / 42, 0.1F, -1.0F / 3, 1.0F);
+  const V near = hn::Mul(hn::Mul(x, all(2 * std::numbers::inv_sqrtpi_v<float>)), series);
+  const V far = hn::CopySign(hn::Sub(all(1), erfc_of_magnitude(x)), x);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), all(0.5F)), near, far);
+}
+
+HWY_INLINE V gelu(V x) {
+  const V tail =
+      hn::Mul(all(0.5F), erfc_of_magnitude(hn::Mul(x, all(std::numbers::sqrt2_v<float> / 2))));
+  return hn::Mul(x, hn::IfThenElse(hn::Gt(x, all(0)), hn::Sub(all(1), tail), tail));
+}
+
+HWY_INLINE V gelu_tanh(V x) {
+  constexpr float slope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), slope * 0.044715F, slope))));
+}
+
+HWY_INLINE V hard_swish(V x) { return hn::Mul(x, clamp(polynomial(x, 1.0F / 6, 0.5F), 0, 1)); }
+
+HWY_INLINE V prelu(V x, V slope) { return hn::IfThenElse(hn::Lt(x, all(0)), hn::Mul(x, slope), x); }
+
+}  // namespace onnxrun::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,42 @@
+// Vector loops over plain float32 arrays, dispatched at run time to the widest unit of the CPU.
+// None starts a thread, and each result may take the place of an argument.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/functions.h"
+
+namespace onnxrun::simd {
+
+constexpr bool has_vector_form(Unary::Kind kind) { return kind <= Unary::Kind::tanh; }
+constexpr bool has_vector_form(Binary function) { return function <= Binary::prelu; }
+
+void unary(const Unary& function, const float* x, float* y, int64_t count);
+void binary(Binary function, const float* a, const float* b, float* y, int64_t count);
+
+/// `function` is add, minimum or maximum, and there is at least one element.
+float fold(Binary function, const float* x, int64_t count);
+/// y[c] is the fold of x[r * stride + c] over the rows.
+void fold_columns(Binary function, const float* x, int64_t rows, int64_t stride, float* y,
+                  int64_t columns);
+
+void softmax(const float* x, float* y, int64_t count);
+void log_softmax(const float* x, float* y, int64_t count);
+
+struct Moments {
+  float mean;
+  float variance;
+};
+
+Moments moments(const float* x, int64_t count);
+/// The mean of each column of a dense matrix, and the sum of its squared deviations from that.
+void column_moments(const float* x, int64_t rows, int64_t columns, float* means, float* deviations);
+
+/// y[i] = (x[i] - mean) * factor * scale[i] + shift[i]
+void normalize(const float* x, float mean, float factor, const float* scale, const float* shift,
+               float* y, int64_t count);
+/// y[r][c] = (x[r][c] - means[c]) * scale[c] + shift[c]
+void normalize_columns(const float* x, const float* means, const float* scale, const float* shift,
+                       float* y, int64_t rows, int64_t columns);
+
+}  // namespace onnxrun::simd
