@@ -1,0 +1,81 @@
+#include "engine/arena.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+
+#include "graph/memory.h"
+
+namespace onnxrun {
+namespace {
+
+struct Range {
+  size_t begin;
+  size_t end;
+};
+
+/// The start of the tightest gap between `taken` that holds `bytes`, or else of the space above.
+size_t best_fit(std::vector<Range>& taken, size_t bytes) {
+  std::ranges::sort(taken, {}, &Range::begin);
+  size_t top = 0;
+  size_t best = 0;
+  size_t best_gap = SIZE_MAX;
+  for (const Range& range : taken) {
+    if (range.begin >= top + bytes && range.begin - top < best_gap) {
+      best = top;
+      best_gap = range.begin - top;
+    }
+    top = std::max(top, range.end);
+  }
+  return best_gap == SIZE_MAX ? top : best;
+}
+
+ArenaLayout place_in_order(std::span<const Lifetime> lifetimes, const std::vector<size_t>& order,
+                           size_t first_step, size_t steps) {
+  ArenaLayout layout{std::vector<size_t>(lifetimes.size())};
+  std::vector<std::vector<size_t>> live_at(steps);
+  std::vector<size_t> live_bytes(steps);
+  std::vector<Range> taken;
+  for (const size_t index : order) {
+    const auto [size, first, last] = lifetimes[index];
+    const size_t bytes = aligned(size);
+    taken.clear();
+    for (size_t step = first; step <= last; ++step) {
+      for (const size_t other : live_at[step - first_step]) {
+        if (step != std::max(first, lifetimes[other].first)) continue;  // Met at an earlier step.
+        taken.push_back(
+            {layout.offsets[other], layout.offsets[other] + aligned(lifetimes[other].bytes)});
+      }
+      live_at[step - first_step].push_back(index);
+      layout.peak_live_bytes =
+          std::max(layout.peak_live_bytes, live_bytes[step - first_step] += bytes);
+    }
+    layout.offsets[index] = best_fit(taken, bytes);
+    layout.bytes = std::max(layout.bytes, layout.offsets[index] + bytes);
+  }
+  return layout;
+}
+
+}  // namespace
+
+ArenaLayout plan_arena(std::span<const Lifetime> lifetimes) {
+  if (lifetimes.empty()) return {};
+  const size_t first_step = std::ranges::min(lifetimes, {}, &Lifetime::first).first;
+  const size_t steps = std::ranges::max(lifetimes, {}, &Lifetime::last).last - first_step + 1;
+  const auto place_by = [&](const auto& weight) {
+    std::vector<size_t> order(lifetimes.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater{}, [&](size_t i) { return weight(lifetimes[i]); });
+    return place_in_order(lifetimes, order, first_step, steps);
+  };
+
+  // Largest first is nearly always perfect. Where it is not, long-lived tensors were in the way.
+  ArenaLayout by_size = place_by([](const Lifetime& life) { return life.bytes; });
+  if (by_size.bytes == by_size.peak_live_bytes) return by_size;
+  ArenaLayout by_area = place_by([](const Lifetime& life) {
+    return static_cast<double>(life.bytes) * static_cast<double>(life.last - life.first + 1);
+  });
+  return by_area.bytes < by_size.bytes ? by_area : by_size;
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include "engine/cli/commands.h"
+#include "engine/cli/inputs.h"
+#include "engine/cli/terminal.h"
+#include "graph/text.h"
+
+namespace onnxrun::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr double default_seconds = 2;
+constexpr size_t least_runs = 5;
+constexpr size_t most_profiled_runs = 25;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+double percentile(std::vector<double> samples, double percent) {
+  std::ranges::sort(samples);
+  return samples[std::lround(percent / 100 * static_cast<double>(samples.size() - 1))];
+}
+
+std::vector<double> time_runs(const Session& session, const Feeds& feeds, size_t runs) {
+  std::vector<double> times;
+  const auto begin = Clock::now();
+  while (runs > 0 ? times.size() < runs
+                  : times.size() < least_runs || seconds_since(begin) < default_seconds) {
+    const auto start = Clock::now();
+    session.run(feeds);
+    times.push_back(seconds_since(start));
+  }
+  return times;
+}
+
+/// Each node has its median time.
+Profile typical_profile(const Session& session, const Feeds& feeds, size_t runs) {
+  std::vector<Profile> profiles(runs);
+  for (Profile& profile : profiles) profile = session.profile(feeds);
+  Profile typical = profiles.back();
+  std::vector<double> times(runs);
+  for (size_t i = 0; i < typical.nodes.size(); ++i) {
+    std::ranges::transform(profiles, times.begin(),
+                           [&](const Profile& profile) { return profile.nodes[i].seconds; });
+    typical.nodes[i].seconds = percentile(times, 50);
+  }
+  return typical;
+}
+
+struct Measurements {
+  double load_seconds;
+  double first_run_seconds;
+  std::vector<double> times;
+  Profile profile;
+};
+
+constexpr auto percentiles = std::to_array<std::pair<const char*, double>>(
+    {{"min", 0}, {"p50", 50}, {"p90", 90}, {"p99", 99}, {"max", 100}});
+
+std::string milliseconds(double seconds) {
+  return format("{:.{}f}", 1e3 * seconds, seconds < 1e-4 ? 4 : 3);
+}
+std::string megabytes(size_t bytes) {
+  return format("{:.2f} MB", static_cast<double>(bytes) / 1e6);
+}
+
+void print_text(const Feeds& feeds, const Measurements& measured) {
+  const Profile& profile = measured.profile;
+  double total = 0;
+  for (const NodeProfile& node : profile.nodes) total += node.seconds;
+  std::vector<std::vector<std::string>> rows = {
+      {"node", "operator", "ms", "share", "GFLOP/s", "kernel"}};
+  for (const NodeProfile& node : profile.nodes) {
+    rows.push_back({escape(node.name), node.op, milliseconds(node.seconds),
+                    format("{:.1f}%", 100 * node.seconds / total),
+                    node.flops > 0 ? format("{:.1f}", node.flops / node.seconds / 1e9) : "",
+                    node.kernel});
+  }
+  print_table(rows, "llrrrl");
+  print_line("");
+
+  rows.clear();
+  for (const auto& [name, tensor] : feeds)
+    rows.push_back({"input", format("{}  {}{}", escape(name), tensor.type(), tensor.shape())});
+  rows.push_back({"start", format("{} ms to load, {} ms for the first run",
+                                  milliseconds(measured.load_seconds),
+                                  milliseconds(measured.first_run_seconds))});
+  std::string latency;
+  for (const auto& [label, percent] : percentiles)
+    latency += format("{} {}  ", label, milliseconds(percentile(measured.times, percent)));
+  rows.push_back(
+      {"latency", format("{}ms over {}", latency, count_of(std::ssize(measured.times), "run"))});
+  rows.push_back(
+      {"arena",
+       format("{} for a peak of {} live, and {} of scratch", megabytes(profile.arena_bytes),
+              megabytes(profile.peak_live_bytes), megabytes(profile.scratch_bytes))});
+  print_table(rows, "ll");
+}
+
+Json to_json(const Feeds& feeds, const Measurements& measured) {
+  Json report = {{"inputs", Json::object()},
+                 {"load_ms", 1e3 * measured.load_seconds},
+                 {"first_run_ms", 1e3 * measured.first_run_seconds},
+                 {"runs", measured.times.size()}};
+  for (const auto& [name, tensor] : feeds)
+    report["inputs"][name] = {{"dtype", to_string(tensor.type())}, {"shape", tensor.shape()}};
+  for (const auto& [label, percent] : percentiles)
+    report["latency_ms"][label] = 1e3 * percentile(measured.times, percent);
+  const Profile& profile = measured.profile;
+  report["arena_bytes"] = profile.arena_bytes;
+  report["peak_live_bytes"] = profile.peak_live_bytes;
+  report["scratch_bytes"] = profile.scratch_bytes;
+  report["allocated_bytes"] = profile.allocated_bytes;
+  report["nodes"] = Json::array();
+  for (const NodeProfile& node : profile.nodes) {
+    report["nodes"].push_back({{"name", node.name},
+                               {"op", node.op},
+                               {"kernel", node.kernel},
+                               {"ms", 1e3 * node.seconds},
+                               {"flops", node.flops}});
+  }
+  return report;
+}
+
+}  // namespace
+
+int bench(const Arguments& arguments) {
+  Measurements measured{};
+  auto start = Clock::now();
+  const Session session = open_session(arguments);
+  measured.load_seconds = seconds_since(start);
+
+  Feeds feeds = read_feeds(arguments, session);
+  add_random_feeds(feeds, arguments, session);
+  start = Clock::now();
+  session.run(feeds);
+  measured.first_run_seconds = seconds_since(start);
+  measured.times = time_runs(session, feeds, arguments.runs);
+  measured.profile =
+      typical_profile(session, feeds, std::min(measured.times.size(), most_profiled_runs));
+
+  if (arguments.json) {
+    print_json(to_json(feeds, measured));
+  } else {
+    print_text(feeds, measured);
+  }
+  return 0;
+}
+
+}  // namespace onnxrun::cli

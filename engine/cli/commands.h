@@ -1,0 +1,32 @@
+// The parsed command line, and the commands that act on it. Each returns the exit status.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace onnxrun::cli {
+
+struct Arguments {
+  std::string model;
+  std::vector<std::string> inputs;
+  std::map<std::string, int64_t> dims;
+  int threads = 0;
+  bool no_optimize = false;
+  bool json = false;
+
+  std::string output;
+  std::vector<std::string> expected;
+  std::vector<std::string> fetched;
+  double rtol = 1e-4;
+  double atol = 1e-4;
+
+  /// 0 means as many as fit in about two seconds.
+  int runs = 0;
+};
+
+int run(const Arguments& arguments);
+int bench(const Arguments& arguments);
+
+}  // namespace onnxrun::cli

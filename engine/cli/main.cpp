@@ -1,0 +1,139 @@
+#include <onnxrun/onnxrun.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cstdio>
+
+#include "engine/cli/commands.h"
+#include "engine/cli/terminal.h"
+
+namespace onnxrun::cli {
+namespace {
+
+constexpr int usage_status = 2;
+
+/// A flag that takes one value each time, so that it cannot swallow the model's path.
+CLI::Option* repeatable(CLI::Option* option, const std::string& type_name) {
+  return option->type_name(type_name)->allow_extra_args(false);
+}
+
+void parse_dims(const std::vector<std::string>& texts, Arguments& arguments) {
+  for (const std::string& text : texts) {
+    const size_t equals = text.rfind('=');
+    int64_t size = -1;
+    const char* end = text.data() + text.size();
+    if (equals == std::string::npos || std::from_chars(&text[equals + 1], end, size).ptr != end ||
+        size < 0) {
+      throw CLI::ValidationError("--dim", "expected NAME=SIZE, but got " + text);
+    }
+    arguments.dims[text.substr(0, equals)] = size;
+  }
+}
+
+void add_common_options(CLI::App& app, Arguments& arguments) {
+  app.add_option("model", arguments.model, "The .onnx file")->type_name("")->required();
+  repeatable(app.add_option_function<std::vector<std::string>>(
+                 "--dim", [&](const auto& texts) { parse_dims(texts, arguments); },
+                 "The size of a dynamic axis"),
+             "NAME=SIZE");
+  app.add_option("--threads", arguments.threads, "Threads to use (default: one per CPU)")
+      ->type_name("N")
+      ->check(CLI::Range(0, 1024).description(""));
+  app.add_flag("--json", arguments.json, "Print the result as JSON");
+  app.set_version_flag("--version", "onnxrun " + version());
+}
+
+void add_session_options(CLI::App& app, Arguments& arguments) {
+  repeatable(app.add_option("--input", arguments.inputs,
+                            "A .npy, .npz or .pb file; unnamed ones go to the inputs in order"),
+             "[NAME=]FILE");
+  app.add_flag("--no-optimize", arguments.no_optimize,
+               "Turn off folding, fusion and the choice of layouts");
+}
+
+void describe_run(CLI::App& app, Arguments& arguments) {
+  add_session_options(app, arguments);
+  app.add_option("--output", arguments.output, "Write the results to a .npy, a .npz or a folder")
+      ->type_name("PATH");
+  repeatable(app.add_option("--expect", arguments.expected, "Compare a result with this file"),
+             "[NAME=]FILE");
+  const auto tolerance = CLI::NonNegativeNumber.description("");
+  app.add_option("--rtol", arguments.rtol, "Relative tolerance of --expect (default: 1e-4)")
+      ->check(tolerance);
+  app.add_option("--atol", arguments.atol, "Absolute tolerance of --expect (default: 1e-4)")
+      ->check(tolerance);
+  repeatable(app.add_option("--fetch", arguments.fetched,
+                            "Give this tensor of the model instead of its outputs"),
+             "TENSOR");
+}
+
+void describe_bench(CLI::App& app, Arguments& arguments) {
+  add_session_options(app, arguments);
+  app.add_option("--runs", arguments.runs, "Timed runs (default: as many as fit in two seconds)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 100'000'000).description(""));
+}
+
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  void (*describe)(CLI::App&, Arguments&);
+  int (*act)(const Arguments&);
+};
+
+constexpr auto commands = std::to_array<Command>({
+    {"", "Run an ONNX model on the CPU.", describe_run, run},
+    {"bench", "Time a model and each of its nodes. Inputs that are not given are random.",
+     describe_bench, bench},
+});
+
+std::string other_commands() {
+  std::string text = "OTHER COMMANDS:";
+  for (const Command& command : std::span(commands).subspan(1)) {
+    text += "\n  onnxrun " + std::string(command.name) + " MODEL: " + std::string(command.summary);
+  }
+  return text;
+}
+
+int dispatch(std::vector<std::string> words) {
+  const auto* named = std::ranges::find(commands, words.empty() ? "" : words[0], &Command::name);
+  const Command& command = named != commands.end() ? *named : commands[0];
+  const std::string program =
+      command.name.empty() ? "onnxrun" : "onnxrun " + std::string(command.name);
+  if (!command.name.empty()) words.erase(words.begin());
+
+  Arguments arguments;
+  CLI::App app(std::string(command.summary), program);
+  command.describe(app, arguments);
+  add_common_options(app, arguments);
+  if (command.name.empty()) app.footer(other_commands());
+  try {
+    app.parse(std::vector(words.rbegin(), words.rend()));
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    print_error(std::string(error.what()) + "\n  see `" + program + " --help`");
+    return usage_status;
+  }
+
+  try {
+    const int status = command.act(arguments);
+    if (std::fflush(stdout) != 0) throw Error(ErrorKind::file, "cannot write to standard output");
+    return status;
+  } catch (const Error& error) {
+    if (arguments.json) print_json_error(error);
+    throw;
+  }
+}
+
+}  // namespace
+}  // namespace onnxrun::cli
+
+int main(int argc, char** argv) {
+  try {
+    return onnxrun::cli::dispatch({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    onnxrun::cli::print_error(error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,168 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "engine/cli/commands.h"
+#include "engine/cli/inputs.h"
+#include "engine/cli/outputs.h"
+#include "engine/cli/terminal.h"
+#include "graph/text.h"
+#include "graph/types.h"
+
+namespace onnxrun::cli {
+namespace {
+
+constexpr int64_t values_shown = 8;
+
+/// Wide enough for every integer and every float.
+using Number = long double;
+
+Number element(const Tensor& tensor, int64_t i) {
+  return read_element<Number>(tensor.type(), tensor.data(), i);
+}
+
+std::string show(Number value, DType type) {
+  if (type == DType::boolean) return value != 0 ? "true" : "false";
+  return is_floating(type) ? format("{:.6g}", value) : format("{:.0f}", value);
+}
+
+/// JSON has no NaN or infinity, so those become strings.
+Json to_json(Number value, DType type) {
+  if (!std::isfinite(value)) return show(value, type);
+  return is_floating(type) ? Json(static_cast<double>(value)) : Json::parse(show(value, type));
+}
+
+struct Summary {
+  std::vector<Number> first;
+  std::optional<std::pair<Number, Number>> range;  ///< Of all but the NaNs.
+  int64_t nan_count = 0;
+
+  explicit Summary(const Tensor& tensor) {
+    for (int64_t i = 0; is_arithmetic(tensor.type()) && i < tensor.size(); ++i) {
+      const Number value = element(tensor, i);
+      if (i < values_shown) first.push_back(value);
+      if (std::isnan(value)) {
+        ++nan_count;
+      } else {
+        range = range ? std::pair(std::min(range->first, value), std::max(range->second, value))
+                      : std::pair(value, value);
+      }
+    }
+  }
+};
+
+void print_summary(const std::string& name, const Tensor& tensor) {
+  const Summary summary(tensor);
+  const DType type = tensor.type();
+  std::string line = format("{}  {}{}", escape(name), type, tensor.shape());
+  if (summary.range)
+    line += format("  from {} to {}", show(summary.range->first, type),
+                   show(summary.range->second, type));
+  if (summary.nan_count > 0) line += format("  {} NaN", summary.nan_count);
+  print_line(line);
+  std::vector<std::string> values;
+  for (const Number value : summary.first) values.push_back(show(value, type));
+  if (!values.empty())
+    print_line(format("  {}{}", join(values, " "), tensor.size() > values_shown ? " ..." : ""));
+}
+
+Json summary_json(const Tensor& tensor) {
+  const Summary summary(tensor);
+  const DType type = tensor.type();
+  Json first = Json::array();
+  for (const Number value : summary.first) first.push_back(to_json(value, type));
+  return {{"dtype", to_string(type)},
+          {"shape", tensor.shape()},
+          {"min", summary.range ? to_json(summary.range->first, type) : Json()},
+          {"max", summary.range ? to_json(summary.range->second, type) : Json()},
+          {"nan_count", summary.nan_count},
+          {"first", first}};
+}
+
+Shape coordinates(int64_t position, const Shape& shape) {
+  Shape index(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis])
+    index[axis] = position % shape[axis];
+  return index;
+}
+
+struct Comparison {
+  bool passed;
+  std::string text;
+  Json worst = nullptr;
+};
+
+/// Floats may differ by atol + rtol * |expected|, and NaN matches NaN. Integers must be equal.
+Comparison compare(const Tensor& actual, const Tensor& expected, const Arguments& arguments) {
+  if (actual.shape() != expected.shape()) {
+    return {false, format("has shape {}, but {} was expected", actual.shape(), expected.shape())};
+  }
+  if (actual.size() == 0) return {true, "matches: both are empty"};
+  int64_t outside = 0;
+  int64_t worst = 0;
+  Number worst_excess = -INFINITY;
+  for (int64_t i = 0; i < actual.size(); ++i) {
+    const Number got = element(actual, i);
+    const Number wanted = element(expected, i);
+    if (got == wanted || (std::isnan(got) && std::isnan(wanted))) continue;
+    const Number allowed =
+        is_floating(actual.type()) ? arguments.atol + (arguments.rtol * std::abs(wanted)) : 0;
+    const Number excess = std::isfinite(got - wanted) ? std::abs(got - wanted) - allowed : INFINITY;
+    outside += excess > 0 ? 1 : 0;
+    if (excess > worst_excess) std::tie(worst, worst_excess) = std::pair(i, excess);
+  }
+  const Number got = element(actual, worst);
+  const Number wanted = element(expected, worst);
+  const Shape index = coordinates(worst, actual.shape());
+  const std::string verdict =
+      outside == 0 ? "matches" : format("differs in {} of {} elements", outside, actual.size());
+  return {outside == 0,
+          format("{}; the worst is {}: {:.9g}, expected {:.9g}", verdict, index, got, wanted),
+          {{"index", index},
+           {"actual", to_json(got, actual.type())},
+           {"expected", to_json(wanted, expected.type())}}};
+}
+
+std::vector<TensorInfo> infos_of(const Outputs& outputs) {
+  std::vector<TensorInfo> infos;
+  for (const auto& [name, tensor] : outputs) infos.push_back({name, tensor.type()});
+  return infos;
+}
+
+}  // namespace
+
+int run(const Arguments& arguments) {
+  const Session session = open_session(arguments);
+  const Feeds feeds = read_feeds(arguments, session);
+  const auto& fetched = arguments.fetched;
+  if (!arguments.output.empty())
+    require_writable(arguments.output, fetched.empty() ? session.outputs().size() : fetched.size());
+  const Outputs outputs = fetched.empty() ? session.run(feeds) : session.run(feeds, fetched);
+  const NamedTensors expected = read_arrays(arguments.expected, infos_of(outputs), "output");
+  if (!arguments.output.empty()) write_outputs(arguments.output, outputs);
+
+  bool passed = true;
+  Json report = Json::object();
+  for (const auto& [name, tensor] : outputs) {
+    if (arguments.json) {
+      report[name] = summary_json(tensor);
+    } else if (arguments.output.empty()) {
+      print_summary(name, tensor);
+    }
+    const Tensor* wanted = expected.find(name);
+    if (wanted == nullptr) continue;
+    const Comparison comparison = compare(tensor, *wanted, arguments);
+    passed &= comparison.passed;
+    report[name]["expect"] = {
+        {"passed", comparison.passed}, {"message", comparison.text}, {"worst", comparison.worst}};
+    const std::string verdict = format("output {} {}", quote(name), comparison.text);
+    if (!comparison.passed) {
+      print_error(verdict);
+    } else if (!arguments.json) {
+      print_line(verdict);
+    }
+  }
+  if (arguments.json) print_json({{"outputs", report}});
+  return passed ? 0 : 1;
+}
+
+}  // namespace onnxrun::cli

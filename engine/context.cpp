@@ -1,0 +1,206 @@
+#include "engine/context.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+
+#include "engine/control_flow.h"
+#include "shape/explain.h"
+
+namespace onnxrun {
+namespace {
+
+using Kind = Step::Kind;
+using Origin = Slot::Origin;
+
+bool has_shape_of(const Fact& fact, const Tensor& tensor) {
+  return fact.type == tensor.type() &&
+         std::ranges::equal(fact.shape.value(), tensor.shape(), std::equal_to<Dim>{});
+}
+
+bool same_contents(const Tensor& a, const Tensor& b) {
+  return a.type() == b.type() && a.shape() == b.shape() &&
+         (a.size() == 0 || std::memcmp(a.data(), b.data(), a.bytes()) == 0);
+}
+
+NodeProfile profile_of(const Step& step, const Routine& routine,
+                       std::chrono::duration<double> time) {
+  std::string op = step.kernel == &reorder_kernel() ? "Reorder" : step.node.op;
+  for (const std::string& absorbed : step.node.epilogue.absorbed) op += "+" + absorbed;
+  return {step.node.name, op, routine.implementation(), time.count(), routine.flops};
+}
+
+/// The exception that is being handled, as a failure of `node` unless it is one of a subgraph's.
+RunFailure current_failure(const Node& node) {
+  try {
+    throw;
+  } catch (RunFailure& nested) {
+    return std::move(nested);
+  } catch (const Fault& fault) {
+    return {fault, node.origin};
+  } catch (const Error& error) {
+    return {Fault(format("cannot run: {}", error.what()), {}, error.kind()), node.origin};
+  } catch (const std::bad_alloc&) {
+    return {Fault("ran out of memory", {}, ErrorKind::memory), node.origin};
+  } catch (const std::exception& error) {
+    return {Fault::unsupported(format("cannot run: {}", error.what())), node.origin};
+  }
+}
+
+}  // namespace
+
+Context::Context(const Plan& plan)
+    : plan_(&plan),
+      slots_(plan.slots.size()),
+      steps_(plan.steps.size()),
+      segments_(plan.segments.size()) {
+  for (size_t id = 0; id < slots_.size(); ++id) {
+    slots_[id].tensor = plan.slots[id].constant;
+    slots_[id].data = slots_[id].tensor.data();
+  }
+  for (size_t index = 0; index < steps_.size(); ++index) {
+    for (const Plan& subplan : plan.steps[index].subplans)
+      steps_[index].children.emplace_back(subplan);
+  }
+}
+
+const Fact& Context::fact(SlotId id) const {
+  return plan_->slots[id].origin == Origin::constant ? plan_->slots[id].fact : slots_[id].fact;
+}
+
+std::vector<Tensor> Context::run(std::span<const Tensor> feeds, Profile* profile) {
+  for (size_t i = 0; i < feeds.size(); ++i) accept(plan_->inputs[i], feeds[i], 0);
+  try {
+    for (size_t segment = 0; segment < segments_.size(); ++segment) {
+      if (segment >= first_stale_segment_) resolve(segment);
+      execute(segment, profile);
+    }
+  } catch (...) {
+    release_tensors();
+    fail();
+  }
+  std::vector<Tensor> outputs = take_outputs();
+  release_tensors();
+  return outputs;
+}
+
+void Context::accept(SlotId id, const Tensor& tensor, size_t next_segment) {
+  SlotState& slot = slots_[id];
+  if (plan_->slots[id].is_early) {
+    if (same_contents(slot.tensor, tensor)) return;
+    keep_early(id, clone(tensor));
+  } else {
+    slot.data = tensor.data();
+    if (has_shape_of(slot.fact, tensor)) return;
+    update_fact(id, Fact::without_values(tensor));
+  }
+  first_stale_segment_ = std::min(first_stale_segment_, next_segment);
+}
+
+void Context::execute(size_t segment, Profile* profile) {
+  using Clock = std::chrono::steady_clock;
+  const SegmentState& state = segments_[segment];
+  provide_memory(state);
+  for (const size_t index : state.active) {
+    current_step_ = index;
+    const Step& step = plan_->steps[index];
+    const auto start = profile != nullptr ? Clock::now() : Clock::time_point{};
+    if (step.kind == Kind::compute) {
+      call(index, nullptr);
+    } else {
+      deliver(step, run_boundary(index), segment + 1);
+    }
+    if (profile != nullptr && step.kind != Kind::observe) {
+      profile->nodes.push_back(profile_of(step, steps_[index].routine, Clock::now() - start));
+    }
+  }
+  if (profile == nullptr) return;
+  profile->arena_bytes = std::max(profile->arena_bytes, state.arena_bytes);
+  profile->peak_live_bytes = std::max(profile->peak_live_bytes, state.peak_live_bytes);
+  profile->scratch_bytes = std::max(profile->scratch_bytes, state.scratch_bytes);
+}
+
+void Context::provide_memory(const SegmentState& state) {
+  arena_.reserve(state.arena_bytes);
+  scratch_.reserve(state.scratch_bytes);
+  for (const auto& [id, offset] : state.arena_offsets) slots_[id].data = arena_.data() + offset;
+  for (const SlotId id : state.separate) {
+    SlotState& slot = slots_[id];
+    if (plan_->slots[id].is_output) {
+      hold(id, uninitialized_tensor(slot.fact.type, shape(id)));
+    } else {
+      slot.buffer.reserve(bytes(id));
+      slot.data = slot.buffer.data();
+    }
+  }
+}
+
+void Context::call(size_t index, Tensor* results) {
+  const Step& step = plan_->steps[index];
+  input_addresses_.clear();
+  output_addresses_.clear();
+  for (const SlotId id : step.inputs)
+    input_addresses_.push_back(id == no_slot ? nullptr : data(id));
+  for (const SlotId id : step.outputs) output_addresses_.push_back(const_cast<void*>(data(id)));
+  steps_[index].routine.run(
+      {input_addresses_.data(), output_addresses_.data(), scratch_.data(), results});
+}
+
+std::vector<Tensor> Context::run_boundary(size_t index) {
+  const Step& step = plan_->steps[index];
+  if (step.kind == Kind::allocate) {
+    std::vector<Tensor> results(step.outputs.size());
+    call(index, results.data());
+    return results;
+  }
+  std::vector<Tensor> inputs;
+  inputs.reserve(step.inputs.size());
+  for (const SlotId id : step.inputs) inputs.push_back(id == no_slot ? Tensor() : view(id));
+  if (step.kind == Kind::branch) return run_if(step, steps_[index].children, inputs);
+  if (step.kind == Kind::loop) return run_loop(step, steps_[index].children, inputs);
+  return inputs;
+}
+
+void Context::deliver(const Step& step, const std::vector<Tensor>& results, size_t next_segment) {
+  for (size_t i = 0; i < step.outputs.size(); ++i) {
+    accept(step.outputs[i], results[i], next_segment);
+    if (step.kind != Kind::observe) hold(step.outputs[i], results[i]);
+  }
+}
+
+void Context::hold(SlotId id, Tensor tensor) {
+  slots_[id].data = tensor.data();
+  slots_[id].tensor = std::move(tensor);
+  held_.push_back(id);
+}
+
+std::vector<Tensor> Context::take_outputs() {
+  std::vector<Tensor> outputs;
+  outputs.reserve(plan_->outputs.size());
+  for (const SlotId id : plan_->outputs) {
+    // Memory that this run allocated goes to the first output that has it. All else is copied.
+    const SlotId owner = plan_->slots[id].owner;
+    Tensor& held = slots_[owner].tensor;
+    const bool is_fresh = !plan_->slots[owner].is_early && held.type() != DType::undefined;
+    outputs.push_back(is_fresh ? std::exchange(held, {}).reshaped(shape(id)) : clone(view(id)));
+  }
+  return outputs;
+}
+
+void Context::release_tensors() {
+  for (const SlotId id : held_) slots_[id].tensor = {};
+  held_.clear();
+}
+
+void Context::fail() const {
+  RunFailure failure = current_failure(plan_->steps[current_step_].node);
+  for (size_t id = 0; id < slots_.size(); ++id) {
+    const Slot& slot = plan_->slots[id];
+    const bool is_current = slot.origin == Origin::feed || slot.first_step < current_step_;
+    if (slot.origin != Origin::constant && is_current)
+      failure.observed[slot.value] = slots_[id].fact;
+  }
+  throw std::move(failure);
+}
+
+}  // namespace onnxrun

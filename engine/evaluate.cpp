@@ -1,0 +1,63 @@
+#include "engine/evaluate.h"
+
+#include <algorithm>
+
+#include "graph/memory.h"
+
+namespace onnxrun {
+namespace {
+
+Operand operand_of(const Fact* fact, std::span<const Layout> layouts, Place::Space space,
+                   size_t index) {
+  if (fact == nullptr || !fact->has_known_shape()) return {};
+  Shape shape = numbers(*fact->shape);
+  element_count(shape);  // Refuses sizes whose strides would overflow.
+  return Operand::dense(fact->type, std::move(shape), layouts.empty() ? Layout{} : layouts[index],
+                        {space, index});
+}
+
+}  // namespace
+
+Routine bind_kernel(const Kernel& kernel, const Node& node, std::span<const Fact* const> inputs,
+                    std::span<const Fact> outputs, std::span<const Layout> input_layouts,
+                    std::span<const Layout> output_layouts, PackedWeights* weights) {
+  std::vector<Operand> in;
+  std::vector<Operand> out;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    in.push_back(operand_of(inputs[i], input_layouts, Place::Space::input, i));
+  for (size_t i = 0; i < outputs.size(); ++i)
+    out.push_back(operand_of(&outputs[i], output_layouts, Place::Space::output, i));
+
+  Routine routine;
+  if (!kernel.allocates && std::ranges::all_of(out, [](const Operand& y) { return y.size() == 0; }))
+    return routine;
+  kernel.bind(Site(NodeView(node, inputs), std::move(in), std::move(out), weights), routine);
+  return routine;
+}
+
+std::vector<Tensor> evaluate(const Node& node, std::span<const Fact* const> inputs,
+                             std::span<const Tensor* const> tensors,
+                             std::span<const Fact> outputs) {
+  std::vector<Tensor> results(outputs.size());
+  if (std::ranges::all_of(outputs, &Fact::has_known_values)) {
+    std::ranges::transform(outputs, results.begin(), &Fact::to_tensor);
+    return results;
+  }
+  const Kernel* kernel = find_kernel(node);
+  if (kernel == nullptr) throw Fault::unsupported("cannot be evaluated at these sizes");
+  if (kernel->layouts == Layouts::alias)
+    return {tensors[0]->reshaped(numbers(outputs[0].shape.value()))};
+
+  const Routine routine = bind_kernel(*kernel, node, inputs, outputs);
+  std::vector<const void*> from;
+  std::vector<void*> to;
+  for (const Tensor* tensor : tensors) from.push_back(tensor != nullptr ? tensor->data() : nullptr);
+  for (size_t i = 0; i < outputs.size() && !kernel->allocates; ++i) {
+    results[i] = uninitialized_tensor(outputs[i].type, numbers(outputs[i].shape.value()));
+    to.push_back(results[i].mutable_data());
+  }
+  routine.run({from.data(), to.data(), allocate(routine.scratch_bytes()).get(), results.data()});
+  return results;
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,125 @@
+#include "engine/feeds.h"
+
+#include <onnxrun/error.h>
+
+#include <algorithm>
+
+#include "graph/text.h"
+
+namespace onnxrun {
+namespace {
+
+using DeclaredShape = std::vector<DeclaredDim>;
+
+bool fits(const DeclaredShape& declared, const Shape& shape) {
+  return std::ranges::equal(declared, shape, [](const DeclaredDim& dim, int64_t size) {
+    return !dim.is_fixed() || dim.size == size;
+  });
+}
+
+std::string describe(const Declaration& declared) {
+  if (!declared.shape) return to_string(declared.type);
+  std::vector<std::string> sizes;
+  for (const DeclaredDim& dim : *declared.shape) {
+    if (dim.is_fixed()) {
+      sizes.push_back(std::to_string(*dim.size));
+    } else {
+      sizes.push_back(dim.name.empty() ? "?" : escape(dim.name));
+    }
+  }
+  return format("{}[{}]", declared.type, join(sizes, ", "));
+}
+
+/// The usual slips: no batch axis, channels at the other end, or both.
+std::string advice(const DeclaredShape& declared, Shape shape) {
+  std::string steps = "x";
+  std::vector<std::string> slips;
+  if (shape.size() + 1 == declared.size()) {
+    shape.insert(shape.begin(), 1);
+    steps += "[None]";
+    slips.emplace_back("lacks the batch axis");
+  }
+  if (shape.size() != declared.size()) return {};
+  for (const bool to_front : {true, false}) {
+    if (shape.size() < 3 || fits(declared, shape)) break;
+    Shape moved = shape;
+    std::rotate(moved.begin() + 1, to_front ? moved.end() - 1 : moved.begin() + 2, moved.end());
+    if (!fits(declared, moved)) continue;
+    shape = moved;
+    steps = format("np.moveaxis({}, {})", steps, to_front ? "-1, 1" : "1, -1");
+    slips.emplace_back(to_front ? "looks channels-last" : "looks channels-first");
+  }
+  return fits(declared, shape) ? format("the feed {}: {} would fit", enumerate(slips), steps) : "";
+}
+
+std::string shape_complaint(const DeclaredShape& declared, const Shape& shape) {
+  if (declared.size() != shape.size())
+    return format("needs rank {}, but got rank {}", declared.size(), shape.size());
+  size_t axis = 0;
+  while (!declared[axis].is_fixed() || declared[axis].size == shape[axis]) ++axis;
+  return format("needs size {} on axis {}, but got {}", *declared[axis].size, axis, shape[axis]);
+}
+
+void check(const Value& input, const Tensor& feed) {
+  const Declaration& declared = input.declared;
+  const auto refusal = [&](const std::string& complaint, const std::string& help) {
+    return Error(ErrorKind::argument,
+                 format("input {} {}", quote(input.name), complaint) +
+                     detail_line("model", describe(declared)) +
+                     detail_line("feed", format("{}{}", feed.type(), feed.shape())) +
+                     (help.empty() ? "" : detail_line("help", help)),
+                 {}, {input.name});
+  };
+  if (feed.type() != declared.type) {
+    throw refusal(format("needs {}, but got {}", declared.type, feed.type()),
+                  format("convert it first; in NumPy, x.astype('{}')", declared.type));
+  }
+  if (declared.shape && !fits(*declared.shape, feed.shape())) {
+    throw refusal(shape_complaint(*declared.shape, feed.shape()),
+                  advice(*declared.shape, feed.shape()));
+  }
+  if (feed.data() == nullptr && feed.size() > 0)
+    throw refusal("got a null pointer as its data", "");
+}
+
+[[noreturn]] void refuse_names(const Model& model, const std::vector<ValueId>& inputs,
+                               const Feeds& feeds) {
+  std::vector<std::string> names;
+  std::vector<std::string> missing;
+  std::vector<std::string> described;
+  for (const ValueId id : inputs) {
+    names.push_back(model.name(id));
+    if (feeds.find(names.back()) != nullptr) continue;
+    missing.push_back(names.back());
+    described.push_back(
+        format("{} ({})", quote(names.back()), describe(model.values[id].declared)));
+  }
+  for (const auto& [name, tensor] : feeds) {
+    if (std::ranges::count(names, name) > 0) continue;
+    throw Error(ErrorKind::argument,
+                format("the model has no input {}; {}", quote(name), suggest(name, names)), {},
+                {name});
+  }
+  throw Error(ErrorKind::argument,
+              format("nothing was given for {} {}", missing.size() == 1 ? "input" : "inputs",
+                     enumerate(described)),
+              {}, missing);
+}
+
+}  // namespace
+
+std::vector<Tensor> match_feeds(const Model& model, const std::vector<ValueId>& inputs,
+                                const Feeds& feeds) {
+  if (feeds.size() != inputs.size()) refuse_names(model, inputs, feeds);
+  std::vector<Tensor> ordered;
+  ordered.reserve(inputs.size());
+  for (const ValueId id : inputs) {
+    const Tensor* feed = feeds.find(model.name(id));
+    if (feed == nullptr) refuse_names(model, inputs, feeds);
+    check(model.values[id], *feed);
+    ordered.push_back(*feed);
+  }
+  return ordered;
+}
+
+}  // namespace onnxrun

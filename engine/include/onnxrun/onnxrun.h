@@ -1,0 +1,8 @@
+// The whole public interface.
+#pragma once
+
+#include <onnxrun/arrays.h>
+#include <onnxrun/dtype.h>
+#include <onnxrun/error.h>
+#include <onnxrun/session.h>
+#include <onnxrun/tensor.h>

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <onnxrun/api.h>
+#include <onnxrun/tensor.h>
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace onnxrun {
+
+/// The library's version, as "major.minor.patch".
+ONNXRUN_API std::string version();
+
+using Feeds = NamedTensors;
+using Outputs = NamedTensors;
+
+struct Options {
+  /// How many threads one run uses. 0 means one for each CPU that the process may use.
+  int threads = 0;
+  /// False turns off every rewrite: folding, fusion and the choice of layouts.
+  bool optimize = true;
+  /// Where a model that comes from bytes keeps its external data.
+  std::filesystem::path data_folder = {};
+};
+
+/// The size of one axis.
+struct Extent {
+  /// Set if it is the same in every run.
+  std::optional<int64_t> size;
+  /// A number, or a Python expression over the inputs' sizes. Empty if it depends on data.
+  std::string expression;
+};
+
+struct TensorInfo {
+  std::string name;
+  DType type = DType::undefined;
+  /// Absent if even the rank depends on the inputs.
+  std::optional<std::vector<Extent>> shape;
+};
+
+/// "float32[batch, 3, (h+1)//2]"
+ONNXRUN_API std::string to_string(const TensorInfo& info);
+
+struct NodeProfile {
+  std::string name;
+  std::string op;      ///< With the operators that were fused into it, as "Conv+Relu".
+  std::string kernel;  ///< For people to read; it differs between CPUs and between releases.
+  double seconds = 0;
+  double flops = 0;  ///< Of a direct computation. 0 where arithmetic does not dominate.
+};
+
+/// Where the time and the memory of one run went.
+struct Profile {
+  /// The nodes that computed something, in order. An If or a Loop includes its subgraphs.
+  std::vector<NodeProfile> nodes;
+  /// The memory that holds intermediate tensors, and the most that they need at any one time.
+  size_t arena_bytes = 0;
+  size_t peak_live_bytes = 0;
+  /// The kernels' working memory.
+  size_t scratch_bytes = 0;
+  /// The tensor memory that this run had to allocate, its outputs included.
+  size_t allocated_bytes = 0;
+};
+
+/// A loaded model. Any number of threads may run it at once, each with shapes of its own.
+/// Everything here throws `Error`, and a failed run leaves the Session as it was.
+class ONNXRUN_API Session {
+ public:
+  explicit Session(const std::filesystem::path& model, const Options& options = {});
+  /// Copies the bytes.
+  explicit Session(std::span<const std::byte> model, const Options& options = {});
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  /// The inputs that need a feed.
+  const std::vector<TensorInfo>& inputs() const;
+  /// Their shapes suppose that no input is empty, and that axes with one name have one size.
+  const std::vector<TensorInfo>& outputs() const;
+
+  /// The results own their memory, and the feeds are only read.
+  Outputs run(const Feeds& feeds) const;
+  /// Returns the named tensors, which may be any of the main graph's. One that is not an output
+  /// makes the Session read its model again, once.
+  Outputs run(const Feeds& feeds, const std::vector<std::string>& outputs) const;
+
+  /// Runs once, with a clock on each node.
+  Profile profile(const Feeds& feeds) const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace onnxrun

@@ -1,0 +1,249 @@
+#include "engine/plan.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "engine/layouts.h"
+#include "graph/types.h"
+
+namespace onnxrun {
+namespace {
+
+using Kind = Step::Kind;
+using Origin = Slot::Origin;
+
+bool reads_only_shape(const Node& node) { return node.is("Shape") || node.is("Size"); }
+
+bool sizes_depend_on_data(const Node& node) {
+  const Kernel* kernel = find_kernel(node);
+  return !node.subgraphs.empty() || (kernel != nullptr && kernel->allocates);
+}
+
+bool is_small(const Fact& fact) {
+  if (!fact.has_known_shape() || is_floating(fact.type)) return false;
+  double count = 1;  // Declared sizes may be anything, and a double cannot overflow.
+  for (const Dim& size : *fact.shape) count *= static_cast<double>(size.number());
+  return count <= max_tracked_values;
+}
+
+/// What each value is wanted for, found by walking back from the outputs.
+struct Demand {
+  std::unordered_set<ValueId> data;
+  /// Rules read the values of these.
+  std::unordered_set<ValueId> deciding;
+  /// These are `deciding`, or lead to one that is.
+  std::unordered_set<ValueId> sizing;
+
+  explicit Demand(const Graph& graph) : data(graph.outputs.begin(), graph.outputs.end()) {
+    for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+      if (reads_only_shape(*node)) continue;
+      const bool runs = sizes_depend_on_data(*node) || has_output_in(*node, data);
+      const bool leads_to_size = !sizes_depend_on_data(*node) && has_output_in(*node, sizing);
+      for (const ValueId input : reads(*node)) {
+        if (runs) data.insert(input);
+        if (leads_to_size) sizing.insert(input);
+      }
+      for (size_t i = 0; i < node->inputs.size(); ++i) {
+        if (node->inputs[i] == no_value || !rule_for(*node).parameter(i).decides_sizes) continue;
+        for (auto* set : {&data, &deciding, &sizing}) set->insert(node->inputs[i]);
+      }
+    }
+  }
+
+  static bool has_output_in(const Node& node, const std::unordered_set<ValueId>& set) {
+    return std::ranges::any_of(node.outputs, [&](ValueId id) { return set.contains(id); });
+  }
+};
+
+class Planner {
+ public:
+  Planner(const Model& model, const Inference& facts, bool optimize, const Graph& graph)
+      : model_(model), facts_(facts), optimize_(optimize), graph_(graph), demand_(graph) {}
+
+  Plan build(const std::vector<ValueId>& captured) && {
+    for (const auto* inputs : {&graph_.inputs, &captured}) {
+      for (const ValueId id : *inputs) {
+        const SlotId slot = add_slot(id, Origin::feed);
+        plan_.slots[slot].is_early =
+            demand_.sizing.contains(id) && (is_small(facts_[id]) || demand_.deciding.contains(id));
+        plan_.inputs.push_back(current_[id] = slot);
+      }
+    }
+    for (const Node& node : graph_.nodes) add_node(node);
+    for (const ValueId id : graph_.outputs) {
+      const SlotId slot = plan_.outputs.emplace_back(slot_in(id, {}));
+      read(slot);
+      plan_.slots[plan_.slots[slot].owner].is_output = true;
+    }
+    cut_into_segments();
+    return std::move(plan_);
+  }
+
+ private:
+  void add_node(const Node& node) {
+    const Rule& rule = rule_for(node);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] != no_value && rule.parameter(i).decides_sizes) make_early(node.inputs[i]);
+    }
+    Step step{.kind = kind_of(node), .node = node, .rule = &rule, .kernel = find_kernel(node)};
+    LayoutChoice layouts = layouts_for(step);
+    if (step.kind == Kind::compute && layouts.is_view) step.kind = Kind::view;
+
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId id = node.inputs[i];
+      if (id == no_value) {
+        step.inputs.push_back(no_slot);
+      } else {
+        step.inputs.push_back(layouts.inputs[i] ? slot_in(id, *layouts.inputs[i]) : slot_of(id));
+      }
+    }
+    if (!node.subgraphs.empty()) plan_subgraphs(step);
+    const Tensor* weights = model_.constant(node.input(1));
+    if (step.kind == Kind::compute && step.kernel->packs != nullptr && weights != nullptr &&
+        step.kernel->packs(*weights)) {
+      step.weights = adopt_weights(*weights);
+    }
+    for (const SlotId slot : add_step(std::move(step), layouts.outputs)) {
+      if (plan_.slots[slot].value != no_value) current_[plan_.slots[slot].value] = slot;
+    }
+  }
+
+  Kind kind_of(const Node& node) {
+    if (node.is("If")) return Kind::branch;
+    if (node.is("Loop")) return Kind::loop;
+    if (sizes_depend_on_data(node)) return Kind::allocate;
+    if (!Demand::has_output_in(node, demand_.data)) return Kind::check;
+    if (reads_only_shape(node)) return Kind::evaluate;
+    const bool inputs_are_early = std::ranges::all_of(
+        reads(node), [&](ValueId id) { return plan_.slots[slot_of(id)].is_early; });
+    const bool is_shape_arithmetic = Demand::has_output_in(node, demand_.sizing) ||
+                                     std::ranges::all_of(node.outputs, [&](ValueId id) {
+                                       return id != no_value && facts_[id].values;
+                                     });
+    return inputs_are_early && is_shape_arithmetic ? Kind::evaluate : Kind::compute;
+  }
+
+  LayoutChoice layouts_for(const Step& step) {
+    const Node& node = step.node;
+    if (step.kind == Kind::check || reads_only_shape(node)) {
+      return {std::vector<std::optional<Layout>>(node.inputs.size()),
+              std::vector<Layout>(node.outputs.size())};
+    }
+    if (step.kind != Kind::compute) return row_major_layouts(node, {});
+    if (!optimize_) return row_major_layouts(node, *step.kernel);
+    std::vector<Layout> current;
+    std::vector<Fact> outputs;
+    for (const ValueId id : node.inputs)
+      current.push_back(id == no_value ? Layout{} : plan_.slots[slot_of(id)].layout);
+    for (const ValueId id : node.outputs) outputs.push_back(id == no_value ? Fact{} : facts_[id]);
+    return choose_layouts(NodeView(node, facts_.inputs_of(node)), *step.kernel, current, outputs);
+  }
+
+  void plan_subgraphs(Step& step) {
+    std::vector<ValueId> captured;
+    for (const Graph& subgraph : step.node.subgraphs) {
+      for (const ValueId id : captures(subgraph)) {
+        if (model_.constant(id) == nullptr && std::ranges::count(captured, id) == 0)
+          captured.push_back(id);
+      }
+    }
+    for (const ValueId id : captured) step.inputs.push_back(slot_in(id, {}));
+    for (const Graph& subgraph : step.node.subgraphs) {
+      step.subplans.push_back(Planner(model_, facts_, optimize_, subgraph).build(captured));
+    }
+  }
+
+  /// Adds slots for the step's outputs, and returns them.
+  std::vector<SlotId> add_step(Step step, const std::vector<Layout>& layouts) {
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      const bool skips_data =
+          step.kind == Kind::check || reads_only_shape(step.node) || (i == 1 && step.weights);
+      if (step.inputs[i] != no_slot && !skips_data) read(step.inputs[i]);
+    }
+    Origin origin = step.ends_segment() ? Origin::delivered : Origin::computed;
+    if (step.kind == Kind::evaluate) origin = Origin::resolved;
+    for (size_t i = 0; i < layouts.size(); ++i) {
+      Slot& slot = plan_.slots[step.outputs.emplace_back(add_slot(step.node.outputs[i], origin))];
+      slot.layout = layouts[i];
+      slot.is_early = step.kind == Kind::evaluate || step.kind == Kind::observe;
+      if (step.kind == Kind::view) slot.owner = plan_.slots[step.inputs[0]].owner;
+    }
+    return plan_.steps.emplace_back(std::move(step)).outputs;
+  }
+
+  /// A step that the model does not have, from one slot of a value to another.
+  SlotId add_transfer(Kind kind, SlotId from, const Layout& layout) {
+    const ValueId id = plan_.slots[from].value;
+    const Node node{
+        .op = "Identity", .opset = 1, .name = model_.name(id), .inputs = {id}, .outputs = {id}};
+    return add_step({kind, node, &rule_for(node), &reorder_kernel(), {from}}, {layout})[0];
+  }
+
+  SlotId add_slot(ValueId id, Origin origin) {
+    const auto index = static_cast<SlotId>(plan_.slots.size());
+    plan_.slots.push_back({.value = id,
+                           .origin = origin,
+                           .fact = id == no_value ? Fact{} : facts_[id],
+                           .decides_sizes = demand_.deciding.contains(id),
+                           .owner = index,
+                           .first_step = plan_.steps.size(),
+                           .last_step = plan_.steps.size()});
+    return index;
+  }
+
+  SlotId slot_of(ValueId id) {
+    if (const auto found = current_.find(id); found != current_.end()) return found->second;
+    const SlotId index = current_[id] = add_slot(id, Origin::constant);
+    Slot& slot = plan_.slots[index];
+    slot.is_early = true;
+    if (slot.decides_sizes) slot.fact = Fact::with_values(*model_.constant(id));
+    return index;
+  }
+
+  SlotId slot_in(ValueId id, const Layout& layout) {
+    const SlotId have = slot_of(id);
+    if (same_order(facts_[id], plan_.slots[have].layout, layout)) return have;
+    const auto [entry, is_new] = reordered_.try_emplace({id, layout});
+    if (is_new) entry->second = add_transfer(Kind::compute, have, layout);
+    return entry->second;
+  }
+
+  void make_early(ValueId id) {
+    if (!plan_.slots[slot_of(id)].is_early)
+      current_[id] = add_transfer(Kind::observe, slot_in(id, {}), {});
+  }
+
+  /// Keeps the slot's memory alive for the step that comes next.
+  void read(SlotId id) {
+    Slot& owner = plan_.slots[plan_.slots[id].owner];
+    owner.last_step = plan_.steps.size();
+    if (owner.origin == Origin::constant) owner.constant = *model_.constant(owner.value);
+  }
+
+  void cut_into_segments() {
+    size_t begin = 0;
+    for (size_t i = 0; i < plan_.steps.size(); ++i) {
+      if (!plan_.steps[i].ends_segment() && i + 1 < plan_.steps.size()) continue;
+      plan_.segments.push_back({std::exchange(begin, i + 1), i + 1});
+    }
+  }
+
+  const Model& model_;
+  const Inference& facts_;
+  bool optimize_;
+  const Graph& graph_;
+  Demand demand_;
+  Plan plan_;
+  std::unordered_map<ValueId, SlotId> current_;
+  std::map<std::pair<ValueId, Layout>, SlotId> reordered_;
+};
+
+}  // namespace
+
+Plan make_plan(const Model& model, const Inference& facts, bool choose_layouts) {
+  return Planner(model, facts, choose_layouts, model.graph).build({});
+}
+
+}  // namespace onnxrun

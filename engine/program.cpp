@@ -1,0 +1,75 @@
+#include "engine/program.h"
+
+#include "engine/feeds.h"
+#include "engine/rewrite/rewrite.h"
+#include "kernels/threads.h"
+#include "shape/explain.h"
+#include "shape/input_facts.h"
+
+namespace onnxrun {
+namespace {
+
+void require_no_strings(const Model& model) {
+  for_each_graph(model.graph, [&](const Graph& graph) {
+    for (const auto& ids : {graph.inputs, captures(graph)}) {
+      for (const ValueId id : ids) {
+        const Value& value = model.values[id];
+        if ((value.constant ? value.constant->type() : value.declared.type) != DType::string)
+          continue;
+        throw Error(ErrorKind::unsupported,
+                    format("{} holds strings, which are not supported", quote(value.name)), {},
+                    {value.name});
+      }
+    }
+  });
+}
+
+}  // namespace
+
+Program::Program(Model model, bool optimize) {
+  prune(model);
+  require_supported(model);
+  require_no_strings(model);
+  require_runnable(model);
+  outline_ = without_weights(model);
+  if (optimize) onnxrun::optimize(model);
+  plan_ = make_plan(model, Inference(model, any_inputs(model).facts).run(), optimize);
+}
+
+Outputs Program::run(const Feeds& feeds, Profile* profile) {
+  const std::vector<Tensor> inputs = match_feeds(outline_, outline_.graph.inputs, feeds);
+  std::unique_ptr<Worker> worker = take_worker();
+  std::vector<Tensor> results;
+  try {
+    results = worker->context.run(inputs, profile);
+  } catch (const RunFailure& failure) {
+    give_back(std::move(worker));
+    throw explain(outline_, failure);
+  }
+  give_back(std::move(worker));
+
+  Outputs outputs;
+  for (size_t i = 0; i < results.size(); ++i)
+    outputs.set(outline_.name(outline_.graph.outputs[i]), std::move(results[i]));
+  return outputs;
+}
+
+std::unique_ptr<Program::Worker> Program::take_worker() {
+  {
+    const std::scoped_lock lock(mutex_);
+    for (size_t i = idle_.size(); i-- > 0;) {
+      if (idle_[i]->threads != thread_count()) continue;
+      std::unique_ptr<Worker> worker = std::move(idle_[i]);
+      idle_.erase(idle_.begin() + static_cast<ptrdiff_t>(i));
+      return worker;
+    }
+  }
+  return std::make_unique<Worker>(thread_count(), Context(plan_));
+}
+
+void Program::give_back(std::unique_ptr<Worker> worker) {
+  const std::scoped_lock lock(mutex_);
+  idle_.push_back(std::move(worker));
+}
+
+}  // namespace onnxrun

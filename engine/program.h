@@ -1,0 +1,41 @@
+// A model compiled for one choice of inputs and outputs.
+#pragma once
+
+#include <onnxrun/session.h>
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "engine/context.h"
+
+namespace onnxrun {
+
+class Program {
+ public:
+  /// Throws if no input at all could run the model.
+  Program(Model model, bool optimize);
+
+  /// The user's graph before any rewrite, without the data of its weights.
+  const Model& outline() const { return outline_; }
+
+  /// Safe from many threads at once. The caller provides a ThreadScope.
+  Outputs run(const Feeds& feeds, Profile* profile = nullptr);
+
+ private:
+  /// A context's kernels are bound for a number of threads.
+  struct Worker {
+    int threads;
+    Context context;
+  };
+
+  std::unique_ptr<Worker> take_worker();
+  void give_back(std::unique_ptr<Worker> worker);
+
+  Model outline_;
+  Plan plan_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Worker>> idle_;
+};
+
+}  // namespace onnxrun

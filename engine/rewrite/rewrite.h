@@ -1,0 +1,25 @@
+// Rewrites. Each needs proof from facts that hold in every run, and each keeps the id of every
+// tensor that survives it, so that errors can be told in terms of the original graph.
+#pragma once
+
+#include "shape/inference.h"
+
+namespace onnxrun {
+
+/// Removes the nodes that no output depends on.
+void prune(Model& model);
+
+/// Folds constants, inlines the branch of an If whose condition is known, and drops no-ops.
+void fold(Model& model);
+
+/// Replaces the operators that spell out Gelu, Swish and HardSwish with one each.
+void recognize_activations(Model& model, Graph& graph, const Inference& facts);
+
+/// Merges Pad, BatchNormalization, biases, residuals and activations into the node that does the
+/// heavy work next to them.
+void fuse(Model& model, Graph& graph, const Inference& facts);
+
+/// All of the above but `prune`.
+void optimize(Model& model);
+
+}  // namespace onnxrun

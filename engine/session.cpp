@@ -1,0 +1,210 @@
+#include <onnxrun/session.h>
+
+#include <algorithm>
+#include <list>
+#include <set>
+
+#include "engine/program.h"
+#include "engine/source.h"
+#include "kernels/threads.h"
+#include "shape/input_facts.h"
+
+namespace onnxrun {
+namespace {
+
+// Each holds a copy of the weights.
+constexpr size_t max_variants = 4;
+constexpr int max_threads = 1024;
+
+int threads_from(const Options& options) {
+  if (options.threads < 0 || options.threads > max_threads) {
+    throw Error(ErrorKind::argument,
+                format("threads must be between 0 and {}, not {}", max_threads, options.threads));
+  }
+  return options.threads > 0 ? options.threads : default_thread_count();
+}
+
+TensorInfo info_of(const Value& value, const Fact& fact) {
+  TensorInfo info{value.name, fact.type != DType::undefined ? fact.type : value.declared.type};
+  if (!fact.shape) return info;
+  info.shape.emplace();
+  for (const Dim& dim : *fact.shape) {
+    info.shape->push_back({dim.is_number() ? std::optional(dim.number()) : std::nullopt,
+                           dim.is_closed() ? to_string(dim) : ""});
+  }
+  return info;
+}
+
+ValueId find_tensor(const Model& model, const std::string& name) {
+  std::vector<ValueId> ids = model.graph.inputs;
+  std::ranges::copy(captures(model.graph), std::back_inserter(ids));
+  for (const Node& node : model.graph.nodes)
+    std::ranges::copy(node.outputs, std::back_inserter(ids));
+  std::vector<std::string> names;
+  for (const ValueId id : ids) {
+    if (id == no_value) continue;
+    if (model.name(id) == name) return id;
+    names.push_back(model.name(id));
+  }
+  throw Error(ErrorKind::argument,
+              format("the model has no tensor {}; {}", quote(name), suggest(name, names)), {},
+              {name});
+}
+
+/// Gives the failures of the standard library the one type that callers are promised.
+template <class Function>
+auto guarded(const Function& function) {
+  try {
+    return function();
+  } catch (const std::bad_alloc&) {
+    throw Error(ErrorKind::memory, "out of memory");
+  } catch (const Fault& fault) {
+    throw Error(fault.kind, format("a node of the model {}", fault.what()));
+  }
+}
+
+}  // namespace
+
+class Session::Impl {
+ public:
+  Impl(ModelSource source, const Options& options)
+      : source_(std::move(source)), threads_(threads_from(options)), optimize_(options.optimize) {
+    const ThreadScope scope(threads_);
+    main_ = std::make_shared<Program>(source_.load(), optimize_);
+  }
+
+  struct Signature {
+    std::vector<TensorInfo> inputs;
+    std::vector<TensorInfo> outputs;
+  };
+
+  const Signature& signature() {
+    std::call_once(signature_made_, [&] {
+      const Model& model = main_->outline();
+      Inference facts(model, intended_inputs(model).facts);
+      facts.run();
+      for (const ValueId id : model.graph.inputs)
+        signature_.inputs.push_back(info_of(model.values[id], facts[id]));
+      for (const ValueId id : model.graph.outputs)
+        signature_.outputs.push_back(info_of(model.values[id], facts[id]));
+    });
+    return signature_;
+  }
+
+  /// With no `fetched`, gives the model's outputs.
+  Outputs run(const Feeds& feeds, const std::vector<std::string>& fetched, Profile* profile) {
+    return guarded([&] {
+      const ThreadScope scope(threads_);
+      return program_for(feeds, fetched)->run(feeds, profile);
+    });
+  }
+
+  bool is_output(const std::string& name) const {
+    const Model& model = main_->outline();
+    return std::ranges::any_of(model.graph.outputs,
+                               [&](ValueId id) { return model.name(id) == name; });
+  }
+
+ private:
+  /// A request that the main program cannot serve, since it has fused or folded what is needed.
+  struct Request {
+    std::set<std::string> fetched;
+    std::vector<ValueId> replaced_weights;
+
+    bool operator==(const Request&) const = default;
+  };
+
+  std::shared_ptr<Program> program_for(const Feeds& feeds,
+                                       const std::vector<std::string>& fetched) {
+    Request request{{fetched.begin(), fetched.end()}};
+    const Model& outline = main_->outline();
+    if (feeds.size() > outline.graph.inputs.size()) {
+      for (const ValueId id : outline.optional_inputs) {
+        if (feeds.find(outline.name(id)) != nullptr) request.replaced_weights.push_back(id);
+      }
+    }
+    if (request == Request{}) return main_;
+
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::ranges::find(variants_, request, &Variant::first);
+    if (found != variants_.end()) {
+      variants_.splice(variants_.begin(), variants_, found);
+    } else {
+      variants_.emplace_front(request, compile(request));
+      variants_.resize(std::min(variants_.size(), max_variants));
+    }
+    return variants_.front().second;
+  }
+
+  std::shared_ptr<Program> compile(const Request& request) {
+    Model model = source_.load();
+    std::vector<ValueId> fetched;
+    fetched.reserve(request.fetched.size());
+    for (const std::string& name : request.fetched) fetched.push_back(find_tensor(model, name));
+    if (!fetched.empty()) model.graph.outputs = fetched;
+    for (const ValueId id : request.replaced_weights) {
+      Value& weight = model.values[id];
+      weight.declared.type = weight.constant.value().type();
+      weight.constant.reset();
+      model.graph.inputs.push_back(id);
+    }
+    return std::make_shared<Program>(std::move(model), optimize_);
+  }
+
+  using Variant = std::pair<Request, std::shared_ptr<Program>>;
+
+  ModelSource source_;
+  int threads_;
+  bool optimize_;
+  std::shared_ptr<Program> main_;
+  std::once_flag signature_made_;
+  Signature signature_;
+  std::mutex mutex_;
+  std::list<Variant> variants_;  ///< The most recently used first.
+};
+
+std::string version() { return ONNXRUN_VERSION; }
+
+std::string to_string(const TensorInfo& info) {
+  if (!info.shape) return format("{}[...]", info.type);
+  std::vector<std::string> sizes;
+  for (const Extent& extent : *info.shape)
+    sizes.push_back(extent.expression.empty() ? "?" : extent.expression);
+  return format("{}[{}]", info.type, join(sizes, ", "));
+}
+
+Session::Session(const std::filesystem::path& model, const Options& options)
+    : impl_(guarded([&] { return std::make_unique<Impl>(ModelSource(model), options); })) {}
+
+Session::Session(std::span<const std::byte> model, const Options& options)
+    : impl_(guarded([&] {
+        return std::make_unique<Impl>(ModelSource(model, options.data_folder), options);
+      })) {}
+
+Session::Session(Session&&) noexcept = default;
+Session& Session::operator=(Session&&) noexcept = default;
+Session::~Session() = default;
+
+const std::vector<TensorInfo>& Session::inputs() const { return impl_->signature().inputs; }
+const std::vector<TensorInfo>& Session::outputs() const { return impl_->signature().outputs; }
+
+Outputs Session::run(const Feeds& feeds) const { return impl_->run(feeds, {}, nullptr); }
+
+Outputs Session::run(const Feeds& feeds, const std::vector<std::string>& outputs) const {
+  const bool all_are_outputs =
+      std::ranges::all_of(outputs, [&](const std::string& name) { return impl_->is_output(name); });
+  const Outputs computed = all_are_outputs ? run(feeds) : impl_->run(feeds, outputs, nullptr);
+  Outputs chosen;
+  for (const std::string& name : outputs) chosen.set(name, computed[name]);
+  return chosen;
+}
+
+Profile Session::profile(const Feeds& feeds) const {
+  Profile profile;
+  const size_t before = bytes_allocated_by_this_thread();
+  impl_->run(feeds, {}, &profile);
+  profile.allocated_bytes = bytes_allocated_by_this_thread() - before;
+  return profile;
+}
+
+}  // namespace onnxrun
