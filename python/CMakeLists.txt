@@ -1,0 +1,19 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+# The package is put together in the build folder, so that PYTHONPATH=<build>/python imports it.
+set(package ${PROJECT_BINARY_DIR}/python/onnxrun)
+nanobind_add_module(onnxrun_python NOMINSIZE NB_SUPPRESS_WARNINGS bindings.cpp arrays.cpp)
+set_target_properties(onnxrun_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+target_include_directories(onnxrun_python PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(onnxrun_python PRIVATE onnxrun)
+target_compile_options(nanobind-static PRIVATE -w)
+
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/onnxrun
+     onnxrun/*.py onnxrun/*.pyi onnxrun/py.typed)
+foreach(module ${modules})
+  configure_file(onnxrun/${module} ${package}/${module} COPYONLY)
+endforeach()

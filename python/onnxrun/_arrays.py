@@ -1,0 +1,50 @@
+"""The slow paths of the extension module, for arrays that it cannot use as they are."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from onnxrun._error import Error
+
+# Where the package ml_dtypes, which gives NumPy the narrow types, spells them its own way.
+_ONNX_NAMES = {
+    "float8_e4m3fn": "float8e4m3fn",
+    "float8_e4m3fnuz": "float8e4m3fnuz",
+    "float8_e5m2": "float8e5m2",
+    "float8_e5m2fnuz": "float8e5m2fnuz",
+    "float8_e8m0fnu": "float8e8m0",
+    "float4_e2m1fn": "float4e2m1",
+}
+
+
+def as_dict(feeds: object) -> dict[str, ArrayLike]:
+    if not isinstance(feeds, Mapping):
+        raise Error(f"the feeds must map input names to arrays, but are a {type(feeds).__name__}")
+    return dict(feeds)
+
+
+def as_bits(value: ArrayLike) -> tuple[NDArray[Any], str]:
+    """A contiguous, aligned array in the machine's byte order, and its type as ONNX spells it."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise Error(f"a feed cannot be turned into an array: {error}") from error
+    name = _ONNX_NAMES.get(array.dtype.name, array.dtype.name)
+    if array.dtype.kind in "OSTU":
+        return array, "objects" if array.dtype.kind == "O" else "text"
+    array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
+    is_extension = array.dtype.isbuiltin == 2
+    return array.view(f"u{array.itemsize}") if is_extension else array, name
+
+
+def from_bits(bits: NDArray[Any], name: str) -> NDArray[Any]:
+    try:
+        ml_dtypes = importlib.import_module("ml_dtypes")
+    except ImportError as error:
+        message = f"an output is {name}, for which NumPy needs the package ml_dtypes"
+        raise Error(message, "unsupported") from error
+    spelling = next((theirs for theirs, ours in _ONNX_NAMES.items() if ours == name), name)
+    return bits.view(getattr(ml_dtypes, spelling))

@@ -1,0 +1,76 @@
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import ArrayLike, NDArray
+
+from onnxrun import _core
+from onnxrun._error import Error
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output of a model.
+
+    Attributes:
+        name: Its name in the model.
+        dtype: Its element type, such as "float32".
+        shape: Each size is a number, a Python expression over the inputs' sizes, or None where it
+            depends on data. The shape is None where the rank does.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...] | None
+
+
+class Session:
+    """A loaded model. Any number of threads may run it at once, each with shapes of its own."""
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | bytes,
+        *,
+        threads: int = 0,
+        optimize: bool = True,
+        data_folder: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Load a model from a file or from its bytes.
+
+        Args:
+            model: The path of an .onnx file, or its contents.
+            threads: How many threads one run uses. 0 means one for each CPU of the process.
+            optimize: False turns off every rewrite: folding, fusion and the choice of layouts.
+            data_folder: Where a model that comes from bytes keeps its external data.
+        """
+        if isinstance(model, bytes | bytearray | memoryview):
+            self._session = _core.Session.from_bytes(bytes(model), threads, optimize, data_folder)
+        elif isinstance(model, str | os.PathLike):
+            self._session = _core.Session.from_file(model, threads, optimize)
+        else:
+            raise Error(f"the model must be a path or bytes, not a {type(model).__name__}")
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        """The inputs that need a feed."""
+        return [TensorInfo(*fields) for fields in self._session.inputs()]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        """The outputs. Their shapes suppose that axes with one name have one size, and not 0."""
+        return [TensorInfo(*fields) for fields in self._session.outputs()]
+
+    def run(
+        self, feeds: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Run the model, without holding the GIL. Contiguous feeds are not copied.
+
+        Args:
+            feeds: An array for each input, of the type that the model declares.
+            outputs: The tensors to return, which may be any of the main graph's. By default, the
+                model's outputs.
+        """
+        if isinstance(outputs, str):
+            raise Error(f"outputs must be a list of names: [{outputs!r}]")
+        return self._session.run(feeds, outputs)
