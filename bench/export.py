@@ -1,0 +1,148 @@
+"""Export the benchmark models from PyTorch, with seeded random weights."""
+
+from __future__ import annotations
+
+import argparse
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+import torchvision
+import transformers
+from torch import Tensor, nn
+
+
+def conv_pair(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
+    def unit(width: int, step: int) -> list[nn.Module]:
+        conv = nn.Conv3d(width, outputs, 3, step, padding=1)
+        return [conv, nn.InstanceNorm3d(outputs, affine=True), nn.LeakyReLU()]
+
+    return nn.Sequential(*unit(inputs, stride), *unit(outputs, 1))
+
+
+class UNet3d(nn.Module):
+    def __init__(self, widths: tuple[int, ...] = (16, 32, 64, 128)) -> None:
+        super().__init__()
+        steps = list(pairwise(widths))
+        self.stem = conv_pair(1, widths[0])
+        self.down = nn.ModuleList(conv_pair(narrow, wide, 2) for narrow, wide in steps)
+        self.up = nn.ModuleList(nn.ConvTranspose3d(w, n, 2, 2) for n, w in reversed(steps))
+        self.merge = nn.ModuleList(conv_pair(2 * n, n) for n, _ in reversed(steps))
+        self.head = nn.Conv3d(widths[0], 3, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.stem(x)
+        skips = []
+        for down in self.down:
+            skips.append(x)
+            x = down(x)
+        for up, merge in zip(self.up, self.merge, strict=True):
+            x = merge(torch.cat([up(x), skips.pop()], dim=1))
+        return self.head(x)
+
+
+class LastHiddenState(nn.Module):
+    """Gives a transformers model positional arguments and one plain output."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.model(*inputs).last_hidden_state
+
+
+def vit() -> nn.Module:
+    config = transformers.ViTConfig(attn_implementation="eager")
+    return LastHiddenState(transformers.ViTModel(config))
+
+
+def minilm() -> nn.Module:
+    config = transformers.BertConfig(
+        num_hidden_layers=6,
+        hidden_size=384,
+        num_attention_heads=12,
+        intermediate_size=1536,
+        attn_implementation="eager",
+    )
+    return LastHiddenState(transformers.BertModel(config))
+
+
+def mlp() -> nn.Module:
+    return nn.Sequential(nn.Linear(259, 128), nn.ReLU(), nn.Linear(128, 518), nn.Sigmoid())
+
+
+@dataclass(frozen=True)
+class Recipe:
+    build: Callable[[], nn.Module]
+    shape: tuple[int, ...]
+    dynamic: dict[int, str]
+    takes_tokens: bool = False
+
+    def example(self) -> dict[str, Tensor]:
+        if not self.takes_tokens:
+            return {"input": torch.randn(self.shape)}
+        mask = torch.ones(self.shape, dtype=torch.int64)
+        mask[-1, -1] = 0  # With nothing masked, tracing would drop the mask.
+        return {"ids": torch.randint(1000, self.shape), "mask": mask}
+
+
+BATCH = {0: "batch"}
+IMAGE = (2, 3, 224, 224)
+RECIPES = {
+    "r3d_18": Recipe(torchvision.models.video.r3d_18, (2, 3, 16, 112, 112), BATCH),
+    "unet3d": Recipe(UNet3d, (2, 1, 32, 32, 32), BATCH | {2: "depth", 3: "height", 4: "width"}),
+    "resnet50": Recipe(torchvision.models.resnet50, IMAGE, BATCH),
+    "mobilenet_v2": Recipe(torchvision.models.mobilenet_v2, IMAGE, BATCH),
+    "efficientnet_b0": Recipe(torchvision.models.efficientnet_b0, IMAGE, BATCH),
+    "vit_b_16": Recipe(vit, IMAGE, BATCH),
+    "minilm": Recipe(minilm, (2, 128), BATCH | {1: "length"}, takes_tokens=True),
+    "mlp": Recipe(mlp, (2, 259), BATCH),
+}
+
+
+def calibrate(model: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    """Give BatchNorm real statistics; with the defaults, activations vanish."""
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):
+            module.momentum = 1.0
+    with torch.no_grad():
+        model.train()(*inputs)
+    model.eval()
+
+
+def export(recipe: Recipe, path: Path) -> None:
+    torch.manual_seed(0)
+    model, example = recipe.build(), recipe.example()
+    calibrate(model, tuple(example.values()))
+    unfinished = path.with_suffix(".part")
+    torch.onnx.export(
+        model,
+        tuple(example.values()),
+        unfinished,
+        dynamo=False,
+        opset_version=17,
+        input_names=list(example),
+        output_names=["output"],
+        dynamic_axes=dict.fromkeys(example, recipe.dynamic),
+    )
+    unfinished.rename(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="models that are already there are kept")
+    folder = parser.parse_args().folder
+    folder.mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore")
+    for name, recipe in RECIPES.items():
+        if not (path := folder / f"{name}.onnx").exists():
+            print(f"exporting {name}", flush=True)
+            export(recipe, path)
+
+
+if __name__ == "__main__":
+    main()
