@@ -1,0 +1,66 @@
+"""What the Python tests share: models from ONNX's text syntax, and ONNX Runtime as the judge."""
+
+import subprocess
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import onnxrun
+
+onnxruntime.set_default_logger_severity(4)
+
+
+def build(graph, opset=17, **weights):
+    """A model from a graph in ONNX's text syntax. Each keyword adds a weight."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {graph}')
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items()
+    )
+    return model
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, dtype=np.float32)
+
+
+def load(model, **options):
+    return onnxrun.Session(model.SerializeToString(), **options)
+
+
+def reference(model, feeds):
+    """ONNX Runtime's outputs, with its own rewrites off."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(names, feeds), strict=True))
+
+
+def assert_close(actual, expected):
+    """Floats must be within 1e-4 of the largest expected value. All else must be equal."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind != "f":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * largest)
+
+
+def assert_matches_reference(model, *runs):
+    """Runs each set of feeds in turn on one Session, with rewrites and without."""
+    sessions = [load(model), load(model, optimize=False)]
+    for feeds in runs:
+        expected = reference(model, feeds)
+        for session in sessions:
+            actual = session.run(feeds)
+            assert list(actual) == list(expected)
+            for name, array in expected.items():
+                assert_close(actual[name], array)
+
+
+def command(*arguments, **options):
+    """Runs `onnxrun`, and returns the finished process."""
+    words = ["onnxrun", *map(str, arguments)]
+    return subprocess.run(words, capture_output=True, text=True, check=False, **options)
