@@ -1,0 +1,139 @@
+"""Check formatting, static analysis, types and the direction of includes. Warnings are errors."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
+from pathlib import Path
+
+# Each may include itself and those before it.
+LAYERS = ("graph", "shape", "kernels", "engine")
+FOLDERS = (*LAYERS, "bench", "examples", "python", "tests")
+
+# Libraries that stay inside one place, so that nothing else pays for their headers.
+CONFINED = {
+    "onnx/": "graph/onnx/",
+    "google/protobuf/": "graph/onnx/",
+    "dnnl": "kernels/dnnl/",
+    "hwy/": "kernels/simd/",
+    "omp.h": "kernels/threads.cpp",
+}
+
+
+def cpp_files() -> list[Path]:
+    return sorted(p for f in FOLDERS for p in Path(f).rglob("*") if p.suffix in (".h", ".cpp"))
+
+
+def includes_of(path: Path) -> list[str]:
+    return re.findall(r'^#include ["<](.+)[">]', path.read_text(), re.MULTILINE)
+
+
+def locate(include: str) -> Path | None:
+    """The project's own header of that name."""
+    candidates = (Path(include), *(Path(layer, "include", include) for layer in LAYERS))
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def include_faults(path: Path) -> Iterator[str]:
+    if path.parts[0] not in LAYERS:
+        return
+    allowed = LAYERS[: LAYERS.index(path.parts[0]) + 1]
+    for include in includes_of(path):
+        header = locate(include)
+        if header and header.parts[0] not in allowed:
+            yield f"{path}: {include} belongs to a later layer"
+        if header and "include" in path.parts and "include" not in header.parts:
+            yield f"{path}: a public header includes the private {include}"
+        for library, home in CONFINED.items():
+            if include.startswith(library) and not path.as_posix().startswith(home):
+                yield f"{path}: {include} may be included in {home} alone"
+
+
+def check_includes(files: Sequence[Path]) -> bool:
+    faults = [fault for path in files for fault in include_faults(path)]
+    for fault in faults:
+        print(fault)
+    return not faults
+
+
+class Tidy:
+    """Runs clang-tidy, but not again on what it has passed with the same headers and settings."""
+
+    def __init__(self, build: Path) -> None:
+        self.build = build
+        self.passed = build / "tidy"
+        self.passed.mkdir(exist_ok=True)
+        entries = json.loads((build / "compile_commands.json").read_text())
+        self.commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
+        self.compiler = shlex.split(entries[0]["command"])[0]
+
+    def fingerprint(self, source: Path) -> str:
+        settings = (folder / ".clang-tidy" for folder in source.parents)
+        seen, pending = {path for path in settings if path.exists()}, [source]
+        while pending:
+            if (path := pending.pop()) not in seen:
+                seen.add(path)
+                pending += filter(None, map(locate, includes_of(path)))
+        contents = b"".join(path.read_bytes() for path in sorted(seen))
+        return sha256(contents + self.commands.get(source.resolve(), "").encode()).hexdigest()
+
+    def check(self, source: Path) -> bool:
+        mark = self.passed / self.fingerprint(source)
+        if mark.exists():
+            return True
+        # Clang's -fopenmp does not look in GCC's folder, and chokes on an attribute in its omp.h.
+        gcc_headers = subprocess.check_output([self.compiler, "-print-file-name=include"], text=True)
+        flags = [f"-idirafter{gcc_headers.strip()}", "-D__malloc__(...)=__malloc__"]
+        command = ["clang-tidy", "--quiet", "-p", str(self.build), str(source)]
+        command += [f"--extra-arg={flag}" for flag in flags]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode == 0:
+            mark.touch()
+        else:
+            print(result.stdout or result.stderr, end="", flush=True)
+        return result.returncode == 0
+
+    def check_all(self, files: Sequence[Path]) -> bool:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            verdicts = list(pool.map(self.check, (path for path in files if path.suffix == ".cpp")))
+        return all(verdicts)
+
+
+def succeeds(*command: str | Path) -> bool:
+    return subprocess.run(command, check=False).returncode == 0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev lint", description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--fix", action="store_true", help="format, and apply ruff's fixes")
+    options = parser.parse_args()
+    files = cpp_files()
+    if options.fix:
+        succeeds("clang-format", "-i", *files)
+        succeeds("ruff", "check", "--quiet", "--fix-only")
+        succeeds("ruff", "format", "--quiet")
+
+    verdicts = {
+        "clang-format": succeeds("clang-format", "--dry-run", "--Werror", *files),
+        "includes": check_includes(files),
+        "ruff format": succeeds("ruff", "format", "--quiet", "--check"),
+        "ruff check": succeeds("ruff", "check", "--quiet"),
+        "mypy": succeeds("mypy", "--no-error-summary"),
+        "clang-tidy": Tidy(options.build).check_all(files),
+    }
+    if failed := [name for name, passed in verdicts.items() if not passed]:
+        sys.exit(f"lint failed: {', '.join(failed)}")
+    print(f"lint passed: {', '.join(verdicts)}")
+
+
+if __name__ == "__main__":
+    main()
