@@ -34,6 +34,19 @@ int write_and_close(int descriptor, std::initializer_list<std::string_view> part
   return close(descriptor) != 0 && failure == 0 ? errno : failure;
 }
 
+/// Writes a draft and renames it. Returns 0, or the error number.
+int replace(const std::filesystem::path& path, mode_t permissions,
+            std::initializer_list<std::string_view> parts) {
+  static std::atomic<int> serial = 0;
+  const auto draft = path.parent_path() / format(".onnxrun-{}-{}.part", getpid(), serial++);
+  const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions);
+  if (descriptor < 0) return errno;
+  int failure = write_and_close(descriptor, parts);
+  if (failure == 0 && rename(draft.c_str(), path.c_str()) != 0) failure = errno;
+  if (failure != 0) unlink(draft.c_str());
+  return failure;
+}
+
 }  // namespace
 
 Error file_error(const std::filesystem::path& path, std::string_view complaint) {
@@ -82,17 +95,22 @@ std::string InputFile::read_all() const {
 }
 
 void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts) {
-  static std::atomic<int> serial = 0;
-  const auto draft = path.parent_path() / format(".onnxrun-{}-{}.part", getpid(), serial++);
-  const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor < 0) throw system_failure("write", path, errno);
-  int failure = write_and_close(descriptor, parts);
-  if (failure == 0 && rename(draft.c_str(), path.c_str()) != 0) failure = errno;
-  if (failure != 0) {
-    unlink(draft.c_str());
-    throw system_failure("write", path, failure);
+  struct stat old{};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  int failure = 0;
+  if (exists && !S_ISREG(old.st_mode)) {
+    // Renaming would put a file in the place of a pipe or a device.
+    const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+    failure = descriptor < 0 ? errno : write_and_close(descriptor, parts);
+  } else {
+    std::error_code missing;
+    const auto behind_links = std::filesystem::canonical(path, missing);
+    failure = replace(missing ? path : behind_links, exists ? old.st_mode & 0777 : 0666, parts);
   }
+  if (failure != 0) throw system_failure("write", path, failure);
 }
+
+bool is_lfs_pointer(std::string_view bytes) { return bytes.starts_with("version https://git-lfs"); }
 
 std::string_view recognize(std::string_view bytes) {
   const auto has = [&](size_t offset, std::string_view magic) {
@@ -101,7 +119,7 @@ std::string_view recognize(std::string_view bytes) {
   if (bytes.empty()) return "an empty file";
   if (has(0, "\x93NUMPY")) return "a NumPy array";
   if (has(0, "PK\x03\x04")) return "a zip archive, such as a .npz or a PyTorch checkpoint";
-  if (has(0, "version https://git-lfs")) return "a Git LFS pointer (run `git lfs pull`)";
+  if (is_lfs_pointer(bytes)) return "a Git LFS pointer (run `git lfs pull`)";
   if (has(0, "<!") || has(0, "<html")) return "an HTML page";
   if (has(0, "\x89HDF")) return "an HDF5 file";
   if (has(0, "\x89PNG") || has(0, "\xff\xd8\xff")) return "an image";

@@ -46,6 +46,9 @@ class InputFile {
 /// Writes the concatenated `parts` whole or not at all: an existing file survives a failure.
 void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts);
 
+/// Whether it is the stub that Git leaves in the place of a large file that was not fetched.
+bool is_lfs_pointer(std::string_view bytes);
+
 /// What well-known kind of file begins like this, as "a zip archive", or empty.
 std::string_view recognize(std::string_view bytes);
 

@@ -25,10 +25,13 @@ const InputFile& ExternalData::open(const std::string& location) {
   };
   if (folder_.empty()) throw refusal("but no folder for external data was given");
 
-  const fs::path path = folder_ / location;
+  std::error_code error;
+  fs::path path = folder_ / location;
+  // A link to the model alone leaves its data beside the real file.
+  if (!fs::exists(path, error) && !other_root_.empty() && fs::exists(other_root_ / location, error))
+    path = other_root_ / location;
   if (current_ && current_->stamp().path == path) return *current_;
 
-  std::error_code error;
   const fs::path real_path = fs::weakly_canonical(path, error);
   if (fs::path(location).is_absolute() ||
       (!lies_under(real_path, folder_) && !lies_under(real_path, other_root_))) {
@@ -38,6 +41,9 @@ const InputFile& ExternalData::open(const std::string& location) {
     throw refusal(format("but there is no such file in {}", quote(folder_.native())));
   }
   current_ = std::make_unique<InputFile>(path);
+  std::string head(std::min<uint64_t>(current_->stamp().size, 64), '\0');
+  current_->read(0, std::as_writable_bytes(std::span(head)));
+  if (is_lfs_pointer(head)) throw refusal(format("which is {}", recognize(head)));
   stamps_.emplace(location, current_->stamp());
   return *current_;
 }

@@ -16,7 +16,7 @@ class ExternalData {
  public:
   /// Has no folder, and so refuses every location.
   ExternalData() = default;
-  /// Locations are relative to `folder`, and must really lie under it or under `other_root`.
+  /// Locations are relative to `folder` or else `other_root`, and must really lie under either.
   ExternalData(std::filesystem::path folder, std::filesystem::path other_root);
 
   /// The file at `location`. Errors lack their subject, which is a tensor.

@@ -88,6 +88,7 @@ Stored gather(const Field& field, size_t width, const Claim& claim) {
   std::byte* next = memory.get();
   for (const auto entry : field) {
     std::memcpy(next, &entry, width);
+    if (claim.type == DType::boolean) *next = static_cast<std::byte>(entry != 0);
     next += width;
   }
   return memory;
