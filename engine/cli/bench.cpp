@@ -64,7 +64,8 @@ constexpr auto percentiles = std::to_array<std::pair<const char*, double>>(
 std::string milliseconds(double seconds) {
   return format("{:.{}f}", 1e3 * seconds, seconds < 1e-4 ? 4 : 3);
 }
-std::string megabytes(size_t bytes) {
+std::string memory(size_t bytes) {
+  if (bytes < 100'000) return format("{} bytes", bytes);
   return format("{:.2f} MB", static_cast<double>(bytes) / 1e6);
 }
 
@@ -95,9 +96,8 @@ void print_text(const Feeds& feeds, const Measurements& measured) {
   rows.push_back(
       {"latency", format("{}ms over {}", latency, count_of(std::ssize(measured.times), "run"))});
   rows.push_back(
-      {"arena",
-       format("{} for a peak of {} live, and {} of scratch", megabytes(profile.arena_bytes),
-              megabytes(profile.peak_live_bytes), megabytes(profile.scratch_bytes))});
+      {"arena", format("{} for a peak of {} live, and {} of scratch", memory(profile.arena_bytes),
+                       memory(profile.peak_live_bytes), memory(profile.scratch_bytes))});
   print_table(rows, "ll");
 }
 

@@ -62,6 +62,7 @@ class Assignment {
       if (target == nullptr) target = free_target(unnamed_.size() + seen++);
       return target != nullptr ? target->type : DType::undefined;
     });
+    if (arrays.size() == 0) refuse(format("{} holds no arrays", quote(spec.path)));
     if (spec.target != nullptr) {
       return assign(spec.target->name, arrays.size() == 1 ? arrays[0] : member(arrays, spec));
     }
@@ -82,8 +83,11 @@ class Assignment {
     for (const Tensor& tensor : unnamed_) {
       const TensorInfo* target = free_target(0);
       if (target == nullptr) {
-        refuse(format("got {} for {}", count_of(static_cast<int64_t>(given), "array"),
-                      count_of(std::ssize(targets_), noun_)));
+        std::vector<std::string> names = names_of(targets_);
+        std::ranges::transform(names, names.begin(), quote);
+        refuse(format("got {} for {}{}{}", count_of(static_cast<int64_t>(given), "array"),
+                      count_of(std::ssize(names), noun_), names.empty() ? "" : ": ",
+                      enumerate(names)));
       }
       named_.set(target->name, tensor);
     }
@@ -128,8 +132,8 @@ Tensor converted(const TensorInfo& input, const Tensor& tensor) {
     write_element(input.type, result.mutable_data(), i, value);
     const auto stored = read_element<long double>(input.type, result.data(), i);
     if (narrows_float ? std::isinf(stored) != std::isinf(value) : stored != value) {
-      refuse(format("input {} needs {}, which cannot hold the value {:.20g} of its {} file",
-                    quote(input.name), input.type, value, tensor.type()));
+      refuse(format("input {} needs {}, which cannot hold the value {:.{}g} of its {} file",
+                    quote(input.name), input.type, value, narrows_float ? 9 : 20, tensor.type()));
     }
   }
   print_note(

@@ -5,6 +5,7 @@
 #include <cctype>
 #include <set>
 
+#include "engine/cli/terminal.h"
 #include "graph/file.h"
 #include "graph/text.h"
 
@@ -17,45 +18,80 @@ bool is_array_file(const fs::path& path) {
 }
 
 /// "out/" and "out" are the same folder.
+fs::path without_slash(const fs::path& path) {
+  return path.has_filename() ? path : path.parent_path();
+}
+
 fs::path parent_of(const fs::path& path) {
-  const fs::path parent = (path.has_filename() ? path : path.parent_path()).parent_path();
+  const fs::path parent = without_slash(path).parent_path();
   return parent.empty() ? "." : parent;
 }
 
 /// A tensor's name may be anything, "../x" included, so only its harmless characters are kept.
-std::string file_name(std::string name, std::set<std::string>& taken) {
+std::string harmless(std::string_view name) {
   constexpr size_t longest = 200;
-  name.resize(std::min(name.size(), longest));
-  for (char& letter : name) {
-    const bool inner_dot = letter == '.' && &letter != name.data();
-    if (std::isalnum(static_cast<unsigned char>(letter)) == 0 && letter != '-' && !inner_dot)
-      letter = '_';
+  std::string stem;
+  while (!name.empty() && stem.size() < longest) {
+    const int32_t code = take_code_point(name);
+    const bool is_plain = code > 0 && code < 0x80 && (std::isalnum(code) != 0 || code == '-');
+    append_utf8(stem, is_plain || code >= 0xa0 || (code == '.' && !stem.empty()) ? code : '_');
   }
-  std::string unique = name;
-  for (int copy = 2; !taken.insert(unique).second; ++copy) unique = format("{}_{}", name, copy);
-  return unique + ".npy";
+  return stem;
+}
+
+/// A name that needs no change keeps its file, so that no other output can be mistaken for it.
+std::vector<std::string> file_names(const Outputs& outputs) {
+  std::set<std::string> taken;
+  for (const auto& [name, tensor] : outputs) taken.insert(name);
+  std::vector<std::string> files;
+  for (const auto& [name, tensor] : outputs) {
+    const std::string stem = harmless(name);
+    std::string unique = stem;
+    for (int copy = 2; stem != name && !taken.insert(unique).second; ++copy)
+      unique = format("{}_{}", stem, copy);
+    files.push_back(unique + ".npy");
+  }
+  return files;
+}
+
+/// Errors speak of the file that the user will look for.
+void save_draft(const fs::path& draft, const fs::path& destination, const Tensor& tensor) {
+  if (fs::is_directory(destination)) throw file_error(destination, "is a folder");
+  try {
+    save_npy(draft, tensor);
+  } catch (const Error& error) {
+    std::string message = error.what();
+    const std::string subject = quote(draft.native());
+    if (const size_t at = message.find(subject); at != std::string::npos)
+      message.replace(at, subject.size(), quote(destination.native()));
+    throw Error(error.kind(), message);
+  }
 }
 
 void write_folder(const fs::path& folder, const Outputs& outputs) {
+  const std::vector<std::string> files = file_names(outputs);
   const bool exists = fs::is_directory(folder);
   const fs::path draft =
       (exists ? folder : parent_of(folder)) / format(".onnxrun-{}.part", getpid());
   try {
     fs::create_directory(draft);
-    std::set<std::string> taken;
-    std::vector<std::string> files;
-    for (const auto& [name, tensor] : outputs) {
-      const std::string& file = files.emplace_back(file_name(name, taken));
-      if (fs::is_directory(folder / file)) throw file_error(folder / file, "is a folder");
-      save_npy(draft / file, tensor);
+    for (size_t i = 0; i < files.size(); ++i)
+      save_draft(draft / files[i], folder / files[i], outputs[i]);
+    if (exists) {
+      for (const std::string& file : files) fs::rename(draft / file, folder / file);
+      fs::remove(draft);
+    } else {
+      fs::rename(draft, folder);
     }
-    if (!exists) return fs::rename(draft, folder);
-    for (const std::string& file : files) fs::rename(draft / file, folder / file);
-    fs::remove(draft);
   } catch (...) {
     std::error_code ignored;
     fs::remove_all(draft, ignored);
     throw;
+  }
+  for (size_t i = 0; const auto& [name, tensor] : outputs) {
+    const std::string& file = files[i++];
+    if (file != name + ".npy")
+      print_note(format("output {} is in {}", quote(name), quote((folder / file).native())));
   }
 }
 
@@ -71,7 +107,7 @@ void require_writable(const fs::path& path, size_t output_count) {
   if (!fs::is_directory(parent_of(path), ignored))
     throw file_error(path, "cannot be written: its folder does not exist");
   if (!is_array_file(path) && !fs::is_directory(path, ignored) &&
-      (fs::exists(path, ignored) || path.has_extension())) {
+      (fs::exists(without_slash(path), ignored) || path.has_extension())) {
     throw file_error(path,
                      "is not a .npy, a .npz or a folder; end the name of a new folder with '/'");
   }

@@ -1,5 +1,7 @@
 #include <cmath>
+#include <cstring>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "engine/cli/commands.h"
 #include "engine/cli/inputs.h"
@@ -20,9 +22,10 @@ Number element(const Tensor& tensor, int64_t i) {
   return read_element<Number>(tensor.type(), tensor.data(), i);
 }
 
-std::string show(Number value, DType type) {
+std::string show(Number value, DType type, int digits = 6) {
+  if (std::isnan(value)) return "nan";  // Its sign means nothing.
   if (type == DType::boolean) return value != 0 ? "true" : "false";
-  return is_floating(type) ? format("{:.6g}", value) : format("{:.0f}", value);
+  return is_floating(type) ? format("{:.{}g}", value, digits) : format("{:.0f}", value);
 }
 
 /// JSON has no NaN or infinity, so those become strings.
@@ -91,12 +94,23 @@ struct Comparison {
   Json worst = nullptr;
 };
 
+/// For the types that cannot be read as numbers.
+Comparison compare_bits(const Tensor& actual, const Tensor& expected) {
+  if (actual.type() != expected.type())
+    return {false, format("is {}, but {} was expected", actual.type(), expected.type())};
+  const bool same = std::memcmp(actual.data(), expected.data(), actual.bytes()) == 0;
+  return {same,
+          format("{}; {} is compared bit for bit", same ? "matches" : "differs", actual.type())};
+}
+
 /// Floats may differ by atol + rtol * |expected|, and NaN matches NaN. Integers must be equal.
 Comparison compare(const Tensor& actual, const Tensor& expected, const Arguments& arguments) {
   if (actual.shape() != expected.shape()) {
     return {false, format("has shape {}, but {} was expected", actual.shape(), expected.shape())};
   }
   if (actual.size() == 0) return {true, "matches: both are empty"};
+  if (!is_arithmetic(actual.type()) || !is_arithmetic(expected.type()))
+    return compare_bits(actual, expected);
   int64_t outside = 0;
   int64_t worst = 0;
   Number worst_excess = -INFINITY;
@@ -107,7 +121,7 @@ Comparison compare(const Tensor& actual, const Tensor& expected, const Arguments
     const Number allowed =
         is_floating(actual.type()) ? arguments.atol + (arguments.rtol * std::abs(wanted)) : 0;
     const Number excess = std::isfinite(got - wanted) ? std::abs(got - wanted) - allowed : INFINITY;
-    outside += excess > 0 ? 1 : 0;
+    outside += excess <= 0 ? 0 : 1;  // A tolerance of NaN allows nothing.
     if (excess > worst_excess) std::tie(worst, worst_excess) = std::pair(i, excess);
   }
   const Number got = element(actual, worst);
@@ -116,7 +130,8 @@ Comparison compare(const Tensor& actual, const Tensor& expected, const Arguments
   const std::string verdict =
       outside == 0 ? "matches" : format("differs in {} of {} elements", outside, actual.size());
   return {outside == 0,
-          format("{}; the worst is {}: {:.9g}, expected {:.9g}", verdict, index, got, wanted),
+          format("{}; the worst is {}: {}, expected {}", verdict, index,
+                 show(got, actual.type(), 9), show(wanted, expected.type(), 9)),
           {{"index", index},
            {"actual", to_json(got, actual.type())},
            {"expected", to_json(wanted, expected.type())}}};
@@ -134,8 +149,10 @@ int run(const Arguments& arguments) {
   const Session session = open_session(arguments);
   const Feeds feeds = read_feeds(arguments, session);
   const auto& fetched = arguments.fetched;
-  if (!arguments.output.empty())
-    require_writable(arguments.output, fetched.empty() ? session.outputs().size() : fetched.size());
+  if (!arguments.output.empty()) {
+    const size_t distinct = std::set(fetched.begin(), fetched.end()).size();
+    require_writable(arguments.output, fetched.empty() ? session.outputs().size() : distinct);
+  }
   const Outputs outputs = fetched.empty() ? session.run(feeds) : session.run(feeds, fetched);
   const NamedTensors expected = read_arrays(arguments.expected, infos_of(outputs), "output");
   if (!arguments.output.empty()) write_outputs(arguments.output, outputs);
