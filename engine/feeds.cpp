@@ -94,6 +94,9 @@ void check(const Value& input, const Tensor& feed) {
     described.push_back(
         format("{} ({})", quote(names.back()), describe(model.values[id].declared)));
   }
+  for (const ValueId id : model.optional_inputs) {
+    if (feeds.find(model.name(id)) != nullptr) names.push_back(model.name(id));
+  }
   for (const auto& [name, tensor] : feeds) {
     if (std::ranges::count(names, name) > 0) continue;
     throw Error(ErrorKind::argument,

@@ -17,6 +17,14 @@ namespace {
 
 nb::object helper(const char* name) { return nb::module_::import_("onnxrun._arrays").attr(name); }
 
+/// Names from file names or from the command line may hold bytes that are not UTF-8.
+std::string utf8(nb::handle text) {
+  const auto bytes =
+      nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
+  if (!bytes.is_valid()) throw nb::python_error();
+  return {bytes.c_str(), bytes.size()};
+}
+
 DType type_where(std::string_view TypeTraits::* field, std::string_view value) {
   return dtype_from_onnx(std::ranges::find(type_traits, value, field) - type_traits.begin());
 }
@@ -55,20 +63,21 @@ BorrowedFeeds::BorrowedFeeds(nb::handle mapping) {
   for (const auto [key, value] : feeds) {
     if (!nb::isinstance<nb::str>(key))
       throw Error(ErrorKind::argument, "the keys of the feeds must be input names");
+    const std::string name = utf8(key);
     Tensor tensor = borrow(value, DType::undefined);
     if (tensor.type() == DType::undefined) {
       const auto [bits, type_name] =
-          nb::cast<std::pair<nb::object, std::string>>(helper("as_bits")(value));
+          nb::cast<std::pair<nb::object, std::string>>(helper("as_bits")(key, value));
       const DType type = type_where(&TypeTraits::name, type_name);
       if (type == DType::undefined) {
         throw Error(ErrorKind::argument,
                     "the feed " + nb::cast<std::string>(nb::repr(key)) +
                         " is not an array of numbers, but of " + type_name,
-                    {}, {nb::cast<std::string>(key)});
+                    {}, {name});
       }
       tensor = borrow(bits, type);
     }
-    tensors_.set(nb::cast<std::string>(key), std::move(tensor));
+    tensors_.set(name, std::move(tensor));
   }
 }
 

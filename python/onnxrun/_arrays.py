@@ -26,12 +26,13 @@ def as_dict(feeds: object) -> dict[str, ArrayLike]:
     return dict(feeds)
 
 
-def as_bits(value: ArrayLike) -> tuple[NDArray[Any], str]:
+def as_bits(feed: str, value: ArrayLike) -> tuple[NDArray[Any], str]:
     """A contiguous, aligned array in the machine's byte order, and its type as ONNX spells it."""
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
-        raise Error(f"a feed cannot be turned into an array: {error}") from error
+        message = f"the feed {feed!r} cannot be turned into an array: {error}"
+        raise Error(message, tensors=[feed]) from error
     name = _ONNX_NAMES.get(array.dtype.name, array.dtype.name)
     if array.dtype.kind in "OSTU":
         return array, "objects" if array.dtype.kind == "O" else "text"
