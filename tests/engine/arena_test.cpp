@@ -1,0 +1,72 @@
+#include "engine/arena.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "graph/memory.h"
+
+namespace onnxrun {
+namespace {
+
+constexpr size_t first_step = 5;
+constexpr size_t last_step = 40;
+
+std::vector<Lifetime> random_lifetimes(unsigned seed) {
+  std::mt19937 random(seed);
+  std::vector<Lifetime> lifetimes(1 + (random() % 40));
+  for (Lifetime& life : lifetimes) {
+    life.bytes = random() % (size_t{2} << (random() % 16));
+    life.first = first_step + (random() % (last_step - first_step));
+    life.last = std::min(last_step, life.first + (random() % (size_t{1} << (random() % 6))));
+  }
+  return lifetimes;
+}
+
+TEST(Arena, NeverOverlapsTensorsThatAreLiveTogether) {
+  for (unsigned seed = 0; seed < 500; ++seed) {
+    const auto lifetimes = random_lifetimes(seed);
+    const auto [offsets, bytes, peak] = plan_arena(lifetimes);
+    for (size_t i = 0; i < lifetimes.size(); ++i) {
+      const Lifetime& a = lifetimes[i];
+      ASSERT_EQ(offsets[i] % memory_alignment, 0) << "seed " << seed;
+      ASSERT_LE(offsets[i] + a.bytes, bytes) << "seed " << seed;
+      for (size_t j = 0; j < i; ++j) {
+        const Lifetime& b = lifetimes[j];
+        if (a.last < b.first || b.last < a.first) continue;
+        ASSERT_GE(std::max(offsets[i], offsets[j]),
+                  std::min(offsets[i] + a.bytes, offsets[j] + b.bytes))
+            << "seed " << seed;
+      }
+    }
+  }
+}
+
+TEST(Arena, ReportsTheTruePeakAndStaysCloseToIt) {
+  size_t all_bytes = 0;
+  size_t all_peaks = 0;
+  for (unsigned seed = 0; seed < 500; ++seed) {
+    const auto lifetimes = random_lifetimes(seed);
+    std::vector<size_t> live(last_step + 1);
+    for (const auto& [bytes, first, last] : lifetimes) {
+      for (size_t step = first; step <= last; ++step) live[step] += aligned(bytes);
+    }
+    const ArenaLayout layout = plan_arena(lifetimes);
+    ASSERT_EQ(layout.peak_live_bytes, std::ranges::max(live)) << "seed " << seed;
+    all_bytes += layout.bytes;
+    all_peaks += layout.peak_live_bytes;
+  }
+  EXPECT_LE(all_bytes, all_peaks * 102 / 100);
+}
+
+TEST(Arena, RunsAChainInTwoBuffers) {
+  std::vector<Lifetime> chain;
+  chain.reserve(100);
+  for (size_t step = 0; step < 100; ++step) chain.push_back({1024, step, step + 1});
+  EXPECT_EQ(plan_arena(chain).bytes, 2048);
+}
+
+TEST(Arena, NeedsNoMemoryForNoTensors) { EXPECT_EQ(plan_arena({}).bytes, 0); }
+
+}  // namespace
+}  // namespace onnxrun
