@@ -1,0 +1,231 @@
+"""Model files as exporters, caches and failed downloads leave them."""
+
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxrun
+from support import build, load
+
+W = np.float32([1, 2, 3])
+FEEDS = {"x": np.float32([10, 20, 30])}
+
+
+def adder(inputs="float[3] x", output="y"):
+    return build(f"g ({inputs}) => ({output}) {{ inner = Add(x, w) y = Relu(inner) }}", w=W)
+
+
+def external(location, **fields):
+    """The bytes of a model whose weight is stored elsewhere."""
+    model = adder()
+    weight = model.graph.initializer[0]
+    weight.ClearField("raw_data")
+    weight.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in {"location": location, **fields}.items():
+        weight.external_data.add(key=key, value=str(value))
+    return model.SerializeToString()
+
+
+def write(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    return path
+
+
+def assert_adds(session):
+    np.testing.assert_array_equal(session.run(FEEDS)["y"], [11, 22, 33])
+
+
+@pytest.mark.parametrize("one_file", [True, False])
+def test_reads_the_external_data_that_onnx_writes(tmp_path, one_file):
+    model = build(
+        "g (float[3] x) => (y) { c = Constant<value = float {0}>() y = Sum(x, w, c) }",
+        odd=np.uint8([1]),
+        w=W,
+    )
+    model.graph.node[0].attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(np.float32(0), "c"))
+    onnx.save(
+        model,
+        tmp_path / "model.onnx",
+        save_as_external_data=True,
+        all_tensors_to_one_file=one_file,
+        size_threshold=0,
+        convert_attribute=True,
+    )
+    assert W.tobytes() not in (tmp_path / "model.onnx").read_bytes()
+    assert_adds(onnxrun.Session(tmp_path / "model.onnx"))
+
+
+@pytest.mark.parametrize("location", ["w..bin", "weights/w.bin", "./w.bin"])
+def test_finds_data_beside_the_model_at_any_offset(tmp_path, location):
+    write(tmp_path / location, b"x" + W.tobytes() + b"more")
+    assert_adds(onnxrun.Session(write(tmp_path / "model.onnx", external(location, offset=1))))
+
+
+def test_follows_the_links_of_the_hugging_face_cache(tmp_path):
+    snapshot = tmp_path / "snapshots/main/onnx"
+    snapshot.mkdir(parents=True)
+    files = {"model.onnx": external("model.onnx_data"), "model.onnx_data": W.tobytes()}
+    for blob, (name, data) in enumerate(files.items()):
+        write(tmp_path / f"blobs/{blob}", data)
+        (snapshot / name).symlink_to(f"../../../blobs/{blob}")
+    assert_adds(onnxrun.Session(snapshot / "model.onnx"))
+
+
+def test_finds_data_beside_the_target_of_a_linked_model(tmp_path):
+    write(tmp_path / "v2/w.bin", W.tobytes())
+    (tmp_path / "latest.onnx").symlink_to(write(tmp_path / "v2/model.onnx", external("w.bin")))
+    assert_adds(onnxrun.Session(tmp_path / "latest.onnx"))
+
+
+@pytest.mark.parametrize(
+    "location", ["../w.bin", "../model2/w.bin", "{root}/w.bin", "link.bin", "up/w.bin"]
+)
+def test_refuses_data_outside_the_models_folder(tmp_path, location):
+    write(tmp_path / "w.bin", W.tobytes())
+    write(tmp_path / "model2/w.bin", W.tobytes())
+    path = write(tmp_path / "model/model.onnx", external(location.format(root=tmp_path)))
+    (tmp_path / "model/link.bin").symlink_to("../w.bin")
+    (tmp_path / "model/up").symlink_to("..")
+    with pytest.raises(onnxrun.Error, match="outside the model's folder"):
+        onnxrun.Session(path)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"location": "gone.bin"}, "is stored in 'gone.bin', but there is no such file"),
+        ({"offset": 4}, "takes 12 bytes from offset 4 of 'w.bin', which has only 12"),
+        ({"offset": 2**64 - 1}, "is cut short"),
+        ({"offset": -1}, "has '-1' as the offset"),
+        ({"length": 8}, "takes 12 bytes, but has 8"),
+    ],
+)
+def test_names_the_weight_whose_data_is_wrong(tmp_path, fields, message):
+    write(tmp_path / "w.bin", W.tobytes())
+    with pytest.raises(onnxrun.Error, match=f"^weight 'w' .*{message}"):
+        onnxrun.Session(write(tmp_path / "model.onnx", external(**{"location": "w.bin", **fields})))
+
+
+def test_does_not_take_a_git_lfs_pointer_for_weights(tmp_path):
+    write(
+        tmp_path / "w.bin", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 12\n"
+    )
+    with pytest.raises(onnxrun.Error, match="git lfs pull"):
+        onnxrun.Session(write(tmp_path / "model.onnx", external("w.bin")))
+
+
+def test_bytes_need_a_folder_for_their_external_data(tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path / "w.bin", W.tobytes()).parent)
+    with pytest.raises(onnxrun.Error, match="no folder for external data"):
+        onnxrun.Session(external("w.bin"))
+    assert_adds(onnxrun.Session(external("w.bin"), data_folder="."))
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "w.bin"])
+def test_a_changed_file_spoils_no_run_and_is_not_read_again(tmp_path, name):
+    write(tmp_path / "w.bin", W.tobytes())
+    session = onnxrun.Session(write(tmp_path / "model.onnx", external("w.bin")))
+    write(tmp_path / name, bytes(16))
+    assert_adds(session)
+    with pytest.raises(onnxrun.Error, match=f"{name}' has changed"):
+        session.run(FEEDS, ["inner"])
+
+
+def test_reads_the_model_again_from_another_working_directory(tmp_path, monkeypatch):
+    write(tmp_path / "model/w.bin", W.tobytes())
+    monkeypatch.chdir(write(tmp_path / "model/model.onnx", external("w.bin")).parent)
+    session = onnxrun.Session("model.onnx")
+    monkeypatch.chdir(tmp_path)
+    np.testing.assert_array_equal(session.run(FEEDS, ["inner"])["inner"], [11, 22, 33])
+
+
+def test_a_weight_that_is_listed_as_an_input_needs_no_feed_but_takes_one():
+    session = load(adder("float[3] w, float[3] x"))
+    assert [info.name for info in session.inputs] == ["x"]
+    np.testing.assert_array_equal(session.run({**FEEDS, "w": -W})["y"], [9, 18, 27])
+    assert_adds(session)
+    with pytest.raises(onnxrun.Error, match="nothing was given for input 'x'"):
+        session.run({"w": W})
+
+
+def test_any_other_weight_takes_no_feed():
+    with pytest.raises(onnxrun.Error, match="no input 'w'"):
+        load(adder()).run({**FEEDS, "w": W})
+
+
+@pytest.mark.parametrize("indices", [[0, 2], [[0], [2]]], ids=["flat", "coordinates"])
+def test_reads_sparse_weights(indices):
+    model = build("g () => (y) { y = Neg(w) }")
+    tensor = onnx.numpy_helper.from_array
+    model.graph.sparse_initializer.add(
+        values=tensor(W[:2], "w"), indices=tensor(np.int64(indices)), dims=[3]
+    )
+    np.testing.assert_array_equal(load(model).run({})["y"], [-1, 0, -2])
+
+
+@pytest.mark.parametrize("declared", ["float[]", "float[?]", "float[0]", "float[-1]"])
+def test_an_input_of_undeclared_size_takes_any(declared):
+    assert_adds(load(adder(f"{declared} x")))
+
+
+@pytest.mark.parametrize("declared", ["float[7]", "float[3,1]", "int64[3]", "float"])
+def test_wrong_annotations_change_nothing(declared):
+    model = adder(output=f"{declared} y")
+    for name in ("x", "w", "inner", "stale"):
+        model.graph.value_info.add(name=name, type=model.graph.output[0].type)
+    session = load(model)
+    assert session.outputs == [onnxrun.TensorInfo("y", "float32", (3,))]
+    assert_adds(session)
+
+
+def test_axes_with_one_name_may_differ():
+    session = load(build("g (float[n] a, float[n] b) => (y) { y = Concat<axis = 0>(a, b) }"))
+    np.testing.assert_array_equal(session.run({"a": W, "b": W[:1]})["y"], [1, 2, 3, 1])
+
+
+def test_refuses_a_model_that_is_cut_anywhere():
+    data = adder().SerializeToString()
+    for length in range(1, len(data)):
+        with pytest.raises(onnxrun.Error, match="cut short"):
+            onnxrun.Session(data[:length])
+
+
+def test_a_damaged_model_runs_or_raises_an_error():
+    data = adder().SerializeToString()
+    kinds = set()
+    for position in range(len(data)):
+        for bit in range(8):
+            damaged = bytearray(data)
+            damaged[position] ^= 1 << bit
+            try:
+                onnxrun.Session(damaged, threads=1).run(FEEDS)
+            except onnxrun.Error as error:
+                kinds.add(error.kind)
+    assert kinds >= {"file", "model", "unsupported", "argument"}
+
+
+FOREIGN = {
+    "an empty file": b"",
+    "a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
+    "an HTML page": b"<!DOCTYPE html><title>404</title>",
+    "a zip archive": b"PK\3\4" + bytes(26),
+    "a Python pickle": pickle.dumps({"w": 1}, protocol=4),
+    "a NumPy array": b"\x93NUMPY\1\0",
+    "a TensorFlow Lite model": b"\x1c\0\0\0TFL3",
+}
+
+
+@pytest.mark.parametrize("kind", FOREIGN)
+def test_says_what_a_foreign_file_is(tmp_path, kind):
+    with pytest.raises(onnxrun.Error, match=f"model.onnx' is {kind}.*, not an ONNX model"):
+        onnxrun.Session(write(tmp_path / "model.onnx", FOREIGN[kind]))
+
+
+def test_says_why_a_path_cannot_be_read(tmp_path):
+    for path, reason in {tmp_path: "Is a directory", tmp_path / "gone": "No such file"}.items():
+        with pytest.raises(onnxrun.Error, match=reason) as caught:
+            onnxrun.Session(path)
+        assert caught.value.kind == "file"
