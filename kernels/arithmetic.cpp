@@ -80,6 +80,11 @@ auto wrapping(T value) {
 /// The functions that must stay exact beyond the 53 bits of a double.
 template <class T>
 T evaluate_integer(const Unary& function, T x) {
+  const auto factor = convert<int64_t>(function.alpha);
+  if (function.kind == Kind::affine && function.beta == 0 &&
+      static_cast<float>(factor) == function.alpha) {
+    return wrapping(x) * wrapping(factor);
+  }
   const bool negative = std::cmp_less(x, 0);
   switch (function.kind) {
     case Kind::abs: return negative ? -wrapping(x) : x;
@@ -205,9 +210,9 @@ void add_unary(Routine& routine, const Unary& function, const Operand& x, const 
 
 void add_binary(Routine& routine, Binary function, const Operand& a, const Operand& b,
                 const Operand& y) {
-  // An integer to a fractional power is the one case of mixed types.
+  // Only Pow mixes integers and floats. A float32 would take large odd exponents for even.
   const DType type =
-      is_floating(b.type) && !is_floating(a.type) ? DType::float64 : compute_type(a.type);
+      is_floating(a.type) != is_floating(b.type) ? DType::float64 : compute_type(a.type);
   if (type == DType::float32 && simd::has_vector_form(function)) {
     add_map(routine, "simd", {{a, type}, {b, type}}, {y, type},
             [function](const void* const* inputs, void* output, int64_t count) {

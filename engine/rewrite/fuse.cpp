@@ -176,12 +176,11 @@ class Fusion {
 
   std::optional<PostOp> clip_of(const Node& node) const {
     const auto limit = [&](size_t i, std::string_view name, float none) {
-      if (node.opset < 11)
-        return std::optional(node.attributes.real(name, std::copysign(FLT_MAX, none)));
+      if (node.opset < 11) return std::optional(node.attributes.real(name, none));
       return node.input(i) != no_value ? editor_.scalar(node.input(i), 1) : none;
     };
-    const auto low = limit(1, "min", -INFINITY);
-    const auto high = limit(2, "max", INFINITY);
+    const auto low = limit(1, "min", -FLT_MAX);
+    const auto high = limit(2, "max", FLT_MAX);
     // oneDNN refuses limits that cross.
     if (node.input(0) != result() || !low || !high || !(*low <= *high)) return {};
     return PostOp{Kind::clip, *low, *high};

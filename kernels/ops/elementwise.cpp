@@ -56,27 +56,44 @@ std::optional<float> known_scalar(const Site& site, size_t i) {
   return fact.values->front().real;
 }
 
-void clip(const Site& site, Routine& routine) {
-  const auto limit = [&](size_t i, std::string_view name, float none) {
-    if (site.opset() < 11)
-      return std::optional(site.attributes().real(name, std::copysign(FLT_MAX, none)));
-    return site.has_input(i) ? known_scalar(site, i) : none;
-  };
-  const auto low = limit(1, "min", -INFINITY);
-  const auto high = limit(2, "max", INFINITY);
-  if (low && high && is_floating(site.type(0)))
-    return apply(site, routine, {Kind::clip, *low, *high});
+/// What an absent limit of a Clip stands for. Integers need none.
+std::optional<double> largest_finite(DType type) {
+  switch (type) {
+    case DType::float16: return 0x1.FFCp15;
+    case DType::bfloat16: return 0x1.FEp127;
+    case DType::float32: return FLT_MAX;
+    case DType::float64: return DBL_MAX;
+    default: return std::nullopt;
+  }
+}
 
+void clip(const Site& site, Routine& routine) {
+  const DType type = site.type(0);
+  const auto known_limit = [&](size_t i, std::string_view name, float none) {
+    if (site.opset() < 11) return std::optional(site.attributes().real(name, none));
+    if (site.has_input(i)) return known_scalar(site, i);
+    return type == DType::float32 ? std::optional(none) : std::nullopt;
+  };
+  const auto known_low = known_limit(1, "min", -FLT_MAX);
+  const auto known_high = known_limit(2, "max", FLT_MAX);
+  if (known_low && known_high && is_floating(type))
+    return apply(site, routine, {Kind::clip, *known_low, *known_high});
+
+  const auto limit = [&](size_t i, double sign) -> std::optional<Operand> {
+    if (site.has_input(i)) return site.in(i);
+    if (const auto largest = largest_finite(type)) return routine.scalar(type, sign * *largest);
+    return std::nullopt;
+  };
+  const auto low = limit(1, -1);
+  const auto high = limit(2, 1);
   // A limit could be the very memory that the result takes over, so the first pass avoids that.
   Operand current = site.in(0);
-  if (site.has_input(1)) {
-    current = site.has_input(2)
-                  ? routine.temporary(current.type, current.shape, site.out().layout())
-                  : site.out();
-    add_binary(routine, Binary::maximum, site.in(0), site.in(1), current);
+  if (low) {
+    current = high ? routine.temporary(type, current.shape, site.out().layout()) : site.out();
+    add_binary(routine, Binary::maximum, site.in(0), *low, current);
   }
-  if (site.has_input(2)) add_binary(routine, Binary::minimum, current, site.in(2), site.out());
-  if (!site.has_input(1) && !site.has_input(2)) routine.copy(current, site.out());
+  if (high) add_binary(routine, Binary::minimum, current, *high, site.out());
+  if (!low && !high) routine.copy(current, site.out());
 }
 
 template <Binary function>
@@ -84,18 +101,27 @@ void binary(const Site& site, Routine& routine) {
   add_binary(routine, function, site.in(0), site.in(1), site.out());
 }
 
-template <Binary function>
-void variadic(const Site& site, Routine& routine) {
-  if (site.input_count() == 1) routine.copy(site.in(0), site.out());
-  for (size_t i = 1; i < site.input_count(); ++i) {
-    add_binary(routine, function, i == 1 ? site.in(0) : site.out(), site.in(i), site.out());
-  }
+void combine_inputs(const Site& site, Routine& routine, Binary function, const Operand& y) {
+  if (site.input_count() == 1) routine.copy(site.in(0), y);
+  for (size_t i = 1; i < site.input_count(); ++i)
+    add_binary(routine, function, i == 1 ? site.in(0) : y, site.in(i), y);
 }
 
-void mean(const Site& site, Routine& routine) {
-  variadic<Binary::add>(site, routine);
-  const Operand count = routine.scalar(site.type(0), static_cast<double>(site.input_count()));
-  add_binary(routine, Binary::divide, site.out(), count, site.out());
+template <Binary function>
+void extreme(const Site& site, Routine& routine) {
+  combine_inputs(site, routine, function, site.out());
+}
+
+template <bool averages>
+void sum(const Site& site, Routine& routine) {
+  // A partial sum may be out of a narrow type's range where the result is not.
+  const Operand& result = site.out();
+  routine.write_as(result, compute_type(result.type), result.layout(), [&](const Operand& y) {
+    combine_inputs(site, routine, Binary::add, y);
+    if (!averages) return;
+    const Operand count = routine.scalar(y.type, static_cast<double>(site.input_count()));
+    add_binary(routine, Binary::divide, y, count, y);
+  });
 }
 
 void power(const Site& site, Routine& routine) {
@@ -260,10 +286,10 @@ std::vector<Kernel> elementwise_kernels() {
                                     {"Cast", cast},
                                     {"CastLike", cast},
                                     {"Dropout", dropout},
-                                    {"Max", variadic<Binary::maximum>},
-                                    {"Mean", mean},
-                                    {"Min", variadic<Binary::minimum>},
-                                    {"Sum", variadic<Binary::add>},
+                                    {"Max", extreme<Binary::maximum>},
+                                    {"Mean", sum<true>},
+                                    {"Min", extreme<Binary::minimum>},
+                                    {"Sum", sum<false>},
                                 });
   for (Kernel& kernel : kernels) kernel.layouts = Layouts::follow;
   return kernels;

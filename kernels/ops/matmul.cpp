@@ -53,6 +53,12 @@ void add_plain_product(Routine& routine, const Product& product) {
   });
 }
 
+/// oneDNN steps through the batch wrongly if a leading axis of size 1 is not the outermost.
+void move_leading_ones_outward(Operand& operand) {
+  for (size_t axis = 0; axis + 2 < operand.rank() && operand.shape[axis] == 1; ++axis)
+    operand.strides[axis] = operand.size();
+}
+
 /// Returns whether the epilogue was fused.
 bool add_onednn_product(const Site& site, Routine& routine, Product product, bool with_epilogue) {
   if (product.y.rank() > DNNL_MAX_NDIMS)
@@ -60,6 +66,7 @@ bool add_onednn_product(const Site& site, Routine& routine, Product product, boo
   const auto stage = [&](Operand& operand) { operand = routine.read_as(operand, DType::float32); };
   for (Operand* operand : {&product.a, &product.b}) {
     if (operand->type != DType::float32 || operand->has_layout({})) stage(*operand);
+    move_leading_ones_outward(*operand);
   }
   if (product.bias)
     product.bias = with_rank(routine.read_as(*product.bias, DType::float32), product.y.rank());

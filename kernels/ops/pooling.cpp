@@ -2,8 +2,8 @@
 #include <atomic>
 #include <cfloat>
 #include <cmath>
-#include <limits>
 
+#include "graph/types.h"
 #include "kernels/dnnl/primitive.h"
 #include "kernels/map.h"
 #include "kernels/ops/families.h"
@@ -38,12 +38,23 @@ std::vector<Reach> reaches(const WindowAxis& axis, int64_t size) {
   return all;
 }
 
+/// The lowest value of `type`, which may be narrower than T.
+template <class T>
+T lowest(DType type) {
+  if (is_floating(type)) return convert<T>(-INFINITY);
+  return convert<T>(is_signed(type) ? INT64_MIN >> (64 - traits(type).bits) : 0);
+}
+
 /// Pools channels-last data of any rank, in the cases that oneDNN lacks or gets wrong for ONNX.
 template <class T>
 class PlainPooling {
  public:
   PlainPooling(const Site& site, Pooling kind, Operand x, Operand y, std::optional<Place> indices)
-      : kind_(kind), x_(std::move(x)), y_(std::move(y)), indices_(indices) {
+      : kind_(kind),
+        start_(kind == Pooling::maximum ? lowest<T>(site.type(0)) : 0),
+        x_(std::move(x)),
+        y_(std::move(y)),
+        indices_(indices) {
     for (size_t axis = 2; const WindowAxis& along : pool_window(site)) {
       reaches_.push_back(reaches(along, x_.shape[axis++]));
       dilations_.push_back(along.dilation);
@@ -71,11 +82,9 @@ class PlainPooling {
 
   void pool(const Call& call, int64_t image, const std::vector<Reach>& window,
             int64_t target) const {
-    constexpr T lowest =
-        std::is_integral_v<T> ? std::numeric_limits<T>::min() : -std::numeric_limits<T>::infinity();
     T* result = call.at<T>(y_.place) + target;
     int64_t* chosen = indices_ ? call.at<int64_t>(*indices_) + target : nullptr;
-    std::fill_n(result, channels(), kind_ == Pooling::maximum ? lowest : 0);
+    std::fill_n(result, channels(), start_);
     if (chosen != nullptr) std::fill_n(chosen, channels(), -1);
 
     int64_t taps = 1;
@@ -105,12 +114,14 @@ class PlainPooling {
       return;
     }
     for (int64_t c = 0; chosen != nullptr && c < count; ++c) {
-      if (source[c] > result[c] || chosen[c] < 0) chosen[c] = index + (c * index_strides_[1]);
+      const bool wins = chosen[c] < 0 ? source[c] >= result[c] : source[c] > result[c];
+      if (wins) chosen[c] = index + (c * index_strides_[1]);
     }
     for (int64_t c = 0; c < count; ++c) result[c] = std::max(result[c], source[c]);
   }
 
   Pooling kind_;
+  T start_;
   Operand x_;
   Operand y_;
   std::optional<Place> indices_;

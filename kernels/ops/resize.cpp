@@ -69,8 +69,9 @@ class AxisMap {
     if (transform_ == "pytorch_half_pixel") return after_ > 1 ? centred : 0;
     if (transform_ == "tf_half_pixel_for_nn") return (x + 0.5F) / scale_;
     if (transform_ == "align_corners") return after_ > 1 ? x * (before - 1) / (after - 1) : 0;
+    // Measured from the middle, since the specification's form rounds that off its pixel.
     if (transform_ == "half_pixel_symmetric")
-      return (before / 2 * (1 - (after / (scale_ * before)))) + centred;
+      return ((before - 1) / 2) + ((x - ((after - 1) / 2)) / scale_);
     if (!crops()) unknown("coordinate_transformation_mode", transform_);
     if (after_ == 1) return 0.5F * (roi_start_ + roi_end_) * (before - 1);
     return (roi_start_ * (before - 1)) + (x * (roi_end_ - roi_start_) * (before - 1) / (after - 1));

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "graph/types.h"
 #include "shape/arithmetic.h"
 #include "shape/rules/families.h"
@@ -92,6 +94,8 @@ void clip(const NodeView& node) {
   if (node.opset() < 11) return;
   node.compute_values(0, {0}, [&](const Index& at) {
     std::optional<Element> result = node.value_at(0, at);
+    // Even an absent limit stops an infinity, at a value that the kernel knows.
+    if (std::isinf(result->real.value_or(0))) return std::optional<Element>();
     for (const size_t limit : {1, 2}) {
       if (!result || !node.has_input(limit)) continue;
       const auto& bound = node.input(limit).values;
