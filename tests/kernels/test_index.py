@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+import onnxrun
+from differential import SPECIAL, THREADS, Draw, assert_equal, check, model_for, node, seeds
+from support import load, normal
+
+
+def indices(draw, shape, size, dtype=np.int64):
+    return draw.rng.integers(-size, size, shape, dtype)
+
+
+@seeds(30)
+def test_gather_takes_indices_of_any_rank_from_either_end(seed):
+    draw = Draw(seed)
+    rank, index_rank = draw.int(1, 4), draw.int(0, 3)
+    axis = draw.int(-rank, rank - 1)
+    dtype, index_type = draw.pick(np.float32, np.int64, bool), draw.pick(np.int32, np.int64)
+    runs = []
+    for low in (1, 0, 1):
+        x = draw.array(draw.ints(rank, 1, 5), dtype)
+        shape = draw.ints(index_rank, low, 3)
+        runs.append({"x": x, "i": indices(draw, shape, x.shape[axis], index_type)})
+    body = node("Gather", "x, i", axis=axis)
+    check(body, runs, close=assert_equal)
+    check(body, [{}], close=assert_equal, **runs[0])
+
+
+@seeds(30)
+def test_gather_elements_takes_indices_smaller_than_the_data(seed):
+    draw = Draw(seed)
+    rank = draw.int(1, 4)
+    axis, dtype = draw.int(-rank, rank - 1), draw.pick(np.float32, np.float16, np.int64, np.uint8)
+    runs = []
+    for _ in range(3):
+        x = draw.array(draw.ints(rank, 1, 5), dtype)
+        shape = [draw.int(1, size) for size in x.shape]
+        shape[axis] = draw.int(1, 7)
+        runs.append({"x": x, "i": indices(draw, shape, x.shape[axis])})
+    check(node("GatherElements", "x, i", axis=axis), runs, close=assert_equal)
+
+
+@pytest.mark.parametrize("op", ["Gather", "GatherElements"])
+@pytest.mark.parametrize("index", [3, -4, np.iinfo(np.int64).min])
+def test_an_index_out_of_range_is_an_error_that_the_session_survives(op, index):
+    x = np.float32([5, 6, 7])
+    session = load(model_for(node(op, "x, i"), [{"i": np.int64([0, 0])}], x=x))
+    with pytest.raises(onnxrun.Error, match=f"index {index}"):
+        session.run({"i": np.int64([0, index])})
+    assert_equal(session.run({"i": np.int64([2, -3])})["y"], np.float32([7, 5]))
+
+
+@seeds(12)
+def test_non_zero_lists_coordinates_in_row_major_order(seed):
+    draw = Draw(seed)
+    rank, dtype = draw.int(1, 4), draw.pick(np.float32, np.int64, bool)
+    arrays = [draw.array(draw.ints(rank, low, 5)).round().astype(dtype) for low in (1, 0, 2)]
+    runs = [{"x": x} for x in [*arrays, np.zeros_like(arrays[2])]]
+    check(node("NonZero"), runs, judge=lambda x: [np.stack(x.nonzero())])
+
+
+def test_nan_is_not_zero_and_minus_zero_is():
+    check(node("NonZero"), [{"x": SPECIAL}])
+
+
+@pytest.mark.parametrize("threads", THREADS)
+def test_large_gathers_are_split_over_threads(threads):
+    draw = Draw(0)
+    x = normal(3, 100, 67)
+    for op, shape in (("Gather", [5, 47]), ("GatherElements", [3, 235, 67])):
+        runs = [{"x": x, "i": indices(draw, shape, 100)}]
+        check(node(op, "x, i", axis=1), runs, threads=threads, close=assert_equal)
