@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
 from workloads import WORKLOADS, Arrays
 
 Runner = Callable[[Arrays], NDArray[Any]]
@@ -75,7 +76,9 @@ def main() -> None:
 
     module = importlib.import_module(options.engine)
     memory_before, start = peak_resident_mb(), time.perf_counter()
-    run = ENGINES[options.engine](module, options.models / f"{workload.model}.onnx", options.threads, feeds)
+    run = ENGINES[options.engine](
+        module, options.models / f"{workload.model}.onnx", options.threads, feeds
+    )
     output = run(feeds)
     start_ms = 1e3 * (time.perf_counter() - start)
     np.save(options.result, output)

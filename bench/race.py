@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
+
 from contestant import ENGINES
 from workloads import WORKLOADS
 
@@ -47,7 +48,9 @@ def compete(engine: str, workload: str, options: argparse.Namespace, scratch: Pa
 def check_outputs(workload: str, scratch: Path) -> None:
     reference = np.load(scratch / "onnxruntime.npy")
     for engine in ("onnxrun", "openvino"):
-        error = np.abs(np.load(scratch / f"{engine}.npy") - reference).max() / np.abs(reference).max()
+        error = (
+            np.abs(np.load(scratch / f"{engine}.npy") - reference).max() / np.abs(reference).max()
+        )
         if not error <= TOLERANCE:
             sys.exit(f"{workload}: {engine} is {error:.1e} of the largest output from onnxruntime")
 
@@ -71,7 +74,9 @@ def ratio(standings: Standings) -> float:
 
 def report(results: dict[str, Standings], threads: int) -> None:
     cpu = Path("/proc/cpuinfo").read_text().split("model name")[-1].split(":")[1].splitlines()[0]
-    versions = [f"{engine} {result.version}" for engine, result in next(iter(results.values())).items()]
+    versions = [
+        f"{engine} {result.version}" for engine, result in next(iter(results.values())).items()
+    ]
     print(f"\n{cpu.strip()}, {threads} threads; {', '.join(versions)}\n")
     print("| Workload | onnxrun, ms | ONNX Runtime, ms | OpenVINO, ms | Ratio |")
     print("|---|--:|--:|--:|--:|")
@@ -91,7 +96,14 @@ def report(results: dict[str, Standings], threads: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("models", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=WORKLOADS,
+        default=list(WORKLOADS),
+        metavar="WORKLOAD",
+        help=", ".join(WORKLOADS),
+    )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1, help="of timed runs in each round")

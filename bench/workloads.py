@@ -21,7 +21,10 @@ class Workload:
         random = np.random.default_rng(0)
         if not self.takes_tokens:
             return {"input": random.standard_normal(self.shape, dtype=np.float32)}
-        return {"ids": random.integers(1000, size=self.shape), "mask": np.ones(self.shape, np.int64)}
+        return {
+            "ids": random.integers(1000, size=self.shape),
+            "mask": np.ones(self.shape, np.int64),
+        }
 
 
 IMAGE = (1, 3, 224, 224)

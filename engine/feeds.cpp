@@ -17,17 +17,12 @@ bool fits(const DeclaredShape& declared, const Shape& shape) {
   });
 }
 
-std::string describe(const Declaration& declared) {
-  if (!declared.shape) return to_string(declared.type);
-  std::vector<std::string> sizes;
-  for (const DeclaredDim& dim : *declared.shape) {
-    if (dim.is_fixed()) {
-      sizes.push_back(std::to_string(*dim.size));
-    } else {
-      sizes.push_back(dim.name.empty() ? "?" : escape(dim.name));
-    }
+/// A 0 or a -1 in the file stands for a free size.
+std::string describe(Declaration declared) {
+  for (size_t axis = 0; declared.shape && axis < declared.shape->size(); ++axis) {
+    if (DeclaredDim& dim = (*declared.shape)[axis]; !dim.is_fixed()) dim.size.reset();
   }
-  return format("{}[{}]", declared.type, join(sizes, ", "));
+  return to_string(declared);
 }
 
 /// The usual slips: no batch axis, channels at the other end, or both.

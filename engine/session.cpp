@@ -7,7 +7,7 @@
 #include "engine/program.h"
 #include "engine/source.h"
 #include "kernels/threads.h"
-#include "shape/input_facts.h"
+#include "shape/sizes/analysis.h"
 
 namespace onnxrun {
 namespace {
@@ -24,17 +24,6 @@ int threads_from(const Options& options) {
   return options.threads > 0 ? options.threads : default_thread_count();
 }
 
-TensorInfo info_of(const Value& value, const Fact& fact) {
-  TensorInfo info{value.name, fact.type != DType::undefined ? fact.type : value.declared.type};
-  if (!fact.shape) return info;
-  info.shape.emplace();
-  for (const Dim& dim : *fact.shape) {
-    info.shape->push_back({dim.is_number() ? std::optional(dim.number()) : std::nullopt,
-                           dim.is_closed() ? to_string(dim) : ""});
-  }
-  return info;
-}
-
 ValueId find_tensor(const Model& model, const std::string& name) {
   std::vector<ValueId> ids = model.graph.inputs;
   std::ranges::copy(captures(model.graph), std::back_inserter(ids));
@@ -49,18 +38,6 @@ ValueId find_tensor(const Model& model, const std::string& name) {
   throw Error(ErrorKind::argument,
               format("the model has no tensor {}; {}", quote(name), suggest(name, names)), {},
               {name});
-}
-
-/// Gives the failures of the standard library the one type that callers are promised.
-template <class Function>
-auto guarded(const Function& function) {
-  try {
-    return function();
-  } catch (const std::bad_alloc&) {
-    throw Error(ErrorKind::memory, "out of memory");
-  } catch (const Fault& fault) {
-    throw Error(fault.kind, format("a node of the model {}", fault.what()));
-  }
 }
 
 }  // namespace
@@ -81,8 +58,8 @@ class Session::Impl {
   const Signature& signature() {
     std::call_once(signature_made_, [&] {
       const Model& model = main_->outline();
-      Inference facts(model, intended_inputs(model).facts);
-      facts.run();
+      const Analysis analysis(model);
+      const Inference& facts = analysis.facts();
       for (const ValueId id : model.graph.inputs)
         signature_.inputs.push_back(info_of(model.values[id], facts[id]));
       for (const ValueId id : model.graph.outputs)
@@ -164,14 +141,6 @@ class Session::Impl {
 };
 
 std::string version() { return ONNXRUN_VERSION; }
-
-std::string to_string(const TensorInfo& info) {
-  if (!info.shape) return format("{}[...]", info.type);
-  std::vector<std::string> sizes;
-  for (const Extent& extent : *info.shape)
-    sizes.push_back(extent.expression.empty() ? "?" : extent.expression);
-  return format("{}[{}]", info.type, join(sizes, ", "));
-}
 
 Session::Session(const std::filesystem::path& model, const Options& options)
     : impl_(guarded([&] { return std::make_unique<Impl>(ModelSource(model), options); })) {}

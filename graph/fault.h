@@ -45,4 +45,16 @@ struct Fault : std::runtime_error {
   std::string help;
 };
 
+/// Gives every failure of a public function the one type that callers are promised.
+template <class Function>
+auto guarded(const Function& function) {
+  try {
+    return function();
+  } catch (const std::bad_alloc&) {
+    throw Error(ErrorKind::memory, "out of memory");
+  } catch (const Fault& fault) {
+    throw Error(fault.kind, std::string("a node of the model ") + fault.what());
+  }
+}
+
 }  // namespace onnxrun

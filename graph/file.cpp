@@ -18,33 +18,64 @@ Error system_failure(std::string_view verb, const std::filesystem::path& path, i
                                   std::generic_category().message(code))};
 }
 
-/// Returns 0, or the error number.
-int write_and_close(int descriptor, std::initializer_list<std::string_view> parts) {
-  int failure = 0;
-  for (std::string_view part : parts) {
-    while (failure == 0 && !part.empty()) {
-      const ssize_t written = write(descriptor, part.data(), part.size());
-      if (written >= 0) {
-        part.remove_prefix(written);
-      } else if (errno != EINTR) {
-        failure = errno;
-      }
+constexpr size_t block_bytes = size_t{1} << 20;
+
+/// A file under a temporary name, which takes the place of `path` only when it is complete.
+class Draft {
+ public:
+  explicit Draft(const std::filesystem::path& path) : path_(path) {
+    struct stat old{};
+    const bool exists = stat(path.c_str(), &old) == 0;
+    if (exists && !S_ISREG(old.st_mode)) {
+      // Renaming would put a file in the place of a pipe or a device.
+      descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+    } else {
+      static std::atomic<int> serial = 0;
+      std::error_code missing;
+      target_ = std::filesystem::canonical(path, missing);
+      if (missing) target_ = path;
+      draft_ = target_.parent_path() / format(".onnxrun-{}-{}.part", getpid(), serial++);
+      descriptor_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                         exists ? old.st_mode & 0777 : 0666);
+    }
+    require(descriptor_ >= 0);
+  }
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+
+  ~Draft() {
+    if (descriptor_ >= 0) close(descriptor_);
+    if (!draft_.empty()) unlink(draft_.c_str());
+  }
+
+  void append(std::string_view bytes) {
+    while (!bytes.empty()) {
+      const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+      require(written >= 0 || errno == EINTR);
+      bytes.remove_prefix(std::max<ssize_t>(written, 0));
     }
   }
-  return close(descriptor) != 0 && failure == 0 ? errno : failure;
-}
 
-/// Writes a draft and renames it. Returns 0, or the error number.
-int replace(const std::filesystem::path& path, mode_t permissions,
-            std::initializer_list<std::string_view> parts) {
-  static std::atomic<int> serial = 0;
-  const auto draft = path.parent_path() / format(".onnxrun-{}-{}.part", getpid(), serial++);
-  const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, permissions);
-  if (descriptor < 0) return errno;
-  int failure = write_and_close(descriptor, parts);
-  if (failure == 0 && rename(draft.c_str(), path.c_str()) != 0) failure = errno;
-  if (failure != 0) unlink(draft.c_str());
-  return failure;
+  void publish() {
+    require(close(std::exchange(descriptor_, -1)) == 0);
+    require(draft_.empty() || rename(draft_.c_str(), target_.c_str()) == 0);
+  }
+
+ private:
+  void require(bool succeeded) const {
+    if (!succeeded) throw system_failure("write", path_, errno);
+  }
+
+  std::filesystem::path path_;
+  std::filesystem::path target_;  ///< What `path_` leads to, if it is a link.
+  std::filesystem::path draft_;
+  int descriptor_;
+};
+
+std::string block_at(const InputFile& file, uint64_t offset) {
+  std::string block(std::min<uint64_t>(block_bytes, file.stamp().size - offset), '\0');
+  file.read(offset, std::as_writable_bytes(std::span(block)));
+  return block;
 }
 
 }  // namespace
@@ -95,19 +126,23 @@ std::string InputFile::read_all() const {
 }
 
 void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts) {
-  struct stat old{};
-  const bool exists = stat(path.c_str(), &old) == 0;
-  int failure = 0;
-  if (exists && !S_ISREG(old.st_mode)) {
-    // Renaming would put a file in the place of a pipe or a device.
-    const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC);
-    failure = descriptor < 0 ? errno : write_and_close(descriptor, parts);
-  } else {
-    std::error_code missing;
-    const auto behind_links = std::filesystem::canonical(path, missing);
-    failure = replace(missing ? path : behind_links, exists ? old.st_mode & 0777 : 0666, parts);
+  Draft draft(path);
+  for (const std::string_view part : parts) draft.append(part);
+  draft.publish();
+}
+
+void copy_file(const InputFile& from, const std::filesystem::path& to) {
+  Draft draft(to);
+  for (uint64_t at = 0; at < from.stamp().size; at += block_bytes) draft.append(block_at(from, at));
+  draft.publish();
+}
+
+bool have_same_contents(const InputFile& a, const InputFile& b) {
+  if (a.stamp().size != b.stamp().size) return false;
+  for (uint64_t at = 0; at < a.stamp().size; at += block_bytes) {
+    if (block_at(a, at) != block_at(b, at)) return false;
   }
-  if (failure != 0) throw system_failure("write", path, failure);
+  return true;
 }
 
 bool is_lfs_pointer(std::string_view bytes) { return bytes.starts_with("version https://git-lfs"); }

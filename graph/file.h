@@ -49,6 +49,11 @@ void write_file(const std::filesystem::path& path, std::initializer_list<std::st
 /// Whether it is the stub that Git leaves in the place of a large file that was not fetched.
 bool is_lfs_pointer(std::string_view bytes);
 
+/// Likewise, with the contents of another file.
+void copy_file(const InputFile& from, const std::filesystem::path& to);
+
+bool have_same_contents(const InputFile& a, const InputFile& b);
+
 /// What well-known kind of file begins like this, as "a zip archive", or empty.
 std::string_view recognize(std::string_view bytes);
 

@@ -1,12 +1,21 @@
 #include "graph/ir.h"
 
+#include <algorithm>
 #include <array>
-#include <unordered_set>
 
 #include "graph/fault.h"
 #include "graph/text.h"
 
 namespace onnxrun {
+
+std::string to_string(const Declaration& declared) {
+  if (!declared.shape) return to_string(declared.type);
+  std::vector<std::string> sizes;
+  for (const auto& [size, name] : *declared.shape) {
+    sizes.push_back(size ? std::to_string(*size) : escape(name.empty() ? "?" : name));
+  }
+  return format("{}[{}]", declared.type, join(sizes, ", "));
+}
 
 void Attributes::set(std::string_view name, Entry entry) {
   std::erase_if(entries_, [&](const auto& old) { return old.first == name; });
@@ -91,17 +100,34 @@ std::vector<ValueId> reads(const Node& node) {
   return used;
 }
 
+ValueId condition_of(const Node& node) {
+  if (node.is("If")) return node.input(0);
+  return node.is("Loop") ? node.input(1) : no_value;
+}
+
 std::string describe(const Node& node, const Model& model) {
   if (!node.name.empty()) return format("{} {}", escape(node.op), quote(node.name));
   if (node.output(0) == no_value) return format("an unnamed {}", escape(node.op));
   return format("the {} that makes {}", escape(node.op), quote(model.name(node.output(0))));
 }
 
+std::unordered_set<const Node*> live_nodes(const Graph& graph) {
+  std::unordered_set<const Node*> live;
+  std::unordered_set<ValueId> used(graph.outputs.begin(), graph.outputs.end());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (std::ranges::none_of(node->outputs, [&](ValueId id) { return used.contains(id); }))
+      continue;
+    live.insert(&*node);
+    for (const Graph& subgraph : node->subgraphs) live.merge(live_nodes(subgraph));
+    for (const ValueId id : reads(*node)) used.insert(id);
+  }
+  return live;
+}
+
 Model without_weights(const Model& model) {
-  constexpr int64_t largest_kept = 1024;
   Model copy = model;
   for (Value& value : copy.values) {
-    if (value.constant && value.constant->size() > largest_kept) {
+    if (value.constant && value.constant->size() > largest_shape_constant) {
       value.constant = Tensor::borrow(value.constant->type(), value.constant->shape(), nullptr);
     }
   }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <variant>
 #include <vector>
 
@@ -26,19 +27,28 @@ struct DeclaredDim {
 
   /// Exporters write 0 and -1 for "unknown", so only a positive size is believed.
   bool is_fixed() const { return size.value_or(0) > 0; }
+
+  bool operator==(const DeclaredDim&) const = default;
 };
 
 /// What the file claims about a tensor. It binds a graph's inputs, and is a hint everywhere else.
 struct Declaration {
   DType type = DType::undefined;
   std::optional<std::vector<DeclaredDim>> shape;
+
+  bool operator==(const Declaration&) const = default;
 };
+
+/// "float32[batch, 3, ?]", with sizes as the file has them.
+std::string to_string(const Declaration& declared);
 
 struct Value {
   std::string name;
   Declaration declared;
   /// Set for weights. Its data is null in a model that has been through `without_weights`.
   std::optional<Tensor> constant;
+  /// Whether a subgraph defines it.
+  bool is_nested = false;
 };
 
 class Attributes {
@@ -111,6 +121,8 @@ struct Graph {
 };
 
 struct Model {
+  /// The file's path as the user gave it, for advice. Empty if the model came from memory.
+  std::string path;
   std::vector<Value> values;
   /// Its inputs are those that need a feed.
   Graph graph;
@@ -129,8 +141,17 @@ std::vector<ValueId> captures(const Graph& graph);
 /// All that a node reads, the captures of its subgraphs included. Omitted inputs are left out.
 std::vector<ValueId> reads(const Node& node);
 
+/// What decides whether an If or a Loop runs a subgraph. `no_value` for other nodes.
+ValueId condition_of(const Node& node);
+
 /// "Conv 'stem'", or "the Conv that makes 'y'" for a node without a name.
 std::string describe(const Node& node, const Model& model);
+
+/// The nodes that some output depends on, in subgraphs too.
+std::unordered_set<const Node*> live_nodes(const Graph& graph);
+
+/// Constants with more elements than this say nothing about shapes.
+inline constexpr int64_t largest_shape_constant = 1024;
 
 /// A copy that keeps the data of small constants only, which is all that shapes depend on.
 Model without_weights(const Model& model);

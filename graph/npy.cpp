@@ -256,7 +256,7 @@ Tensor decode_npy(std::string_view bytes, DType opaque_type) {
 
   const auto memory = allocate(header.data_bytes);
   auto* items = reinterpret_cast<char*>(memory.get());
-  copy_in_row_major_order(header, payload.data(), items);
+  copy_in_row_major_order(header, payload.begin(), items);
   normalize(header, {items, header.data_bytes});
   if (type != DType::string) return Tensor::borrow(type, header.shape, items, memory);
 

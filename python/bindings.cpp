@@ -1,8 +1,10 @@
 // The extension module. What users see is the typed wrapper in onnxrun/.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 #include <onnxrun/onnxrun.h>
 
@@ -13,17 +15,30 @@ namespace nb = nanobind;
 namespace onnxrun::python {
 namespace {
 
+using Path = std::filesystem::path;
+
 /// Names in a model need not be UTF-8.
 nb::object text(const std::string& bytes) {
   return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
+nb::list texts(const std::vector<std::string>& all) {
+  nb::list list;
+  for (const std::string& each : all) list.append(text(each));
+  return list;
+}
+
+template <class Function>
+auto without_gil(const Function& function) {
+  const nb::gil_scoped_release unlocked;
+  return function();
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    nb::list tensors;
-    for (const std::string& name : error.tensors()) tensors.append(text(name));
+    const nb::list tensors = texts(error.tensors());
     const nb::object type = nb::module_::import_("onnxrun._error").attr("Error");
     PyErr_SetObject(
         type.ptr(),
@@ -49,26 +64,58 @@ nb::list describe(const std::vector<TensorInfo>& tensors) {
   return all;
 }
 
+nb::list describe(const std::vector<Problem>& problems) {
+  nb::list all;
+  for (const auto& [is_error, message, node, tensors] : problems) {
+    all.append(nb::make_tuple(is_error, text(message), text(node), nb::tuple(texts(tensors))));
+  }
+  return all;
+}
+
+nb::tuple find_shapes(const Path& model, const Sizes& dims, const std::optional<Path>& save) {
+  const Shapes found = without_gil([&] { return shapes(model, {dims, save.value_or("")}); });
+  nb::list symbols;
+  for (const auto& [input, axis, name] : found.symbols)
+    symbols.append(nb::make_tuple(text(input), axis, name));
+  return nb::make_tuple(symbols, texts(found.assumptions), describe(found.tensors),
+                        describe(found.problems));
+}
+
+nb::tuple check_model(const Path& model, const Sizes& dims) {
+  const Checkup checkup = without_gil([&] { return check(model, {dims}); });
+  return nb::make_tuple(describe(checkup.problems), texts(checkup.rules));
+}
+
+nb::tuple repair_model(const Path& model, const Path& output,
+                       const std::vector<std::tuple<std::string, int64_t, std::string>>& dynamic) {
+  RepairOptions options;
+  for (const auto& [input, axis, name] : dynamic) options.dynamic.push_back({input, axis, name});
+  const Repairs repairs = without_gil([&] { return repair(model, output, options); });
+  nb::list changes;
+  for (const auto& [node, description, reason] : repairs.changes) {
+    changes.append(nb::make_tuple(text(node), text(description), text(reason)));
+  }
+  return nb::make_tuple(changes, describe(repairs.remaining));
+}
+
 nb::dict run(const Session& session, nb::handle feeds,
              const std::optional<std::vector<std::string>>& names) {
   const BorrowedFeeds borrowed(feeds);
-  Outputs outputs;
-  {
-    const nb::gil_scoped_release unlocked;
-    outputs = names ? session.run(borrowed.tensors(), *names) : session.run(borrowed.tensors());
-  }
+  const Outputs outputs = without_gil([&] {
+    return names ? session.run(borrowed.tensors(), *names) : session.run(borrowed.tensors());
+  });
   nb::dict arrays;
   for (const auto& [name, tensor] : outputs) arrays[text(name)] = to_array(tensor);
   return arrays;
 }
 
-Session from_file(const std::filesystem::path& path, int threads, bool optimize) {
+Session from_file(const Path& path, int threads, bool optimize) {
   const nb::gil_scoped_release unlocked;
   return Session(path, {threads, optimize});
 }
 
 Session from_bytes(const nb::bytes& model, int threads, bool optimize,
-                   const std::optional<std::filesystem::path>& data_folder) {
+                   const std::optional<Path>& data_folder) {
   const std::span bytes(static_cast<const std::byte*>(model.data()), model.size());
   const nb::gil_scoped_release unlocked;
   return Session(bytes, {threads, optimize, data_folder.value_or("")});
@@ -77,6 +124,9 @@ Session from_bytes(const nb::bytes& model, int threads, bool optimize,
 void bind(nb::module_& module) {
   nb::register_exception_translator(translate);
   module.def("version", version);
+  module.def("shapes", find_shapes, nb::arg(), nb::arg(), nb::arg().none());
+  module.def("check", check_model);
+  module.def("repair", repair_model);
   nb::class_<Session>(module, "Session")
       .def_static("from_file", from_file)
       .def_static("from_bytes", from_bytes, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())

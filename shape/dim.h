@@ -4,6 +4,7 @@
 #include <compare>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -96,6 +97,28 @@ bool are_numbers(const Dims& dims);
 /// Requires `are_numbers(dims)`.
 std::vector<int64_t> numbers(const Dims& dims);
 Dims to_dims(const std::vector<int64_t>& sizes);
+
+/// The outermost operation of a Dim that is neither a number nor a symbol.
+struct Operation {
+  enum class Kind { sum, product, floor_div, min, max, broadcast };
+
+  Kind kind;
+  Dims operands;
+};
+
+std::optional<Operation> decompose(const Dim& dim);
+
+/// The value when each symbol has the size of its name. Nothing if one has none, or on overflow.
+std::optional<int64_t> evaluate(const Dim& dim, const std::map<std::string, int64_t>& sizes);
+
+/// Two Dims that compare as `a` and `b` do, without common terms, positive factors or minus signs.
+std::pair<Dim, Dim> cancel(const Dim& a, const Dim& b);
+
+/// The largest number that divides all of its terms.
+int64_t common_divisor(const Dim& dim);
+
+/// x and d, if `dim` is a number times x % d.
+std::optional<std::pair<Dim, Dim>> as_remainder(const Dim& dim);
 
 /// A Python integer expression, or "?" if it is not closed.
 std::string to_string(const Dim& dim);

@@ -1,11 +1,14 @@
 #include "shape/explain.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "graph/types.h"
 #include "shape/history.h"
 #include "shape/input_facts.h"
+#include "shape/repair/search.h"
 #include "shape/rule.h"
+#include "shape/sizes/analysis.h"
 
 namespace onnxrun {
 namespace {
@@ -25,7 +28,8 @@ class Explanation {
         intended_(intended),
         history_(model, actual) {}
 
-  Error to_error() const {
+  /// `advice` holds further lines.
+  Error to_error(const std::string& advice = {}) const {
     std::string message = format("{} {}", describe(node_, model_), fault_.what());
     std::vector<std::string> tensors;
     for (size_t i = 0; i < node_.inputs.size(); ++i) {
@@ -37,6 +41,7 @@ class Explanation {
       message += detail_line(std::exchange(first, false) ? "cause" : "", cause);
     }
     if (const std::string text = note(); !text.empty()) message += detail_line("note", text);
+    message += advice;
     if (!fault_.help.empty()) message += detail_line("help", fault_.help);
     return {fault_.kind, message, node_.name, tensors};
   }
@@ -137,11 +142,90 @@ const Node* find_node(const Model& model, int32_t origin) {
   return found;
 }
 
+std::string nearest_sizes(const Analysis& analysis, const InputSymbol& symbol, const Sizes& sizes) {
+  std::vector<std::string> nearest;
+  for (const int64_t size : analysis.nearest(symbol, sizes))
+    nearest.push_back(std::to_string(size));
+  if (nearest.empty()) return {};
+  return format("; the nearest {} {}",
+                nearest.size() == 1 ? "size that works is" : "sizes that work are",
+                enumerate(nearest));
+}
+
+/// A line for each of the model's rules on sizes that the feeds break.
+std::string broken_rules(const Model& model, const Observations& observed) {
+  const Analysis analysis(model);
+  const auto size_of = [&](TensorAxis at) {
+    return observed.at(at.value).shape.value().at(at.axis).number();
+  };
+  if (!std::ranges::all_of(model.graph.inputs, [&](ValueId id) { return observed.contains(id); }))
+    return {};
+  std::string lines;
+  Sizes sizes;
+  for (const InputSymbol& symbol : analysis.inputs().symbols) {
+    const int64_t size = sizes[symbol.name] = size_of({symbol.input, symbol.axis});
+    for (const TensorAxis sharer : symbol.sharers) {
+      const std::string rule = size_of(sharer) != size ? analysis.sharing_rule(symbol, sharer) : "";
+      if (!rule.empty())
+        lines +=
+            detail_line("rule", format("{}, but they are {} and {}", rule, size_of(sharer), size));
+    }
+  }
+  // The rules are silent about empty inputs.
+  Sizes non_empty = sizes;
+  for (auto& [name, size] : non_empty) size = std::max<int64_t>(size, 1);
+  for (const SizeRule& rule : analysis.rules()) {
+    if (rule.kind == SizeRule::Kind::impossible || rule.symbols.empty() || rule.holds(non_empty))
+      continue;
+    std::vector<std::string> given;
+    for (const InputSymbol* symbol : rule.symbols) {
+      given.push_back(format("{} is {}", rule.symbols.size() > 1 ? analysis.name_of(*symbol) : "it",
+                             sizes[symbol->name]));
+    }
+    const InputSymbol& last = *rule.symbols.back();
+    const std::string nearest =
+        rule.kind == SizeRule::Kind::frozen ? "" : nearest_sizes(analysis, last, sizes);
+    lines += detail_line("rule", format("{}, but {}{}", rule.text, enumerate(given), nearest));
+  }
+  return lines;
+}
+
+std::string repair_hint(const Model& model, const Node& node) {
+  return repair_advice(*search_edits(model, Effort::hint).best[0], node);
+}
+
 }  // namespace
+
+std::string repair_command(const Model& model) {
+  const bool is_plain = model.path.find_first_of(" '\"$&;<>()|*?") == std::string::npos;
+  const std::string path = is_plain ? escape(model.path) : quote(model.path);
+  return format("onnxrun repair {} --output fixed.onnx", path.empty() ? "MODEL" : path);
+}
+
+std::string repair_advice(const Trial& trial, const Node& node) {
+  const Model& model = trial.history().model();
+  const auto is_here = [&](const Defect& defect) {
+    return defect.kind != Defect::Kind::doubt && defect.value == node.output(0);
+  };
+  if (node.output(0) == no_value || std::ranges::any_of(trial.defects(), is_here)) return {};
+  const std::vector<bool> ancestry = trial.history().ancestry(node.output(0));
+  const std::vector<const Site*> changes = trial.changes();
+  for (const Site* site : changes | std::views::reverse) {
+    if (!ancestry[site->node->output(0)]) continue;
+    const std::string where = site->node == &node ? "" : " in " + describe(*site->node, model);
+    return detail_line(
+        "help", format("{} would fit{}: {}", site->edit().entries, where, repair_command(model)));
+  }
+  return {};
+}
+
+Error explain(const Model& model, const Finding& finding, const Inference& facts) {
+  return Explanation(model, *finding.node, finding.fault, facts, facts).to_error();
+}
 
 Error explain(const Model& model, const RunFailure& failure) {
   Inference actual(model, any_inputs(model).facts, failure.observed);
-  Inference intended(model, intended_inputs(model).facts);
+  Inference intended(model, intended_inputs(model));
   actual.run();
   intended.run();
 
@@ -149,7 +233,8 @@ Error explain(const Model& model, const RunFailure& failure) {
   const Finding* finding =
       failure.fault.kind == ErrorKind::shape ? actual.fatal_finding() : nullptr;
   if (finding != nullptr) {
-    return Explanation(model, *finding->node, finding->fault, actual, intended).to_error();
+    return Explanation(model, *finding->node, finding->fault, actual, intended)
+        .to_error(broken_rules(model, failure.observed) + repair_hint(model, *finding->node));
   }
   const Node* node = find_node(model, failure.origin);
   if (node == nullptr) return {failure.fault.kind, format("the model {}", failure.fault.what())};
@@ -162,12 +247,13 @@ void require_runnable(const Model& model) {
   if (finding == nullptr) return;
 
   // The author's own names for the sizes read better, if they lead to the same place.
-  Inference intended(model, intended_inputs(model).facts);
+  Inference intended(model, intended_inputs(model));
   const auto& findings = intended.run().findings();
   const auto same = std::ranges::find(findings, finding->node, &Finding::node);
-  if (same == findings.end())
-    throw Explanation(model, *finding->node, finding->fault, any, intended).to_error();
-  throw Explanation(model, *same->node, same->fault, intended, intended).to_error();
+  const bool is_same = same != findings.end();
+  throw Explanation(model, *finding->node, is_same ? same->fault : finding->fault,
+                    is_same ? intended : any, intended)
+      .to_error(repair_hint(model, *finding->node));
 }
 
 }  // namespace onnxrun

@@ -21,6 +21,17 @@ struct RunFailure : std::exception {
 /// `model` is the user's own, before any rewrite.
 Error explain(const Model& model, const RunFailure& failure);
 
+/// A fault that `facts` found without a run.
+Error explain(const Model& model, const Finding& finding, const Inference& facts);
+
+/// "onnxrun repair model.onnx --output fixed.onnx"
+std::string repair_command(const Model& model);
+
+class Trial;
+
+/// A line of help if the trial mends the node, or one that leads to it. Else empty.
+std::string repair_advice(const Trial& trial, const Node& node);
+
 /// Throws an explained Error if no input at all could run the model.
 void require_runnable(const Model& model);
 

@@ -9,14 +9,14 @@ namespace {
 
 constexpr size_t most_steps_told = 4;
 
-bool is_reshape(const Node& node) { return node.is("Reshape") || node.is("Flatten"); }
-
 std::string list_axes(const std::vector<TensorAxis>& axes) {
   if (axes.size() == 2) return format("axes {} and {}", axes[0].axis, axes[1].axis);
   return format("axes {} to {}", axes.front().axis, axes.back().axis);
 }
 
 }  // namespace
+
+bool is_reshape(const Node& node) { return node.is("Reshape") || node.is("Flatten"); }
 
 History::History(const Model& model, const Inference& sizes)
     : model_(model), sizes_(sizes), producers_(model.values.size()) {
@@ -32,7 +32,7 @@ History::History(const Model& model, const Inference& sizes)
 /// No rule says where its sizes come from. So the rule runs once more, with a new symbol on each
 /// input axis, and the symbols that turn up in the result are the answer.
 History::Derivation History::derive(TensorAxis at) const {
-  const Node& node = *producers_[at.value];
+  const Node& node = sizes_.as_judged(*producers_[at.value]);
   const size_t output = std::ranges::find(node.outputs, at.value) - node.outputs.begin();
   if (is_reshape(node)) return derive_from_reshape(node, at);
   if (node.is("If")) {
@@ -103,6 +103,15 @@ TensorAxis History::skip_copies(TensorAxis at) const {
   return at;
 }
 
+TensorAxis History::skip_to_reshape(TensorAxis at) const {
+  while (producers_[at.value] != nullptr && !is_reshape(*producers_[at.value])) {
+    const Derivation derivation = derive(at);
+    if (!derivation.copied) break;
+    at = derivation.sources[0];
+  }
+  return at;
+}
+
 std::string History::describe_value(ValueId id) const {
   const std::string name = quote(model_.name(id));
   if (model_.constant(id) != nullptr) return "constant " + name;
@@ -165,7 +174,7 @@ std::vector<std::string> History::trace(TensorAxis at) const {
   return steps;
 }
 
-std::vector<ValueId> History::inputs_behind(ValueId id) const {
+std::vector<bool> History::ancestry(ValueId id) const {
   std::vector<bool> reached(producers_.size(), false);
   for (std::vector<ValueId> pending = {id}; !pending.empty();) {
     const ValueId next = pending.back();
@@ -173,8 +182,16 @@ std::vector<ValueId> History::inputs_behind(ValueId id) const {
     if (reached[next]) continue;
     reached[next] = true;
     const Node* node = producers_[next];
-    if (node != nullptr) std::ranges::copy(reads(*node), std::back_inserter(pending));
+    if (node == nullptr) continue;
+    std::ranges::copy(reads(*node), std::back_inserter(pending));
+    for (const Graph& subgraph : node->subgraphs)
+      std::ranges::copy(subgraph.outputs, std::back_inserter(pending));
   }
+  return reached;
+}
+
+std::vector<ValueId> History::inputs_behind(ValueId id) const {
+  const std::vector<bool> reached = ancestry(id);
   std::vector<ValueId> inputs = model_.graph.inputs;
   std::erase_if(inputs, [&](ValueId input) { return !reached[input]; });
   return inputs;

@@ -8,23 +8,26 @@
 
 namespace onnxrun {
 
-struct TensorAxis {
-  ValueId value;
-  size_t axis;
-
-  bool operator==(const TensorAxis&) const = default;
-};
+bool is_reshape(const Node& node);
 
 class History {
  public:
   /// Tells of the sizes in `sizes`, which must be an inference over `model`.
   History(const Model& model, const Inference& sizes);
 
+  const Model& model() const { return model_; }
   const Node* producer(ValueId id) const { return producers_[id]; }
 
   /// One sentence for each node that had a hand in the size, latest first, and then its source.
   std::vector<std::string> trace(TensorAxis at) const;
 
+  /// Follows the size back through the nodes that only pass it on.
+  TensorAxis skip_copies(TensorAxis at) const;
+  /// Likewise, but it stops at the result of a Reshape or a Flatten.
+  TensorAxis skip_to_reshape(TensorAxis at) const;
+
+  /// For each value, whether `id` depends on it.
+  std::vector<bool> ancestry(ValueId id) const;
   /// The inputs of the model whose values reach `id`.
   std::vector<ValueId> inputs_behind(ValueId id) const;
 
@@ -40,8 +43,6 @@ class History {
 
   Derivation derive(TensorAxis at) const;
   Derivation derive_from_reshape(const Node& node, TensorAxis at) const;
-  /// Follows the size back through the nodes that only pass it on.
-  TensorAxis skip_copies(TensorAxis at) const;
   std::string describe_step(TensorAxis at, const std::vector<TensorAxis>& sources) const;
   std::string describe_axis(TensorAxis at) const;
   const Dims& shape(ValueId id) const { return sizes_[id].shape.value(); }

@@ -90,8 +90,15 @@ Inference::Inference(const Model& model, const std::vector<Fact>& inputs, Observ
   for (size_t i = 0; i < inputs.size(); ++i) set(model.graph.inputs[i], inputs[i]);
 }
 
-Inference& Inference::run() {
+Inference::Inference(const Model& model, const InputFacts& inputs)
+    : Inference(model, inputs.facts) {
+  takes_sizes_literally_ = inputs.as_intended;
+}
+
+Inference& Inference::run(Substitution substitution) {
+  substitution_ = std::move(substitution);
   visit(model_.graph, Reach::always);
+  substitution_ = {};
   return *this;
 }
 
@@ -116,6 +123,11 @@ const Finding* Inference::fatal_finding() const {
   return found == findings_.end() ? nullptr : &*found;
 }
 
+const Node& Inference::as_judged(const Node& node) const {
+  const auto found = substitutes_.find(&node);
+  return found != substitutes_.end() ? found->second : node;
+}
+
 std::optional<size_t> Inference::taken_branch(const Node& node) const {
   const auto condition = truth(facts_[node.input(0)]);
   if (!condition || !condition->is_number()) return std::nullopt;
@@ -130,21 +142,27 @@ bool Inference::visit(const Graph& graph, Reach reach) {
 }
 
 bool Inference::visit(const Node& node, Reach reach) {
-  const std::vector<const Fact*> inputs = inputs_of(node);
+  if (substitution_) {
+    substitutes_.erase(&node);
+    if (auto substitute = substitution_(node, reach)) substitutes_[&node] = std::move(*substitute);
+  }
+  const Node& judged = as_judged(node);
+  const std::vector<const Fact*> inputs = inputs_of(judged);
   const bool typed = std::ranges::all_of(
       inputs, [](const Fact* fact) { return fact == nullptr || fact->type != DType::undefined; });
   std::vector<Fact> outputs(node.outputs.size());
-  std::vector<Requirement> open;
+  Ledger ledger{.takes_sizes_literally = takes_sizes_literally_};
   bool proved = false;
   try {
     const Rule& rule = rule_for(node);
     rule.check_inputs(node);
     if (typed) {
-      proved = rule.apply(node, inputs, outputs, &open) && open.empty();
+      proved = rule.apply(judged, inputs, outputs, &ledger) && ledger.open.empty();
       if (node.is("If")) visit_if(node, reach, outputs);
       if (node.is("Loop")) visit_loop(node, reach, outputs);
     }
-    for (const Requirement& requirement : open) conditions_.push_back({&node, requirement, reach});
+    for (const Requirement& requirement : ledger.open)
+      conditions_.push_back({&node, requirement, reach});
   } catch (const Fault& fault) {
     findings_.push_back({&node, fault, reach});
     std::ranges::fill(outputs, Fact{});

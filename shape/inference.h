@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "shape/input_facts.h"
 #include "shape/node_view.h"
 
 namespace onnxrun {
@@ -34,8 +35,14 @@ class Inference {
   /// `inputs` is in the order of the graph's inputs. `observed` overrides what the rules say.
   Inference(const Model& model, const std::vector<Fact>& inputs, Observations observed = {});
 
+  /// For inputs as their author meant them, it also reads Reshape targets as the author would.
+  Inference(const Model& model, const InputFacts& inputs);
+
+  /// May give a node to take the place of the one that is about to be visited.
+  using Substitution = std::function<std::optional<Node>(const Node&, Reach)>;
+
   /// Visits every node.
-  Inference& run();
+  Inference& run(Substitution substitution = {});
 
   /// Works out the node's outputs. Returns whether its rule proved that no run can object to it.
   bool visit(const Node& node, Reach reach = Reach::always);
@@ -50,6 +57,9 @@ class Inference {
   /// The first fault that stops every run, or null.
   const Finding* fatal_finding() const;
 
+  /// The node, or what took its place in the last run.
+  const Node& as_judged(const Node& node) const;
+
   /// The branch that an If is known to take, or nothing.
   std::optional<size_t> taken_branch(const Node& node) const;
 
@@ -62,6 +72,9 @@ class Inference {
 
   const Model& model_;
   Observations observed_;
+  bool takes_sizes_literally_ = false;
+  Substitution substitution_;
+  std::map<const Node*, Node> substitutes_;
   std::vector<Fact> facts_;
   std::vector<Finding> findings_;
   std::vector<Condition> conditions_;

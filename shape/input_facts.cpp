@@ -25,15 +25,14 @@ std::string identifier(std::string name) {
   return name;
 }
 
-/// Exporters also write "?" and the like, which name nothing.
-bool is_name(const std::string& text) {
-  return text != "None" && text != "-1" && text.find_first_not_of("?* ") != std::string::npos;
-}
+enum class Assuming { nothing, non_empty, shared_names };
 
 class SymbolTable {
  public:
-  SymbolTable(const Model& model, bool intended, const std::map<std::string, Bounds>& known)
-      : model_(model), intended_(intended), known_(known) {}
+  SymbolTable(const Model& model, Assuming assuming, const std::map<std::string, Bounds>& known)
+      : model_(model), assuming_(assuming), known_(known) {
+    result_.as_intended = assuming != Assuming::nothing;
+  }
 
   InputFacts build() && {
     for (const ValueId input : model_.graph.inputs) {
@@ -54,37 +53,54 @@ class SymbolTable {
  private:
   Dim symbol(const DeclaredDim& dim, ValueId input, size_t axis) {
     auto& symbols = result_.symbols;
-    const bool named = is_name(dim.name);
-    if (named && intended_) {
-      const auto same = std::ranges::find(symbols, dim.name, &InputSymbol::declared_name);
-      if (same != symbols.end()) {
-        same->shared = true;
-        return same->dim;
-      }
+    const bool named = is_axis_name(dim.name);
+    const auto same =
+        named ? std::ranges::find(symbols, dim.name, &InputSymbol::declared_name) : symbols.end();
+    if (same != symbols.end() && assuming_ == Assuming::shared_names) {
+      same->sharers.push_back({input, axis});
+      return same->dim;
     }
     std::string name = identifier(named ? dim.name : format("{}_{}", model_.name(input), axis));
     while (std::ranges::count(symbols, name, &InputSymbol::name) > 0) name += '_';
 
     // Sizes that people use stay below int32's limit, which exporters write for "to the end".
-    Bounds bounds =
-        intended_ ? Bounds{dim.size == 0 ? 0 : 1, INT32_MAX - 1} : Bounds{0, largest_size};
-    if (const auto found = known_.find(name); found != known_.end()) bounds = found->second;
+    Bounds bounds = result_.as_intended ? Bounds{dim.size == 0 ? 0 : 1, INT32_MAX - 1}
+                                        : Bounds{0, largest_size};
+    const auto found = known_.find(same != symbols.end() ? same->name : name);
+    if (found != known_.end()) bounds = found->second;
     symbols.push_back({name, named ? dim.name : "", input, axis, Dim::symbol(name, bounds)});
     return symbols.back().dim;
   }
 
   const Model& model_;
-  bool intended_;
+  Assuming assuming_;
   const std::map<std::string, Bounds>& known_;
   InputFacts result_;
 };
 
 }  // namespace
 
-InputFacts any_inputs(const Model& model) { return SymbolTable(model, false, {}).build(); }
+bool is_axis_name(const std::string& text) {
+  return text != "None" && text != "-1" && text.find_first_not_of("?* ") != std::string::npos;
+}
+
+InputFacts any_inputs(const Model& model) {
+  return SymbolTable(model, Assuming::nothing, {}).build();
+}
 
 InputFacts intended_inputs(const Model& model, const std::map<std::string, Bounds>& known) {
-  return SymbolTable(model, true, known).build();
+  return SymbolTable(model, Assuming::shared_names, known).build();
+}
+
+InputFacts non_empty_inputs(const Model& model, const std::map<std::string, Bounds>& known) {
+  return SymbolTable(model, Assuming::non_empty, known).build();
+}
+
+const InputSymbol* InputFacts::find(std::string_view name) const {
+  auto found = std::ranges::find(symbols, name, &InputSymbol::name);
+  if (found == symbols.end() && !name.empty())
+    found = std::ranges::find(symbols, name, &InputSymbol::declared_name);
+  return found == symbols.end() ? nullptr : &*found;
 }
 
 }  // namespace onnxrun

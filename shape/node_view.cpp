@@ -23,7 +23,7 @@ bool Requirement::is_refuted() const {
 bool NodeView::admit(const Requirement& requirement) const {
   if (requirement.is_proved()) return true;
   if (requirement.is_refuted()) return false;
-  if (open_ != nullptr) open_->push_back(requirement);
+  if (ledger_ != nullptr) ledger_->open.push_back(requirement);
   return true;
 }
 
@@ -227,7 +227,7 @@ std::vector<int64_t> known(const Dims& dims) {
   return numbers(dims);
 }
 
-const Dim& simpler(const Dim& a, const Dim& b) {
+Dim simpler(const Dim& a, const Dim& b) {
   if (a.is_closed() != b.is_closed()) return a.is_closed() ? a : b;
   return b.complexity() < a.complexity() ? b : a;
 }

@@ -30,18 +30,31 @@ struct Requirement {
 
   bool is_proved() const;
   bool is_refuted() const;
+
+  bool operator==(const Requirement&) const = default;
+};
+
+/// Where a rule notes what it leaves to the run.
+struct Ledger {
+  std::vector<Requirement> open;
+  /// Reads the graph as its author would: a size that is computed for a Reshape is meant as a size,
+  /// and not as the 0 or -1 that it may come to for tiny inputs. The rule then requires that.
+  bool takes_sizes_literally = false;
 };
 
 class NodeView {
  public:
-  /// An omitted input is null. Requirements that are left to the run are appended to `open`.
+  /// An omitted input is null.
   NodeView(const Node& node, std::span<const Fact* const> inputs, std::span<Fact> outputs = {},
-           std::vector<Requirement>* open = nullptr)
-      : node_(node), inputs_(inputs), outputs_(outputs), open_(open) {}
+           Ledger* ledger = nullptr)
+      : node_(node), inputs_(inputs), outputs_(outputs), ledger_(ledger) {}
 
   const Node& node() const { return node_; }
   const Attributes& attributes() const { return node_.attributes; }
   int64_t opset() const { return node_.opset; }
+  bool takes_sizes_literally() const {
+    return ledger_ != nullptr && ledger_->takes_sizes_literally;
+  }
 
   size_t input_count() const { return inputs_.size(); }
   bool has_input(size_t i) const { return i < inputs_.size() && inputs_[i] != nullptr; }
@@ -105,14 +118,14 @@ class NodeView {
   const Node& node_;
   std::span<const Fact* const> inputs_;
   std::span<Fact> outputs_;
-  std::vector<Requirement>* open_;
+  Ledger* ledger_;
 };
 
 /// The numbers in `dims`. Throws Undetermined if one is symbolic.
 std::vector<int64_t> known(const Dims& dims);
 
 /// Of two Dims that are required to be equal, the one that says more.
-const Dim& simpler(const Dim& a, const Dim& b);
+Dim simpler(const Dim& a, const Dim& b);
 
 /// Steps to the next index in row-major order. Returns false after the last.
 bool next_index(std::span<int64_t> index, std::span<const int64_t> shape);

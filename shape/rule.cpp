@@ -59,9 +59,9 @@ void Rule::check_inputs(const Node& node) const {
 }
 
 bool Rule::apply(const Node& node, std::span<const Fact* const> inputs, std::span<Fact> outputs,
-                 std::vector<Requirement>* open) const {
+                 Ledger* ledger) const {
   check_inputs(node);
-  const NodeView view(node, inputs, outputs, open);
+  const NodeView view(node, inputs, outputs, ledger);
   std::ranges::fill(outputs, Fact{view.has_input(0) ? view.type(0) : DType::undefined});
   try {
     function_(view);
@@ -94,7 +94,7 @@ const Rule& rule_for(const Node& node) {
   return *rule;
 }
 
-void require_supported(const Model& model) {
+std::map<std::string, std::vector<const Node*>> unsupported_operators(const Model& model) {
   std::map<std::string, std::vector<const Node*>> missing;
   for_each_graph(model.graph, [&](const Graph& graph) {
     for (const Node& node : graph.nodes) {
@@ -104,6 +104,11 @@ void require_supported(const Model& model) {
           &node);
     }
   });
+  return missing;
+}
+
+void require_supported(const Model& model) {
+  const auto missing = unsupported_operators(model);
   if (missing.empty()) return;
 
   std::string message = format("the model uses {} that onnxrun does not support",

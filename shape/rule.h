@@ -30,7 +30,7 @@ class Rule {
 
   /// Fills `outputs`, and returns false if it could give no more than their types. Throws a Fault.
   bool apply(const Node& node, std::span<const Fact* const> inputs, std::span<Fact> outputs,
-             std::vector<Requirement>* open = nullptr) const;
+             Ledger* ledger = nullptr) const;
 
   /// Throws a Fault if the node has too few inputs or too many.
   void check_inputs(const Node& node) const;
@@ -48,6 +48,9 @@ const Rule* find_rule(const Node& node);
 
 /// Throws a Fault if there is none.
 const Rule& rule_for(const Node& node);
+
+/// The nodes that have no rule, under "Op (domain, version)".
+std::map<std::string, std::vector<const Node*>> unsupported_operators(const Model& model);
 
 /// Throws an Error that lists every operator of the model that has no rule.
 void require_supported(const Model& model);

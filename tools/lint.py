@@ -90,7 +90,9 @@ class Tidy:
         if mark.exists():
             return True
         # Clang's -fopenmp does not look in GCC's folder, and chokes on an attribute in its omp.h.
-        gcc_headers = subprocess.check_output([self.compiler, "-print-file-name=include"], text=True)
+        gcc_headers = subprocess.check_output(
+            [self.compiler, "-print-file-name=include"], text=True
+        )
         flags = [f"-idirafter{gcc_headers.strip()}", "-D__malloc__(...)=__malloc__"]
         command = ["clang-tidy", "--quiet", "-p", str(self.build), str(source)]
         command += [f"--extra-arg={flag}" for flag in flags]

@@ -1,8 +1,8 @@
 // The parsed command line, and the commands that act on it. Each returns the exit status.
 #pragma once
 
-#include <cstdint>
-#include <map>
+#include <onnxrun/shapes.h>
+
 #include <string>
 #include <vector>
 
@@ -11,7 +11,7 @@ namespace onnxrun::cli {
 struct Arguments {
   std::string model;
   std::vector<std::string> inputs;
-  std::map<std::string, int64_t> dims;
+  Sizes dims;
   int threads = 0;
   bool no_optimize = false;
   bool json = false;
@@ -24,9 +24,15 @@ struct Arguments {
 
   /// 0 means as many as fit in about two seconds.
   int runs = 0;
+
+  bool strict = false;
+  std::vector<DynamicAxis> dynamic;
 };
 
 int run(const Arguments& arguments);
+int shapes(const Arguments& arguments);
+int check(const Arguments& arguments);
+int repair(const Arguments& arguments);
 int bench(const Arguments& arguments);
 
 }  // namespace onnxrun::cli

@@ -10,8 +10,6 @@
 namespace onnxrun::cli {
 namespace {
 
-using Sizes = std::map<std::string, int64_t>;
-
 [[noreturn]] void refuse(const std::string& message) { throw Error(ErrorKind::argument, message); }
 
 const TensorInfo* find(const std::vector<TensorInfo>& targets, std::string_view name) {

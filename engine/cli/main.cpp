@@ -30,6 +30,22 @@ void parse_dims(const std::vector<std::string>& texts, Arguments& arguments) {
   }
 }
 
+/// An input's name may hold ':' and '=' too, so the text is read from its end.
+DynamicAxis parse_dynamic(const std::string& text) {
+  const size_t equals = text.rfind('=');
+  const size_t colon = text.rfind(':', equals);
+  DynamicAxis axis;
+  if (equals == std::string::npos || colon == std::string::npos || equals + 1 == text.size() ||
+      colon + 1 == equals ||
+      std::from_chars(&text[colon + 1], &text[equals], axis.axis) !=
+          std::from_chars_result{&text[equals], {}}) {
+    throw CLI::ValidationError("--dynamic", "expected INPUT:AXIS=NAME, but got " + text);
+  }
+  axis.input = text.substr(0, colon);
+  axis.name = text.substr(equals + 1);
+  return axis;
+}
+
 void add_common_options(CLI::App& app, Arguments& arguments) {
   app.add_option("model", arguments.model, "The .onnx file")->type_name("")->required();
   repeatable(app.add_option_function<std::vector<std::string>>(
@@ -67,6 +83,27 @@ void describe_run(CLI::App& app, Arguments& arguments) {
              "TENSOR");
 }
 
+void describe_shapes(CLI::App& app, Arguments& arguments) {
+  app.add_option("--save", arguments.output, "Write the model with every tensor annotated")
+      ->type_name("OUT.onnx");
+}
+
+void describe_check(CLI::App& app, Arguments& arguments) {
+  app.add_flag("--strict", arguments.strict, "Exit with 1 on warnings too");
+}
+
+void describe_repair(CLI::App& app, Arguments& arguments) {
+  app.add_option("--output", arguments.output, "Where to write the mended model")
+      ->type_name("OUT.onnx")
+      ->required();
+  const auto add_axes = [&](const std::vector<std::string>& texts) {
+    std::ranges::transform(texts, std::back_inserter(arguments.dynamic), parse_dynamic);
+  };
+  repeatable(app.add_option_function<std::vector<std::string>>(
+                 "--dynamic", add_axes, "Free an axis that is declared fixed"),
+             "INPUT:AXIS=NAME");
+}
+
 void describe_bench(CLI::App& app, Arguments& arguments) {
   add_session_options(app, arguments);
   app.add_option("--runs", arguments.runs, "Timed runs (default: as many as fit in two seconds)")
@@ -83,6 +120,9 @@ struct Command {
 
 constexpr auto commands = std::to_array<Command>({
     {"", "Run an ONNX model on the CPU.", describe_run, run},
+    {"shapes", "Print each tensor's shape in terms of the inputs' sizes.", describe_shapes, shapes},
+    {"check", "Find a model's faults, and the sizes that it accepts.", describe_check, check},
+    {"repair", "Write a copy of a model with its shape faults mended.", describe_repair, repair},
     {"bench", "Time a model and each of its nodes. Inputs that are not given are random.",
      describe_bench, bench},
 });

@@ -11,17 +11,26 @@
 namespace onnxrun::cli {
 namespace {
 
-void print_labelled(std::string_view label, int colour, std::string_view message) {
-  const bool coloured = isatty(STDERR_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
+enum Colour { red = 31, yellow = 33, cyan = 36 };
+
+void print_labelled(std::FILE* stream, std::string_view label, Colour colour,
+                    std::string_view message) {
+  const bool coloured = isatty(fileno(stream)) != 0 && std::getenv("NO_COLOR") == nullptr;
   std::fflush(stdout);
-  const std::string head =
-      coloured ? format("\033[1;{}m{}:\033[0m", colour, label) : format("{}:", label);
-  std::fputs(format("{} {}\n", head, message).c_str(), stderr);
+  const std::string head = coloured
+                               ? format("\033[1;{}m{}:\033[0m", static_cast<int>(colour), label)
+                               : format("{}:", label);
+  std::fputs(format("{} {}\n", head, message).c_str(), stream);
 }
 
 }  // namespace
 
 void print_line(std::string_view text) { std::fputs(format("{}\n", text).c_str(), stdout); }
+
+void print_problem(const Problem& problem) {
+  print_labelled(stdout, problem.is_error ? "error" : "warning", problem.is_error ? red : yellow,
+                 problem.message);
+}
 
 void print_json(const Json& json) {
   print_line(json.dump(-1, ' ', false, Json::error_handler_t::replace));
@@ -35,8 +44,8 @@ void print_json_error(const Error& error) {
                 {"tensors", error.tensors()}}}});
 }
 
-void print_error(std::string_view message) { print_labelled("error", 31, message); }
-void print_note(std::string_view message) { print_labelled("note", 36, message); }
+void print_error(std::string_view message) { print_labelled(stderr, "error", red, message); }
+void print_note(std::string_view message) { print_labelled(stderr, "note", cyan, message); }
 
 void print_table(const std::vector<std::vector<std::string>>& rows, std::string_view alignments) {
   std::vector<size_t> widths(alignments.size());

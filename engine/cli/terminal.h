@@ -2,6 +2,7 @@
 #pragma once
 
 #include <onnxrun/error.h>
+#include <onnxrun/shapes.h>
 
 #include <nlohmann/json_fwd.hpp>
 #include <string>
@@ -13,6 +14,7 @@ namespace onnxrun::cli {
 using Json = nlohmann::ordered_json;
 
 void print_line(std::string_view text);
+void print_problem(const Problem& problem);
 void print_json(const Json& json);
 void print_json_error(const Error& error);
 

@@ -200,7 +200,8 @@ class Fusion {
     if (node.is("Tanh")) return PostOp{Kind::tanh};
     if (node.is("Gelu"))
       return PostOp{given.text("approximate", "none") == "tanh" ? Kind::gelu_tanh : Kind::gelu};
-    if (!node.is("Mul") && !(node.is("Div") && node.input(0) == result())) return {};
+    const bool scales = node.is("Mul") || (node.is("Div") && node.input(0) == result());
+    if (!scales) return {};
     const auto value = editor_.scalar(other_input(node, result()), shape().size());
     const float factor = value && node.is("Div") ? 1 / *value : value.value_or(0);
     return std::isnormal(factor) ? std::optional(PostOp{Kind::scale, factor}) : std::nullopt;

@@ -19,6 +19,12 @@ bool lies_under(const fs::path& real_path, const fs::path& root) {
 ExternalData::ExternalData(fs::path folder, fs::path other_root)
     : folder_(std::move(folder)), other_root_(std::move(other_root)) {}
 
+ExternalData ExternalData::beside(const fs::path& model) {
+  // The Hugging Face cache links a model and its data into one folder of blobs elsewhere.
+  std::error_code error;
+  return {fs::absolute(model).parent_path(), fs::canonical(model, error).parent_path()};
+}
+
 const InputFile& ExternalData::open(const std::string& location) {
   const auto refusal = [&](std::string_view reason) {
     return Error(ErrorKind::file, format("is stored in {}, {}", quote(location), reason));

@@ -19,6 +19,8 @@ class ExternalData {
   /// Locations are relative to `folder` or else `other_root`, and must really lie under either.
   ExternalData(std::filesystem::path folder, std::filesystem::path other_root);
 
+  static ExternalData beside(const std::filesystem::path& model);
+
   /// The file at `location`. Errors lack their subject, which is a tensor.
   const InputFile& open(const std::string& location);
 

@@ -1,4 +1,4 @@
-// From ONNX's protobuf messages to the IR. No protobuf type leaves this folder.
+// Reading ONNX files. No protobuf type leaves this folder.
 #pragma once
 
 #include <filesystem>

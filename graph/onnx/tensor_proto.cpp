@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "graph/ir.h"
 #include "graph/memory.h"
 #include "graph/text.h"
 #include "graph/types.h"
@@ -52,7 +53,9 @@ uint64_t parse_size(const onnx::StringStringEntryProto& entry) {
   return size;
 }
 
-Stored read_external(const onnx::TensorProto& proto, const Claim& claim, ExternalData& external) {
+/// The file and the offset of a tensor's external data, which is known to be all there.
+std::pair<const InputFile*, uint64_t> locate(const onnx::TensorProto& proto, const Claim& claim,
+                                             ExternalData& external) {
   const size_t bytes = claim.stored_bytes();
   std::string location;
   uint64_t offset = 0;
@@ -68,8 +71,13 @@ Stored read_external(const onnx::TensorProto& proto, const Claim& claim, Externa
                 format("is cut short: it takes {} bytes from offset {} of {}, which has only {}",
                        bytes, offset, quote(location), size));
   }
-  const auto memory = allocate(bytes);
-  file.read(offset, {memory.get(), bytes});
+  return {&file, offset};
+}
+
+Stored read_external(const onnx::TensorProto& proto, const Claim& claim, ExternalData& external) {
+  const auto [file, offset] = locate(proto, claim, external);
+  const auto memory = allocate(claim.stored_bytes());
+  file->read(offset, {memory.get(), claim.stored_bytes()});
   return memory;
 }
 
@@ -163,6 +171,26 @@ Tensor take_tensor(onnx::SparseTensorProto& proto, ExternalData& external) {
                 static_cast<const std::byte*>(values.data()) + (i * width), width);
   }
   return dense;
+}
+
+Tensor outline_tensor(const onnx::TensorProto& proto, ExternalData& external) {
+  const Claim claim(proto.data_type(), proto.dims());
+  const bool is_external = proto.data_location() == onnx::TensorProto::EXTERNAL;
+  if (claim.count <= largest_shape_constant || (!is_external && proto.raw_data().empty())) {
+    onnx::TensorProto copy = proto;
+    return take_tensor(copy, external);
+  }
+  if (is_external) {
+    locate(proto, claim, external);
+  } else {
+    claim.require(claim.stored_bytes(), proto.raw_data().size(), "bytes");
+  }
+  return Tensor::borrow(claim.type, claim.shape, nullptr);
+}
+
+Tensor outline_tensor(const onnx::SparseTensorProto& proto, ExternalData& external) {
+  onnx::SparseTensorProto copy = proto;
+  return take_tensor(copy, external);
 }
 
 }  // namespace onnxrun

@@ -13,4 +13,8 @@ Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external);
 /// The dense form of a sparse tensor.
 Tensor take_tensor(onnx::SparseTensorProto& proto, ExternalData& external);
 
+/// These leave `proto` as it is, and give a large tensor without its data.
+Tensor outline_tensor(const onnx::TensorProto& proto, ExternalData& external);
+Tensor outline_tensor(const onnx::SparseTensorProto& proto, ExternalData& external);
+
 }  // namespace onnxrun

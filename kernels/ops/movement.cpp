@@ -111,7 +111,7 @@ void pad(const Site& site, Routine& routine) {
 }
 
 void trilu(const Site& site, Routine& routine) {
-  const Operand y = site.out();
+  const Operand& y = site.out();
   const Operand diagonal = site.has_input(1) ? routine.read_as(site.in(1), DType::int64)
                                              : routine.scalar(DType::int64, 0);
   const int64_t rows = y.shape[y.rank() - 2];

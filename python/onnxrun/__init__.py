@@ -3,6 +3,19 @@
 from onnxrun._core import version as _version
 from onnxrun._error import Error
 from onnxrun._session import Session, TensorInfo
+from onnxrun._shapes import Change, Checkup, Problem, Repairs, Shapes, check, repair, shapes
 
-__all__ = ["Error", "Session", "TensorInfo"]
+__all__ = [
+    "Change",
+    "Checkup",
+    "Error",
+    "Problem",
+    "Repairs",
+    "Session",
+    "Shapes",
+    "TensorInfo",
+    "check",
+    "repair",
+    "shapes",
+]
 __version__ = _version()

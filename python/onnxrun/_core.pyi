@@ -7,7 +7,17 @@ from numpy.typing import ArrayLike, NDArray
 _Path: TypeAlias = str | os.PathLike[str]
 _Info: TypeAlias = tuple[str, str, tuple[int | str | None, ...] | None]
 
+_Axis: TypeAlias = tuple[str, int, str]
+_Problem: TypeAlias = tuple[bool, str, str, tuple[str, ...]]
+
 def version() -> str: ...
+def shapes(
+    model: _Path, dims: dict[str, int], save: _Path | None, /
+) -> tuple[list[_Axis], list[str], list[_Info], list[_Problem]]: ...
+def check(model: _Path, dims: dict[str, int], /) -> tuple[list[_Problem], list[str]]: ...
+def repair(
+    model: _Path, output: _Path, dynamic: list[_Axis], /
+) -> tuple[list[tuple[str, str, str]], list[_Problem]]: ...
 
 class Session:
     @staticmethod

@@ -11,12 +11,6 @@ namespace {
 /// Requires b > 0.
 int64_t floor_quotient(int64_t a, int64_t b) { return (a / b) - (a % b < 0 ? 1 : 0); }
 
-int64_t content(const Terms& terms) {
-  int64_t divisor = 0;
-  for (const Term& term : terms) divisor = std::gcd(divisor, term.coefficient);
-  return divisor;
-}
-
 Dim quotient_atom(const Dim& a, const Dim& b) {
   const Bounds top = a.bounds();
   Bounds bounds;
@@ -88,11 +82,6 @@ std::optional<Dim> divide_exactly(Dim a, const Dim& b) {
   return quotient;
 }
 
-Dim divide_terms(Terms terms, int64_t coefficient, const Factors& factors) {
-  for (Term& term : terms) term = {term.coefficient / coefficient, without(term.factors, factors)};
-  return Polynomial::sum(std::move(terms));
-}
-
 Dim divide_by_polynomial(const Dim& a, const Dim& b) {
   const Terms top = Polynomial::terms_of(a);
   const Terms bottom = Polynomial::terms_of(b);
@@ -101,16 +90,32 @@ Dim divide_by_polynomial(const Dim& a, const Dim& b) {
     return floor_div(*quotient, scale);
   }
 
-  Factors shared = bottom.front().factors;
-  for (const Terms* terms : {&top, &bottom}) {
-    for (const Term& term : *terms) shared = without(shared, without(shared, term.factors));
-  }
+  Terms both = top;
+  both.insert(both.end(), bottom.begin(), bottom.end());
+  const Factors shared = shared_factors(both);
   const int64_t common = std::gcd(content(top), scale);
   if (shared.empty() && common == 1) return quotient_atom(a, b);
   return floor_div(divide_terms(top, common, shared), divide_terms(bottom, common, shared));
 }
 
 }  // namespace
+
+int64_t content(const Terms& terms) {
+  int64_t divisor = 0;
+  for (const Term& term : terms) divisor = std::gcd(divisor, term.coefficient);
+  return divisor;
+}
+
+Factors shared_factors(const Terms& terms) {
+  Factors shared = terms.front().factors;
+  for (const Term& term : terms) shared = without(shared, without(shared, term.factors));
+  return shared;
+}
+
+Dim divide_terms(Terms terms, int64_t coefficient, const Factors& factors) {
+  for (Term& term : terms) term = {term.coefficient / coefficient, without(term.factors, factors)};
+  return Polynomial::sum(std::move(terms));
+}
 
 Dim floor_div(const Dim& a, const Dim& b) {
   if (!b.is_number()) return divide_by_polynomial(a, b);

@@ -74,15 +74,6 @@ void collect_symbols(const Dim& dim, Dims& found) {
   }
 }
 
-Dim combine(Atom::Kind kind, const Dim& a, const Dim& b) {
-  switch (kind) {
-    case Atom::Kind::floor_div: return floor_div(a, b);
-    case Atom::Kind::min: return min(a, b);
-    case Atom::Kind::max: return max(a, b);
-    default: return broadcast(a, b);
-  }
-}
-
 }  // namespace
 
 int64_t checked_add(int64_t a, int64_t b) {
@@ -156,6 +147,15 @@ Dim from_term(Term term) { return Polynomial::sum({std::move(term)}); }
 Dim from_atom(Atom atom) {
   if (atom.bounds.low == atom.bounds.high) return atom.bounds.low;
   return from_term({1, {std::make_shared<const Atom>(std::move(atom))}});
+}
+
+Dim combine(Atom::Kind kind, const Dim& a, const Dim& b) {
+  switch (kind) {
+    case Atom::Kind::floor_div: return floor_div(a, b);
+    case Atom::Kind::min: return min(a, b);
+    case Atom::Kind::max: return max(a, b);
+    default: return broadcast(a, b);
+  }
 }
 
 const Atom* linear_atom(const Term& term, Atom::Kind kind) {

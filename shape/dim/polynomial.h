@@ -41,6 +41,8 @@ struct Polynomial {
 
 Dim from_atom(Atom atom);
 Dim from_term(Term term);
+/// Applies the operation that atoms of that kind stand for.
+Dim combine(Atom::Kind kind, const Dim& a, const Dim& b);
 /// The atom, if `dim` is nothing more than one of that kind.
 const Atom* as_atom(const Dim& dim, Atom::Kind kind);
 /// The atom, if `term` is a number times one of that kind.
@@ -48,6 +50,13 @@ const Atom* linear_atom(const Term& term, Atom::Kind kind);
 
 std::strong_ordering compare_atoms(const Atom& a, const Atom& b);
 bool atom_before(const Factors::value_type& a, const Factors::value_type& b);
+
+/// The greatest common divisor of the coefficients.
+int64_t content(const Terms& terms);
+/// The factors that every term has.
+Factors shared_factors(const Terms& terms);
+/// The number and the factors must divide every term.
+Dim divide_terms(Terms terms, int64_t coefficient, const Factors& factors);
 
 int64_t checked_add(int64_t a, int64_t b);
 int64_t checked_multiply(int64_t a, int64_t b);

@@ -1,4 +1,6 @@
 // Operators that give the same elements another shape.
+#include <algorithm>
+
 #include "shape/rules/families.h"
 
 namespace onnxrun {
@@ -9,6 +11,10 @@ using enum Requirement::Kind;
 void set_reshaped(const NodeView& node, Dims shape) {
   node.set_shape(0, std::move(shape));
   node.set_values(0, node.input(0).values);
+}
+
+bool depends_on_empty_input(const Dim& size) {
+  return std::ranges::any_of(size.symbols(), [](const Dim& x) { return x.bounds().low == 0; });
 }
 
 /// A Reshape's target, read against its data.
@@ -62,6 +68,13 @@ class Target {
       return Fault(format("has the size {} in its target {}", entry, entries_));
     });
     if (axis < data_.size() && entry == data_[axis]) return entry;
+    if (node_.takes_sizes_literally() && entry.is_closed() && !entry.is_number() &&
+        !provably_at_least(entry, zero_copies_ ? 1 : 0) && !depends_on_empty_input(entry)) {
+      node_.require({at_least, entry, zero_copies_ ? 1 : 0}, [&] {
+        return Fault(format("has the size {} in its target {}", entry, entries_));
+      });
+      return entry;
+    }
     if (!provably_at_least(entry, 0)) return Dim::unknown();  // It could still be -1.
     if (!zero_copies_) return entry;
     if (axis < data_.size()) return select(is_less(0, entry), entry, data_[axis]);

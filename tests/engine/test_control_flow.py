@@ -104,7 +104,9 @@ def test_a_fault_counts_only_when_its_branch_is_taken(faulty, op, optimize):
 
 def test_a_loop_runs_any_number_of_trips():
     body = "n = Neg(x) " + loop("f = Cast<to = 1>(i) m = Mul(n, f) next = Add(v, m)")
-    check(body, counted((3, normal(2, 3)), (0, normal(4, 3)), (1, normal(2, 3)), (-2, normal(1, 3))))
+    check(
+        body, counted((3, normal(2, 3)), (0, normal(4, 3)), (1, normal(2, 3)), (-2, normal(1, 3)))
+    )
 
 
 def test_a_false_condition_means_no_trip():
@@ -114,7 +116,9 @@ def test_a_false_condition_means_no_trip():
 
 @pytest.mark.parametrize("trips", ["trips", '""'])
 def test_a_loop_stops_when_its_body_says_so(trips):
-    body = "next = Add(v, v) top = ReduceMax<keepdims = 0>(next) again = Less(top, limit) s = Neg(v)"
+    body = (
+        "next = Add(v, v) top = ReduceMax<keepdims = 0>(next) again = Less(top, limit) s = Neg(v)"
+    )
     body = loop(body, f"{trips}, yes, x", "y, all", outputs="next, s")
     runs = counted((50, np.float32([1, 2])), (2, np.float32([1])), (50, np.float32([99])))
     check(body, runs, "y, all", limit=np.float32(40))

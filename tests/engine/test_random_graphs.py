@@ -39,7 +39,9 @@ class Graph:
         self.runs = [{} for _ in range(RUNS)]
         rank = draw.pick(2, 3, 3, 4, 4, 4, 5)
         columns = [
-            draw.ints(RUNS, 1, 5) if axis != 1 and draw.flag() else [draw.pick(1, 2, 3, 4, 8)] * RUNS
+            draw.ints(RUNS, 1, 5)
+            if axis != 1 and draw.flag()
+            else [draw.pick(1, 2, 3, 4, 8)] * RUNS
             for axis in range(rank)
         ]
         self.feed(np.transpose(columns))
@@ -194,7 +196,9 @@ class Graph:
 
     def concat(self, x):
         axis = self.axis(x)
-        y = self.other(lambda y: y.rank == x.rank and (y.resized(axis, 0) == x.resized(axis, 0)).all())
+        y = self.other(
+            lambda y: y.rank == x.rank and (y.resized(axis, 0) == x.resized(axis, 0)).all()
+        )
         sizes = x.resized(axis, x.sizes[:, axis] + y.sizes[:, axis])
         return self.add(sizes, "Concat", x, y, axis=axis)
 
@@ -216,7 +220,9 @@ class Graph:
         if way == 1:
             pads = self.emit("Concat", self.size_of(x, axis), [0], axis=0)
             return self.add(sizes, "Pad", x, pads, "", [axis], mode="edge")
-        scaled = self.emit("Mul", self.emit("Cast", self.emit("Shape", x), to=1), np.float32(factors))
+        scaled = self.emit(
+            "Mul", self.emit("Cast", self.emit("Shape", x), to=1), np.float32(factors)
+        )
         return self.add(sizes, "Resize", x, "", "", self.emit("Cast", scaled, to=7))
 
     def add_positions(self, x):

@@ -255,7 +255,9 @@ def test_channels_last_lasts_through_a_network(steps):
 
 
 def test_the_transposes_of_a_channels_last_model_cost_nothing(steps):
-    body = "t = Transpose<perm = [0, 3, 1, 2]>(x) c = Conv(t, w) y = Transpose<perm = [0, 2, 3, 1]>(c)"
+    body = (
+        "t = Transpose<perm = [0, 3, 1, 2]>(x) c = Conv(t, w) y = Transpose<perm = [0, 2, 3, 1]>(c)"
+    )
     assert steps(body, [{"x": normal(2, 7, 6, 4)}, {"x": normal(1, 5, 9, 4)}]) == ["Conv"]
 
 

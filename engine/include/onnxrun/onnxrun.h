@@ -5,4 +5,5 @@
 #include <onnxrun/dtype.h>
 #include <onnxrun/error.h>
 #include <onnxrun/session.h>
+#include <onnxrun/shapes.h>
 #include <onnxrun/tensor.h>

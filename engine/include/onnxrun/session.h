@@ -1,12 +1,12 @@
 #pragma once
 
 #include <onnxrun/api.h>
+#include <onnxrun/shapes.h>
 #include <onnxrun/tensor.h>
 
 #include <cstddef>
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -27,24 +27,6 @@ struct Options {
   /// Where a model that comes from bytes keeps its external data.
   std::filesystem::path data_folder = {};
 };
-
-/// The size of one axis.
-struct Extent {
-  /// Set if it is the same in every run.
-  std::optional<int64_t> size;
-  /// A number, or a Python expression over the inputs' sizes. Empty if it depends on data.
-  std::string expression;
-};
-
-struct TensorInfo {
-  std::string name;
-  DType type = DType::undefined;
-  /// Absent if even the rank depends on the inputs.
-  std::optional<std::vector<Extent>> shape;
-};
-
-/// "float32[batch, 3, (h+1)//2]"
-ONNXRUN_API std::string to_string(const TensorInfo& info);
 
 struct NodeProfile {
   std::string name;

@@ -1,0 +1,33 @@
+// From ONNX's protobuf messages to the IR, for the files of this folder alone.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include "graph/ir.h"
+#include "graph/onnx/external_data.h"
+
+namespace onnxrun {
+
+/// The messages behind the parts of a Model.
+struct ProtoIndex {
+  struct Place {
+    onnx::GraphProto* graph;
+    onnx::NodeProto* node;
+  };
+
+  std::vector<Place> nodes;                     ///< By `Node::origin`.
+  std::vector<onnx::GraphProto*> value_graphs;  ///< By ValueId: the graph that defines it.
+};
+
+bool parse_message(google::protobuf::MessageLite& message, std::string_view bytes);
+
+/// `subject` is what errors call the bytes.
+onnx::ModelProto parse_model(std::string_view bytes, const std::string& subject);
+
+/// Moves the weights out of `proto`.
+Model take_model(onnx::ModelProto& proto, ExternalData& external);
+
+/// Leaves `proto` as it is, and large weights without their data.
+Model outline_model(onnx::ModelProto& proto, ExternalData& external, ProtoIndex& index);
+
+}  // namespace onnxrun

@@ -1,0 +1,279 @@
+#include "graph/onnx/model_file.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "graph/onnx/export.h"
+#include "graph/onnx/importer.h"
+#include "graph/onnx/walk.h"
+#include "graph/text.h"
+
+namespace onnxrun {
+namespace {
+
+using Names = std::unordered_set<std::string>;
+template <class Message>
+using List = google::protobuf::RepeatedPtrField<Message>;
+
+/// Keeps the others in order, and at their addresses.
+template <class Message, class Predicate>
+void remove_from(List<Message>& list, const Predicate& is_removed) {
+  const auto end = std::stable_partition(list.pointer_begin(), list.pointer_end(),
+                                         [&](const Message* item) { return !is_removed(*item); });
+  const auto kept = static_cast<int>(end - list.pointer_begin());
+  list.DeleteSubrange(kept, list.size() - kept);
+}
+
+template <class Message>
+void move_all(List<Message>& from, List<Message>& to) {
+  for (Message& item : from) to.Add(std::move(item));
+}
+
+Names names_in(onnx::GraphProto& graph, Mention wanted) {
+  Names names;
+  for_each_name(graph, [&](const std::string& name, Mention mention) {
+    if (mention == wanted && !name.empty()) names.insert(name);
+  });
+  return names;
+}
+
+void write_attributes(const Attributes& attributes, onnx::NodeProto& node) {
+  for (const auto& [name, entry] : attributes.all()) {
+    remove_from(*node.mutable_attribute(), [&](const auto& old) { return old.name() == name; });
+    onnx::AttributeProto& proto = *node.add_attribute();
+    proto.set_name(name);
+    if (const auto* list = std::get_if<std::vector<int64_t>>(&entry)) {
+      proto.set_type(onnx::AttributeProto::INTS);
+      proto.mutable_ints()->Assign(list->begin(), list->end());
+    } else {
+      proto.set_type(onnx::AttributeProto::INT);
+      proto.set_i(std::get<int64_t>(entry));
+    }
+  }
+}
+
+void write_declaration(const Declaration& declared, onnx::ValueInfoProto& info) {
+  auto& type = *info.mutable_type()->mutable_tensor_type();
+  type.set_elem_type(static_cast<int32_t>(declared.type));
+  if (!declared.shape) return type.clear_shape();
+  auto& dims = *type.mutable_shape()->mutable_dim();
+  if (dims.size() != std::ssize(*declared.shape)) dims.Clear();  // Else their denotations stay.
+  for (int axis = 0; const auto& [size, name] : *declared.shape) {
+    auto& dim = axis < dims.size() ? dims[axis] : *dims.Add();
+    dim.clear_value();
+    if (!name.empty()) dim.set_dim_param(name);
+    if (size) dim.set_dim_value(*size);
+    ++axis;
+  }
+}
+
+void drop_nodes(onnx::GraphProto& graph, Names& used,
+                const std::function<bool(const std::string&)>& may_drop) {
+  for (const auto& info : graph.output()) used.insert(info.name());
+  std::unordered_set<const onnx::NodeProto*> dropped;
+  for (auto node = graph.mutable_node()->rbegin(); node != graph.mutable_node()->rend(); ++node) {
+    if (std::ranges::none_of(
+            node->output(),
+            [&](const auto& name) { return !name.empty() && used.contains(name); }) &&
+        std::ranges::any_of(node->output(), may_drop)) {
+      dropped.insert(&*node);
+      continue;
+    }
+    used.insert(node->input().begin(), node->input().end());
+    for (auto& attribute : *node->mutable_attribute()) {
+      if (attribute.has_g()) drop_nodes(*attribute.mutable_g(), used, may_drop);
+    }
+  }
+  remove_from(*graph.mutable_node(), [&](const auto& node) { return dropped.contains(&node); });
+}
+
+}  // namespace
+
+struct ModelFile::State {
+  std::filesystem::path path;
+  onnx::ModelProto proto;
+  /// What the file used when it was read. Whatever was unused even then is not ours to drop.
+  Names once_used;
+  ProtoIndex index;
+  /// How many graphs define each name.
+  std::unordered_map<std::string, int> definitions;
+
+  std::string fresh_name(const std::string& hint) {
+    std::string name = hint;
+    for (int copy = 2; definitions.contains(name); ++copy) name = format("{}_{}", hint, copy);
+    definitions[name] = 1;
+    once_used.insert(name);
+    return name;
+  }
+
+  /// Before IR version 4 each weight had to be listed as an input too, and so could not be local.
+  void allow_plain_weights() { proto.set_ir_version(std::max<int64_t>(proto.ir_version(), 4)); }
+
+  void sort_nodes(const Model& model) {
+    // Constant nodes are not in the IR, and go first.
+    std::unordered_map<const onnx::NodeProto*, size_t> rank;
+    for_each_graph(model.graph, [&](const Graph& graph) {
+      for (const Node& node : graph.nodes)
+        rank.emplace(index.nodes[node.origin].node, rank.size() + 1);
+    });
+    for_each_graph_proto(*proto.mutable_graph(), [&](onnx::GraphProto& graph) {
+      auto& nodes = *graph.mutable_node();
+      std::stable_sort(nodes.pointer_begin(), nodes.pointer_end(),
+                       [&](const auto* a, const auto* b) { return rank[a] < rank[b]; });
+    });
+  }
+};
+
+ModelFile::ModelFile(const std::filesystem::path& path)
+    : state_(std::make_unique<State>(
+          path, parse_model(InputFile(path).read_all(), quote(path.native())))) {
+  state_->once_used = names_in(*state_->proto.mutable_graph(), Mention::use);
+}
+
+ModelFile::ModelFile(const ModelFile& other) : state_(std::make_unique<State>(*other.state_)) {
+  outline();
+}
+
+ModelFile::~ModelFile() = default;
+
+Model ModelFile::outline() {
+  ExternalData external = ExternalData::beside(state_->path);
+  Model model = outline_model(state_->proto, external, state_->index);
+  model.path = state_->path;
+  state_->definitions.clear();
+  for (const Value& value : model.values) ++state_->definitions[value.name];
+  return model;
+}
+
+Model ModelFile::load() const {
+  onnx::ModelProto copy = state_->proto;
+  ExternalData external = ExternalData::beside(state_->path);
+  return take_model(copy, external);
+}
+
+std::string ModelFile::add_constant(const std::string& hint, const std::vector<int64_t>& values) {
+  state_->allow_plain_weights();
+  onnx::TensorProto& tensor = *state_->proto.mutable_graph()->add_initializer();
+  tensor.set_name(state_->fresh_name(hint));
+  tensor.set_data_type(onnx::TensorProto::INT64);
+  tensor.add_dims(std::ssize(values));
+  tensor.mutable_int64_data()->Assign(values.begin(), values.end());
+  return tensor.name();
+}
+
+std::string ModelFile::add_node(const Node& neighbour, const std::string& hint, std::string_view op,
+                                const std::vector<std::string>& inputs,
+                                const Attributes& attributes) {
+  onnx::NodeProto& node = *state_->index.nodes[neighbour.origin].graph->add_node();
+  node.set_op_type(std::string(op));
+  node.set_name(state_->fresh_name(format("{}/{}", hint, op)));
+  node.mutable_input()->Assign(inputs.begin(), inputs.end());
+  node.add_output(node.name());
+  write_attributes(attributes, node);
+  return node.name();
+}
+
+void ModelFile::set_input(const Node& node, size_t index, const std::string& tensor) {
+  state_->index.nodes[node.origin].node->set_input(static_cast<int>(index), tensor);
+}
+
+void ModelFile::set_attributes(const Node& node, const Attributes& attributes) {
+  write_attributes(attributes, *state_->index.nodes[node.origin].node);
+}
+
+void ModelFile::inline_branch(const Node& node, std::string_view role) {
+  const auto [parent, proto] = state_->index.nodes[node.origin];
+  onnx::GraphProto& branch =
+      *std::ranges::find(*proto->mutable_attribute(), role, [](const auto& a) {
+         return std::string_view(a.name());
+       })->mutable_g();
+
+  // Its results take the If's names, and names that other graphs have too become unique.
+  Names made;
+  for (const auto& inner : branch.node()) made.insert(inner.output().begin(), inner.output().end());
+  std::unordered_map<std::string, std::string> renamed;
+  for (int i = 0; i < proto->output_size(); ++i) {
+    const std::string& result = branch.output(i).name();
+    if (made.contains(result) && !proto->output(i).empty())
+      renamed.try_emplace(result, proto->output(i));
+  }
+  for (const std::string& name : names_in(branch, Mention::definition)) {
+    if (state_->definitions[name] > 1 && !renamed.contains(name))
+      renamed[name] = state_->fresh_name(name);
+  }
+  for_each_name(branch, [&](std::string& name, Mention) {
+    if (const auto found = renamed.find(name); found != renamed.end()) name = found->second;
+  });
+
+  for (int i = 0; i < proto->output_size(); ++i) {
+    if (proto->output(i).empty() || proto->output(i) == branch.output(i).name()) continue;
+    onnx::NodeProto& copy = *branch.add_node();
+    copy.set_op_type("Identity");
+    copy.add_input(branch.output(i).name());
+    copy.add_output(proto->output(i));
+  }
+  if (branch.initializer_size() > 0) state_->allow_plain_weights();
+  move_all(*branch.mutable_node(), *parent->mutable_node());
+  move_all(*branch.mutable_initializer(), *parent->mutable_initializer());
+  move_all(*branch.mutable_sparse_initializer(), *parent->mutable_sparse_initializer());
+  remove_from(*parent->mutable_node(), [&](const auto& each) { return &each == proto; });
+}
+
+void ModelFile::declare(const Model& outline,
+                        const std::vector<std::pair<ValueId, Declaration>>& tensors) {
+  std::unordered_map<onnx::GraphProto*, std::unordered_multimap<std::string, onnx::ValueInfoProto*>>
+      infos;
+  for (const auto& [id, declared] : tensors) {
+    onnx::GraphProto& graph = *state_->index.value_graphs[id];
+    const auto [entry, is_new] = infos.try_emplace(&graph);
+    for (auto* list : {graph.mutable_input(), graph.mutable_output(), graph.mutable_value_info()}) {
+      for (int i = 0; is_new && i < list->size(); ++i)
+        entry->second.emplace(list->Get(i).name(), list->Mutable(i));
+    }
+    const std::string& name = outline.name(id);
+    if (!entry->second.contains(name))
+      entry->second.emplace(name, graph.add_value_info())->second->set_name(name);
+    for (auto [info, end] = entry->second.equal_range(name); info != end; ++info) {
+      write_declaration(declared, *info->second);
+    }
+  }
+}
+
+void ModelFile::tidy(bool everything) {
+  onnx::GraphProto& main = *state_->proto.mutable_graph();
+  state_->sort_nodes(outline());
+  const auto may_drop = [&](const std::string& name) {
+    return everything || state_->once_used.contains(name);
+  };
+  Names used;
+  drop_nodes(main, used, may_drop);
+  for (const auto& info : main.input()) used.insert(info.name());
+  for_each_graph_proto(main, [&](onnx::GraphProto& graph) {
+    remove_from(*graph.mutable_initializer(), [&](const auto& weight) {
+      return !used.contains(weight.name()) && may_drop(weight.name());
+    });
+  });
+  const Names defined = names_in(main, Mention::definition);
+  for_each_graph_proto(main, [&](onnx::GraphProto& graph) {
+    remove_from(*graph.mutable_value_info(),
+                [&](const auto& info) { return !defined.contains(info.name()); });
+    if (graph.name().empty()) graph.set_name("graph");
+    Names listed;
+    for (const auto& info : graph.input()) listed.insert(info.name());
+    if (!std::ranges::all_of(graph.initializer(),
+                             [&](const auto& weight) { return listed.contains(weight.name()); })) {
+      state_->allow_plain_weights();
+    }
+  });
+}
+
+bool ModelFile::is_stored_in(const std::filesystem::path& path) {
+  return holds_model(path, state_->proto, state_->path);
+}
+
+void ModelFile::save(const std::filesystem::path& path) {
+  export_model(state_->proto, state_->path, path);
+}
+
+}  // namespace onnxrun

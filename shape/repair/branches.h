@@ -1,0 +1,13 @@
+#pragma once
+
+#include <onnxrun/shapes.h>
+
+#include "graph/onnx/model_file.h"
+
+namespace onnxrun {
+
+/// Puts the taken branch in the place of each If whose condition is the same for all inputs, and
+/// casts the other conditions to bool.
+std::vector<Change> simplify_branches(ModelFile& file);
+
+}  // namespace onnxrun

@@ -1,0 +1,85 @@
+#include "shape/repair/edit.h"
+
+#include <algorithm>
+#include <set>
+
+namespace onnxrun {
+
+Dim Trace::at(const Dim& dim) const {
+  return dim.substitute([&](const Dim& symbol) {
+    const auto found = sizes.find(to_string(symbol));
+    return found != sizes.end() ? found->second : symbol;
+  });
+}
+
+Dims Trace::at(Dims dims) const {
+  for (Dim& dim : dims) dim = at(dim);
+  return dims;
+}
+
+bool Trace::affects(const Dim& dim) const {
+  return !sizes.empty() && !dim.is_number() &&
+         std::ranges::any_of(dim.symbols(),
+                             [&](const Dim& symbol) { return sizes.contains(to_string(symbol)); });
+}
+
+std::string Trace::describe(const Dims& dims) const {
+  std::set<std::string> parts;
+  for (const Dim& dim : dims) {
+    for (const Dim& symbol : dim.symbols()) {
+      if (affects(symbol)) parts.insert(format("{} = {}", symbol, at(symbol)));
+    }
+  }
+  return enumerate({parts.begin(), parts.end()});
+}
+
+std::optional<size_t> size_list_input(const Node& node) {
+  if (node.is("Reshape") || node.is("Expand") || node.is("Tile")) return 1;
+  return node.is("ConstantOfShape") ? std::optional<size_t>(0) : std::nullopt;
+}
+
+std::optional<Dims> written_entries(const Node& node, const Inference& facts) {
+  if (node.is("Transpose")) {
+    const auto* perm = node.attributes.find<Shape>("perm");
+    return perm != nullptr ? std::optional(to_dims(*perm)) : std::nullopt;
+  }
+  const auto input = size_list_input(node);
+  if (!input || node.input(*input) == no_value) return std::nullopt;
+  const Fact& list = facts[node.input(*input)];
+  if (!list.values || list.type != DType::int64 || list.shape->size() != 1) return std::nullopt;
+  Dims entries;
+  for (const Element& element : *list.values) entries.push_back(element.numerator);
+  return entries;
+}
+
+Fact size_list(const Dims& entries) {
+  std::vector<Element> values;
+  for (const Dim& entry : entries) values.push_back({entry});
+  return {DType::int64, Dims{std::ssize(entries)}, values};
+}
+
+std::vector<Edit> possible_edits(const Node& node, const Surroundings& around) {
+  std::vector<Edit> edits;
+  try {
+    if (!written_entries(node, around.facts) || node.output(0) == no_value ||
+        node.input(0) == no_value || !around.facts[node.input(0)].shape) {
+      return {};
+    }
+    if (node.is("Transpose")) {
+      edits = transpose_edits(node, around);
+    } else {
+      edits = node.is("Reshape") ? reshape_edits(node, around) : expansion_edits(node, around);
+    }
+  } catch (const Fault&) {
+    return {};  // The node is malformed, which inference reports.
+  }
+  std::ranges::stable_sort(edits, {}, &Edit::cost);
+  std::vector<Edit> distinct;
+  for (Edit& edit : edits) {
+    if (std::ranges::count(distinct, edit.entries, &Edit::entries) == 0)
+      distinct.push_back(std::move(edit));
+  }
+  return distinct;
+}
+
+}  // namespace onnxrun

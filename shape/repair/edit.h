@@ -1,0 +1,63 @@
+// The ways in which one node could be mended, each with a cost: how far it strays from what the
+// author evidently meant.
+#pragma once
+
+#include <onnxrun/shapes.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shape/history.h"
+
+namespace onnxrun {
+
+struct Edit {
+  enum class Kind { none, unmerge, unfreeze, perm };
+
+  Kind kind = Kind::none;
+  /// The node's new list of sizes, or its new perm.
+  Dims entries;
+  int cost = 0;
+  std::string reason;
+};
+
+/// The sizes that some symbols had when the model was traced, and its constants were written.
+struct Trace {
+  Sizes sizes;
+
+  /// Puts those sizes in the place of their symbols.
+  Dim at(const Dim& dim) const;
+  Dims at(Dims dims) const;
+  bool affects(const Dim& dim) const;
+  /// "batch = 1 and time = 16", of the symbols in `dims`.
+  std::string describe(const Dims& dims) const;
+};
+
+/// What is known when inference arrives at a node.
+struct Surroundings {
+  const Inference& facts;
+  const History& history;
+  const Trace& trace;
+  /// The different sizes so far that the trace affects.
+  const Dims& traced_sizes;
+};
+
+/// The input that holds a node's list of sizes, if it is one that tracing may have frozen.
+std::optional<size_t> size_list_input(const Node& node);
+
+/// The node's perm, or its list of sizes as far as that is known.
+std::optional<Dims> written_entries(const Node& node, const Inference& facts);
+
+Fact size_list(const Dims& entries);
+
+/// Each includes the node as it is written, unless that cannot work.
+std::vector<Edit> reshape_edits(const Node& node, const Surroundings& around);
+/// For Expand, Tile and ConstantOfShape.
+std::vector<Edit> expansion_edits(const Node& node, const Surroundings& around);
+std::vector<Edit> transpose_edits(const Node& node, const Surroundings& around);
+
+/// Those of the above that suit the node, cheapest first and without repeats.
+std::vector<Edit> possible_edits(const Node& node, const Surroundings& around);
+
+}  // namespace onnxrun

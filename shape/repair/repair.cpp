@@ -1,0 +1,234 @@
+#include "shape/repair/repair.h"
+
+#include <algorithm>
+
+#include "graph/file.h"
+#include "shape/annotations.h"
+#include "shape/check.h"
+#include "shape/repair/apply.h"
+#include "shape/repair/branches.h"
+#include "shape/repair/search.h"
+
+namespace onnxrun {
+namespace {
+
+constexpr size_t most_rivals_listed = 4;
+
+std::string indented(std::string text) {
+  for (size_t at = 0; (at = text.find('\n', at)) != std::string::npos; at += 3)
+    text.insert(at + 1, "  ");
+  return "\n  " + text;
+}
+
+[[noreturn]] void refuse(const std::string& reason, const std::vector<Problem>& problems) {
+  std::string message = reason + ", so nothing was written";
+  for (const Problem& problem : problems) message += indented(problem.message);
+  throw Error(ErrorKind::shape, message, problems.empty() ? "" : problems[0].node);
+}
+
+/// Whether a node's weights leave room for one size only, as they do for channels.
+bool is_fixed_by_weights(const SizeRule& rule, const Analysis& analysis) {
+  constexpr std::array<std::string_view, 6> operators = {
+      "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "MatMul"};
+  if (rule.symbols.size() != 1 || std::ranges::count(operators, rule.node->op) == 0) return false;
+  const Dims shape = analysis.facts()[rule.node->input(0)].shape.value_or(Dims{});
+  const size_t axis = rule.node->is("MatMul") ? shape.size() - 1 : 1;
+  return axis < shape.size() && shape[axis] == rule.symbols[0]->dim;
+}
+
+class Repairer {
+ public:
+  Repairer(const std::filesystem::path& path, const Comparer& agree) : file_(path), agree_(agree) {}
+
+  Repairs repair(const std::filesystem::path& output, const RepairOptions& options) && {
+    if (file_.is_stored_in(output))
+      throw file_error(output, "is part of the original, which a repair never touches");
+    for (const DynamicAxis& axis : options.dynamic) free_axis(axis);
+    const bool is_edited = edit_nodes();
+    add(simplify_branches(file_));
+    file_.tidy();
+    if (has_faulty_leftovers()) {
+      file_.tidy(true);
+      repairs_.changes.push_back(
+          {"", "the nodes that no output depends on are dropped", "some of them are invalid"});
+    }
+    prove(options, is_edited);
+    annotate();
+    repairs_.remaining = examine(file_.outline()).problems;
+    file_.save(output);
+    return std::move(repairs_);
+  }
+
+ private:
+  void add(const std::vector<Change>& changes) {
+    std::ranges::copy(changes, std::back_inserter(repairs_.changes));
+  }
+
+  void free_axis(const DynamicAxis& wanted) {
+    const auto refusal = [](const std::string& message) {
+      return Error(ErrorKind::argument, message);
+    };
+    const Model model = file_.outline();
+    std::vector<std::string> names;
+    for (const ValueId id : model.graph.inputs) names.push_back(model.name(id));
+    const auto found = std::ranges::find(names, wanted.input);
+    if (found == names.end())
+      throw refusal(format("the model has no input {}; {}", quote(wanted.input),
+                           suggest(wanted.input, names)));
+    const ValueId id = model.graph.inputs[found - names.begin()];
+    Declaration declared = model.values[id].declared;
+    const int64_t rank = declared.shape ? std::ssize(*declared.shape) : 0;
+    if (wanted.axis < -rank || wanted.axis >= rank) {
+      throw refusal(
+          format("input {} has no axis {}: it is {}", quote(wanted.input), wanted.axis, declared));
+    }
+    if (!is_axis_name(wanted.name))
+      throw refusal(format("{} cannot be the name of an axis", quote(wanted.name)));
+
+    const DeclaredDim old =
+        std::exchange((*declared.shape)[(wanted.axis + rank) % rank], {{}, wanted.name});
+    if (old.is_fixed() &&
+        declared_sizes_.try_emplace(wanted.name, *old.size).first->second != old.size) {
+      throw refusal(format("{} cannot name an axis of size {} and one of size {}",
+                           quote(wanted.name), declared_sizes_[wanted.name], *old.size));
+    }
+    file_.declare(model, {{id, declared}});
+    repairs_.changes.push_back({"",
+                                format("input {}: {} becomes {}", quote(wanted.input),
+                                       model.values[id].declared, declared),
+                                "the axis was asked to be dynamic"});
+  }
+
+  /// Returns whether any node had to change.
+  bool edit_nodes() {
+    const Model model = file_.outline();
+    Trace known;
+    for (const auto& [name, size] : declared_sizes_)
+      known.sizes[intended_inputs(model).find(name)->name] = size;
+    const Solutions solutions = search_edits(model, Effort::repair, known);
+    if (!solutions.is_complete)
+      refuse("there are too many ways to read this model's constants", examine(model).problems);
+    require_agreement(solutions);
+    const std::vector<Change> changes = apply_edits(*solutions.best[0], file_);
+    add(changes);
+    return !changes.empty();
+  }
+
+  ModelFile with_edits(const Trial& trial) const {
+    ModelFile copy(file_);
+    apply_edits(trial, copy);
+    return copy;
+  }
+
+  void require_agreement(const Solutions& solutions) const {
+    if (solutions.best.size() == 1 || solutions.best[0]->score().faults > 0) return;
+    ModelFile first = with_edits(*solutions.best[0]);
+    const Model outline = first.outline();
+    const std::vector<Sizes> samples = Analysis(outline).samples();
+    std::vector<const Trial*> rivals = {solutions.best[0].get()};
+    for (const auto& other : std::span(solutions.best).subspan(1)) {
+      if (rivals.size() < most_rivals_listed &&
+          !agree_(first.load(), with_edits(*other).load(), samples))
+        rivals.push_back(other.get());
+    }
+    if (rivals.size() > 1)
+      refuse("several repairs fit, and they give different results", differences(rivals));
+  }
+
+  /// For each trial, the changes that not all the others make too.
+  static std::vector<Problem> differences(const std::vector<const Trial*>& trials) {
+    std::vector<Problem> listed;
+    for (const Trial* trial : trials) {
+      Problem problem{.message = listed.empty() ? "either" : "or"};
+      for (const Site& site : trial->sites()) {
+        const auto makes_it = [&](const Trial* other) {
+          const auto same = std::ranges::find(other->sites(), site.node, &Site::node);
+          return same != other->sites().end() &&
+                 to_string(same->edit().entries) == to_string(site.edit().entries);
+        };
+        if (std::ranges::all_of(trials, makes_it)) continue;
+        const bool stays = site.edit().kind == Edit::Kind::none;
+        problem.message += format("\n  {}: {}", describe(*site.node, trial->history().model()),
+                                  stays ? "stays as it is" : trial->describe_change(site));
+        if (problem.node.empty()) problem.node = site.node->name;
+      }
+      listed.push_back(std::move(problem));
+    }
+    return listed;
+  }
+
+  /// Other runtimes check even the nodes that nothing needs.
+  bool has_faulty_leftovers() {
+    const Model model = file_.outline();
+    const Analysis analysis(model);
+    return std::ranges::any_of(analysis.facts().findings(), [&](const Finding& finding) {
+      return !analysis.is_live(*finding.node);
+    });
+  }
+
+  /// Infers again, on the file as it now stands.
+  void prove(const RepairOptions& options, bool is_edited) {
+    const Model model = file_.outline();
+    const Analysis analysis(model);
+    const std::vector<Problem> errors = find_errors(analysis);
+    if (!errors.empty()) refuse("no repair fits", errors);
+    for (const Finding& finding : analysis.facts().findings()) {
+      if (finding.reach == Reach::sometimes && !is_edited)
+        refuse("no repair fits", examine(model).problems);
+    }
+    for (const SizeRule& rule : analysis.rules()) {
+      if (rule.kind != SizeRule::Kind::frozen) continue;
+      const auto is_wanted = [&](const InputSymbol* symbol) {
+        return std::ranges::count(options.dynamic, symbol->declared_name, &DynamicAxis::name) > 0;
+      };
+      if (std::ranges::any_of(rule.symbols, is_wanted) ||
+          (!is_edited && !is_fixed_by_weights(rule, analysis))) {
+        refuse("no repair fits", {frozen_problem(rule, analysis)});
+      }
+    }
+  }
+
+  void annotate() {
+    const Model model = file_.outline();
+    const Analysis analysis(model);
+    const auto better = better_annotations(analysis);
+    file_.declare(model, better);
+    size_t corrected = 0;
+    for (const std::vector<Discrepancy>& group : find_discrepancies(analysis)) {
+      const ValueId id = group[0].value;
+      const auto mended = std::ranges::find(better, id, &std::pair<ValueId, Declaration>::first);
+      if (mended == better.end()) continue;
+      corrected += group.size();
+      const std::string others =
+          group.size() > 1
+              ? format(", and likewise for {}", count_of(std::ssize(group) - 1, "more tensor"))
+              : "";
+      repairs_.changes.push_back(
+          {"",
+           format("{}: its annotation {} becomes {}{}", quote(model.name(id)),
+                  model.values[id].declared, mended->second, others),
+           in_words(group[0], analysis)});
+    }
+    if (better.size() <= corrected) return;
+    repairs_.changes.push_back(
+        {"",
+         format("annotations are added for {}",
+                count_of(static_cast<int64_t>(better.size() - corrected), "tensor")),
+         "their types or shapes were missing"});
+  }
+
+  ModelFile file_;
+  const Comparer& agree_;
+  /// The sizes that freed axes used to have, by their new names.
+  Sizes declared_sizes_;
+  Repairs repairs_;
+};
+
+}  // namespace
+
+Repairs repair_file(const std::filesystem::path& path, const std::filesystem::path& output,
+                    const RepairOptions& options, const Comparer& agree) {
+  return Repairer(path, agree).repair(output, options);
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,191 @@
+#include "shape/repair/trial.h"
+
+#include <algorithm>
+#include <set>
+
+#include "shape/rule.h"
+#include "shape/sizes/requirements.h"
+
+namespace onnxrun {
+namespace {
+
+using enum Defect::Kind;
+
+void number_nodes(const Graph& graph, std::unordered_map<const Node*, size_t>& positions) {
+  for (const Node& node : graph.nodes) {
+    for (const Graph& subgraph : node.subgraphs) number_nodes(subgraph, positions);
+    positions.emplace(&node, positions.size());
+  }
+}
+
+std::map<std::string, Bounds> bounds_of(const Sizes& sizes) {
+  std::map<std::string, Bounds> bounds;
+  for (const auto& [name, size] : sizes) bounds[name] = {size, size};
+  return bounds;
+}
+
+/// "`a` equals `b`", if that ties a dynamic size to a number. The number comes second.
+std::optional<Requirement> as_evidence(const Dim& a, const Dim& b) {
+  auto [left, right] = cancel(a, b);
+  if (left.is_number()) std::swap(left, right);
+  const Requirement equation{Requirement::Kind::equal, left, right};
+  return left.is_closed() && is_freezing(equation) ? std::optional(equation) : std::nullopt;
+}
+
+/// The nodes that run only if the inputs have certain sizes, and may well rely on those.
+std::unordered_set<const Node*> guarded_nodes(const Model& model, const Inference& facts) {
+  std::unordered_set<const Node*> guarded;
+  const auto add_all = [&](const Graph& graph) {
+    for (const Node& node : graph.nodes) guarded.insert(&node);
+  };
+  for_each_graph(model.graph, [&](const Graph& graph) {
+    for (const Node& node : graph.nodes) {
+      if (!node.is("If") || node.input(0) == no_value) continue;
+      const Fact& condition = facts[node.input(0)];
+      if (!condition.values || condition.has_known_values()) continue;
+      for (const Graph& branch : node.subgraphs) for_each_graph(branch, add_all);
+    }
+  });
+  return guarded;
+}
+
+}  // namespace
+
+Subject::Subject(const Model& of) : model(of), live(live_nodes(of.graph)) {
+  number_nodes(of.graph, positions);
+}
+
+Trial::Trial(const Subject& subject, Hypothesis hypothesis, Choices choices)
+    : model_(subject.model),
+      hypothesis_(std::move(hypothesis)),
+      choices_(std::move(choices)),
+      inputs_(intended_inputs(model_, bounds_of(hypothesis_.pinned))),
+      facts_(model_, inputs_),
+      history_(model_, facts_),
+      next_value_(static_cast<ValueId>(model_.values.size())) {
+  for (const ValueId input : model_.graph.inputs) note_traced_sizes(input);
+  facts_.run([&](const Node& node, Reach reach) {
+    return subject.live.contains(&node) ? choose(node, reach) : std::nullopt;
+  });
+  std::ranges::sort(sites_, {}, [&](const Site& site) { return subject.positions.at(site.node); });
+  judge_nodes(subject);
+  judge_outputs(subject);
+  std::ranges::stable_sort(defects_, {}, &Defect::position);
+  add_up();
+}
+
+std::optional<Node> Trial::choose(const Node& node, Reach reach) {
+  if (reach == Reach::never) return std::nullopt;
+  note_traced_sizes(node.input(0));
+  // A Loop's body comes by more than once.
+  if (reach != Reach::always)
+    std::erase_if(sites_, [&](const Site& site) { return site.node == &node; });
+  std::vector<Edit> edits =
+      possible_edits(node, {facts_, history_, hypothesis_.trace, traced_sizes_});
+  if (edits.empty()) return std::nullopt;
+  const auto choice = choices_.find(&node);
+  const size_t chosen =
+      choice != choices_.end() && choice->second < edits.size() ? choice->second : 0;
+  const Edit& edit = sites_.emplace_back(&node, std::move(edits), chosen).edit();
+  if (edit.kind == Edit::Kind::none) return std::nullopt;
+
+  Node edited = node;
+  if (edit.kind == Edit::Kind::perm) {
+    edited.attributes.set("perm", numbers(edit.entries));
+  } else {
+    facts_.set(edited.inputs[size_list_input(node).value()] = next_value_++,
+               size_list(edit.entries));
+  }
+  return edited;
+}
+
+void Trial::note_traced_sizes(ValueId id) {
+  if (id == no_value || !facts_[id].shape) return;
+  for (const Dim& size : *facts_[id].shape) {
+    if (size.is_closed() && hypothesis_.trace.affects(size) &&
+        std::ranges::count(traced_sizes_, size) == 0) {
+      traced_sizes_.push_back(size);
+    }
+  }
+}
+
+void Trial::judge_nodes(const Subject& subject) {
+  const auto add = [&](Defect::Kind kind, const Node& node,
+                       std::optional<Requirement> evidence = {}) {
+    const ValueId output =
+        *std::ranges::find_if(node.outputs, [](ValueId id) { return id != no_value; });
+    defects_.push_back({kind, subject.positions.at(&node), output, std::move(evidence)});
+  };
+  for (const auto& [node, complaint, reach] : facts_.findings()) {
+    if (reach != Reach::never && subject.live.contains(node)) add(fault, *node);
+  }
+  const auto guarded = guarded_nodes(model_, facts_);
+  for (const auto& [node, requirement, reach] : facts_.conditions()) {
+    const auto& [kind, a, b] = requirement;
+    if (reach == Reach::never || !subject.live.contains(node) || guarded.contains(node) ||
+        kind == Requirement::Kind::at_least) {
+      continue;
+    }
+    const Trace& trace = hypothesis_.trace;
+    if (const auto evidence = as_evidence(a, b)) {
+      add(frozen, *node, evidence);
+    } else if ((trace.affects(a) || trace.affects(b)) && !is_divisibility(requirement)) {
+      add(doubt, *node);
+    }
+  }
+}
+
+void Trial::judge_outputs(const Subject& subject) {
+  for (const ValueId id : model_.graph.outputs) {
+    const auto& declared = model_.values[id].declared.shape;
+    const auto& actual = facts_[id].shape;
+    if (!declared || !actual || declared->size() != actual->size()) continue;
+    for (size_t axis = 0; axis < actual->size(); ++axis) {
+      const auto& [size, name] = (*declared)[axis];
+      const Dim& found = (*actual)[axis];
+      const InputSymbol* symbol = inputs_.find(name);
+      if (!found.is_closed()) continue;
+      if (symbol != nullptr && symbol->declared_name == name && symbol->dim != found) {
+        defects_.push_back({doubt, subject.positions.size(), id, as_evidence(symbol->dim, found)});
+      } else if (subject.trusts_fixed_outputs && size > 0 && found != *size) {
+        defects_.push_back({doubt, subject.positions.size(), id});
+      }
+    }
+  }
+}
+
+void Trial::add_up() {
+  std::set<std::string> frozen_names;
+  for (const Defect& defect : defects_) {
+    score_.faults += defect.kind == fault ? 1 : 0;
+    score_.doubts += defect.kind == doubt ? 1 : 0;
+    if (defect.kind != frozen) continue;
+    for (const Dim& symbol : defect.evidence.value().a.symbols())
+      frozen_names.insert(to_string(symbol));
+  }
+  score_.frozen_symbols = frozen_names.size() + hypothesis_.pinned.size();
+  for (const Site& site : sites_) score_.cost += site.edit().cost;
+}
+
+std::vector<const Site*> Trial::changes() const {
+  std::vector<const Site*> changed;
+  for (const Site& site : sites_) {
+    if (site.edit().kind != Edit::Kind::none) changed.push_back(&site);
+  }
+  return changed;
+}
+
+std::string Trial::describe_change(const Site& site) const {
+  const auto input = size_list_input(*site.node);
+  return format("{} {} becomes {}", input ? rule_for(*site.node).parameter(*input).name : "perm",
+                written_entries(*site.node, facts_).value(), site.edit().entries);
+}
+
+std::string Trial::summary() const {
+  std::string text;
+  for (const Site* site : changes())
+    text += format("{}{}", site->node->origin, site->edit().entries);
+  return text;
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,250 @@
+#include "shape/sizes/analysis.h"
+
+#include <algorithm>
+#include <random>
+#include <ranges>
+#include <set>
+
+#include "shape/sizes/requirements.h"
+
+namespace onnxrun {
+namespace {
+
+constexpr int most_passes = 4;
+constexpr int64_t farthest_neighbour = 1 << 16;
+
+std::map<std::string, Bounds> bounds_from(const Model& model, const Sizes& dims) {
+  const InputFacts inputs = intended_inputs(model);
+  std::map<std::string, Bounds> bounds;
+  for (const auto& [name, size] : dims) {
+    const InputSymbol* symbol = inputs.find(name);
+    if (symbol == nullptr) {
+      std::vector<std::string> names;
+      for (const InputSymbol& other : inputs.symbols) names.push_back(other.name);
+      throw Error(ErrorKind::argument, format("the model has no dynamic axis {}; {}", quote(name),
+                                              suggest(name, names)));
+    }
+    if (size < 0 || size > largest_size)
+      throw Error(ErrorKind::argument, format("{} cannot be {}", symbol->name, size));
+    bounds[symbol->name] = {size, size};
+  }
+  return bounds;
+}
+
+/// The name that tf2onnx and ONNX's own inference give to what they do not know.
+bool is_made_up(const InputSymbol& symbol) {
+  return symbol.declared_name.empty() || symbol.declared_name.starts_with("unk__");
+}
+
+bool is_product_of_symbols(const Dim& dim) { return dim == product(dim.symbols()); }
+
+}  // namespace
+
+Analysis::Analysis(const Model& model, const Sizes& dims)
+    : model_(model),
+      live_(live_nodes(model.graph)),
+      given_(bounds_from(model, dims)),
+      bounds_(given_) {
+  for (int pass = 1; infer() && pass < most_passes; ++pass) {
+  }
+}
+
+bool Analysis::infer() {
+  inputs_ = intended_inputs(model_, bounds_);
+  facts_.emplace(model_, inputs_).run();
+  std::set<Requirement, RequirementOrder> raw;
+  std::set<Requirement, RequirementOrder> simple;
+  std::map<std::string, Demands> own;
+  Demands joint;
+  for (const auto& [node, requirement, reach] : facts_->conditions()) {
+    const bool is_closed = requirement.a.is_closed() && requirement.b.is_closed();
+    if (reach != Reach::always || !is_closed || !is_live(*node) || !raw.insert(requirement).second)
+      continue;
+    for (const Requirement& part : simplified(requirement)) {
+      if (!simple.insert(part).second) continue;
+      const Dims symbols = symbols_of(part);
+      Demands& demands = symbols.size() == 1 ? own[to_string(symbols[0])] : joint;
+      demands.requirements.push_back(part);
+      demands.nodes.push_back(node);
+    }
+  }
+
+  rules_.clear();
+  sets_.clear();
+  bool learnt = false;
+  for (const InputSymbol& symbol : inputs_.symbols) {
+    if (symbol.dim.is_number()) continue;
+    add_rule(symbol, own[symbol.name]);
+    // A frozen symbol stays a symbol, so that it can be seen where it gets lost.
+    const SizeSet& set = sets_.at(symbol.name);
+    if (set.is_empty() || set.only_size() || set.bounds().low >= set.bounds().high) continue;
+    learnt |=
+        set.bounds().low > symbol.dim.bounds().low || set.bounds().high < symbol.dim.bounds().high;
+    bounds_[symbol.name] = set.bounds();
+  }
+  for (size_t i = 0; i < joint.nodes.size(); ++i) add_rule(joint.requirements[i], joint.nodes[i]);
+  return learnt;
+}
+
+void Analysis::add_rule(const InputSymbol& symbol, const Demands& demands) {
+  const std::span all(demands.requirements);
+  const SizeSet& set = sets_.try_emplace(symbol.name, symbol.dim, all).first->second;
+  SizeRule rule{.symbols = {&symbol},
+                .holds = [&](const Sizes& sizes) { return set.contains(sizes.at(symbol.name)); }};
+  const auto words = [&](const Requirement& requirement) {
+    return in_words(requirement, [&](const Dim& dim) {
+      return dim == symbol.dim ? name_of(symbol) : to_string(dim);
+    });
+  };
+  /// The position of the first requirement that makes `is_reached` true.
+  const auto first_to = [&](const auto& is_reached) {
+    return *std::ranges::partition_point(
+        std::views::iota(size_t{0}, all.size() - 1),
+        [&](size_t last) { return !is_reached(SizeSet(symbol.dim, all.first(last + 1))); });
+  };
+
+  if (set.is_empty()) {
+    const size_t culprit = first_to([](const SizeSet& so_far) { return so_far.is_empty(); });
+    const auto earlier = SizeSet(symbol.dim, all.first(culprit)).in_words().value_or("");
+    rule.kind = SizeRule::Kind::impossible;
+    rule.node = demands.nodes[culprit];
+    rule.text = words(all[culprit]);
+    if (!earlier.empty() && !SizeSet(symbol.dim, all.subspan(culprit, 1)).is_empty()) {
+      rule.text += format(", while for other nodes it {}", earlier);
+    }
+  } else if (const auto text = set.in_words()) {
+    if (text->empty()) return;
+    rule.text = format("{} {}", name_of(symbol), *text);
+    if (set.only_size() && !all.empty()) {
+      rule.kind = SizeRule::Kind::frozen;
+      rule.node = demands.nodes[first_to(
+          [](const SizeSet& so_far) { return so_far.only_size().has_value(); })];
+    }
+  } else {
+    std::vector<std::string> each(all.size());
+    std::ranges::transform(all, each.begin(), words);
+    rule.text = enumerate(each);
+  }
+  rules_.push_back(std::move(rule));
+}
+
+void Analysis::add_rule(const Requirement& requirement, const Node* node) {
+  SizeRule rule{.holds = [=](const Sizes& sizes) { return holds(requirement, sizes); }};
+  std::vector<std::string> legend;
+  const bool ties_two = requirement.a.is_symbol() && requirement.b.is_symbol();
+  for (const Dim& dim : symbols_of(requirement)) {
+    const InputSymbol& symbol = *rule.symbols.emplace_back(inputs_.find(to_string(dim)));
+    if (is_made_up(symbol) && !ties_two)
+      legend.push_back(format("{} is {}", symbol.name, name_of(symbol)));
+  }
+  rule.text = in_words(requirement, [&](const Dim& dim) {
+    const InputSymbol* symbol = ties_two ? inputs_.find(to_string(dim)) : nullptr;
+    return symbol != nullptr ? name_of(TensorAxis{symbol->input, symbol->axis}) : to_string(dim);
+  });
+  if (!legend.empty()) rule.text += ", where " + enumerate(legend);
+  if (is_freezing(requirement) && is_product_of_symbols(requirement.a)) {
+    rule.kind = SizeRule::Kind::frozen;
+    rule.node = node;
+  }
+  if (is_unsolvable(requirement)) {
+    rule.kind = SizeRule::Kind::impossible;
+    rule.node = node;
+  }
+  rules_.push_back(std::move(rule));
+}
+
+const Inference& Analysis::unshared_facts() const {
+  if (std::ranges::all_of(inputs_.symbols, [](const InputSymbol& s) { return s.sharers.empty(); }))
+    return facts();
+  if (!unshared_facts_) unshared_facts_.emplace(model_, non_empty_inputs(model_, given_)).run();
+  return *unshared_facts_;
+}
+
+std::string Analysis::sharing_rule(const InputSymbol& symbol, TensorAxis sharer) const {
+  const TensorAxis first{symbol.input, symbol.axis};
+  const Inference& unshared = unshared_facts();
+  const auto size = [&](TensorAxis at) { return unshared[at.value].shape.value()[at.axis]; };
+  const bool is_needed =
+      std::ranges::any_of(unshared.conditions(), [&](const Condition& condition) {
+        const Dims symbols = symbols_of(condition.requirement);
+        return condition.reach == Reach::always && std::ranges::count(symbols, size(first)) > 0 &&
+               std::ranges::count(symbols, size(sharer)) > 0;
+      });
+  return is_needed ? format("{} must equal {}", name_of(sharer), name_of(first)) : "";
+}
+
+bool Analysis::meets_rules(const InputSymbol& symbol, const Sizes& sizes) const {
+  return std::ranges::all_of(rules_, [&](const SizeRule& rule) {
+    return std::ranges::count(rule.symbols, &symbol) == 0 || rule.holds(sizes);
+  });
+}
+
+std::vector<int64_t> Analysis::nearest(const InputSymbol& symbol, Sizes sizes) const {
+  const auto set = sets_.find(symbol.name);
+  if (set == sets_.end() || set->second.is_empty()) return {};
+  const auto [low, high] = set->second.bounds();
+  int64_t& size = sizes.at(symbol.name);
+  const int64_t own = size;
+  std::vector<int64_t> found;
+  for (const int64_t step : {-1, 1}) {
+    size = step < 0 ? std::min(own - 1, high) : std::max(own + 1, low);
+    for (int64_t tries = 0; size >= low && size <= high && tries < farthest_neighbour;
+         size += step, ++tries) {
+      if (!meets_rules(symbol, sizes)) continue;
+      found.push_back(size);
+      break;
+    }
+  }
+  return found;
+}
+
+std::vector<Sizes> Analysis::samples() const {
+  std::minstd_rand random(1);
+  std::vector<Sizes> samples;
+  for (int attempt = 0; attempt < 6; ++attempt) {
+    Sizes sizes;
+    for (const auto& [name, set] : sets_) {
+      // A size of 1 hides too much, so it is the last resort.
+      std::vector<int64_t> choices = set.smallest();
+      if (choices.empty()) return {};
+      if (choices.back() > 1) std::erase_if(choices, [](int64_t size) { return size <= 1; });
+      sizes[name] = choices[random() % std::min<size_t>(choices.size(), 4)];
+    }
+    for (const InputSymbol& symbol : inputs_.symbols | std::views::reverse) {
+      if (symbol.dim.is_number() || meets_rules(symbol, sizes)) continue;
+      if (const auto near = nearest(symbol, sizes); !near.empty()) sizes[symbol.name] = near.back();
+    }
+    if (std::ranges::all_of(rules_, [&](const SizeRule& rule) { return rule.holds(sizes); }))
+      samples.push_back(sizes);
+  }
+  return samples;
+}
+
+std::string Analysis::name_of(const InputSymbol& symbol) const {
+  return is_made_up(symbol) ? name_of(TensorAxis{symbol.input, symbol.axis}) : symbol.name;
+}
+
+std::string Analysis::name_of(TensorAxis at) const {
+  return format("axis {} of {}", at.axis, escape(model_.name(at.value)));
+}
+
+std::string to_string(const TensorInfo& info) {
+  if (!info.shape) return format("{}[...]", info.type);
+  std::vector<std::string> sizes;
+  for (const Extent& extent : *info.shape)
+    sizes.push_back(extent.expression.empty() ? "?" : extent.expression);
+  return format("{}[{}]", info.type, join(sizes, ", "));
+}
+
+TensorInfo info_of(const Value& value, const Fact& fact) {
+  TensorInfo info{value.name, fact.type != DType::undefined ? fact.type : value.declared.type};
+  if (!fact.shape) return info;
+  info.shape.emplace();
+  for (const Dim& dim : *fact.shape) {
+    info.shape->push_back({dim.is_number() ? std::optional(dim.number()) : std::nullopt,
+                           dim.is_closed() ? to_string(dim) : ""});
+  }
+  return info;
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,175 @@
+#include "shape/sizes/size_set.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "shape/sizes/requirements.h"
+
+namespace onnxrun {
+namespace {
+
+using enum Requirement::Kind;
+
+constexpr int64_t longest_survey = 1 << 20;
+constexpr size_t most_kept = 32;
+constexpr size_t most_listed = 4;
+
+/// How far one has to look to see all that an expression does. Both stop at `longest_survey`.
+struct Scale {
+  int64_t period = 1;
+  int64_t constant = 1;
+
+  void include(const Dim& dim, int64_t divisor = 1) {
+    if (dim.is_number()) {
+      constant =
+          std::max(constant, std::abs(std::clamp(dim.number(), -longest_survey, longest_survey)));
+    }
+    period = std::min(std::lcm(period, divisor), longest_survey);
+    const auto operation = decompose(dim);
+    if (!operation) return;
+    const Dims& operands = operation->operands;
+    if (operation->kind == Operation::Kind::floor_div && operands[1].is_number()) {
+      return include(operands[0], std::min(divisor * std::min(operands[1].number(), longest_survey),
+                                           longest_survey));
+    }
+    for (const Dim& operand : operands) include(operand, divisor);
+  }
+
+  int64_t reach() const { return 64 + (2 * (constant + 2) * period); }
+};
+
+std::string either(const std::vector<int64_t>& numbers) {
+  std::vector<std::string> words(numbers.size());
+  std::ranges::transform(numbers, words.begin(), [](int64_t x) { return std::to_string(x); });
+  if (words.size() == 1) return words[0];
+  return join({words.begin(), words.end() - 1}, ", ") + " or " + words.back();
+}
+
+}  // namespace
+
+SizeSet::SizeSet(Dim symbol, std::span<const Requirement> requirements)
+    : symbol_(std::move(symbol)), bounds_(symbol_.bounds()) {
+  for (const Requirement& requirement : requirements) {
+    if (!narrow(requirement)) tests_.push_back(requirement);
+  }
+  survey();
+}
+
+bool SizeSet::narrow(const Requirement& requirement) {
+  const auto& [kind, a, b] = requirement;
+  const bool symbol_first = a == symbol_;
+  const Dim& limit = symbol_first ? b : a;
+  if (kind > at_least || !limit.is_number() || (!symbol_first && b != symbol_)) return false;
+  if (kind == equal || symbol_first) bounds_.low = std::max(bounds_.low, limit.number());
+  if (kind == equal || !symbol_first) bounds_.high = std::min(bounds_.high, limit.number());
+  return true;
+}
+
+bool SizeSet::contains(int64_t size) const {
+  const Sizes sizes{{to_string(symbol_), size}};
+  return size >= bounds_.low && size <= bounds_.high &&
+         std::ranges::all_of(tests_, [&](const Requirement& test) { return holds(test, sizes); });
+}
+
+void SizeSet::survey() {
+  Scale scale;
+  for (const Requirement& test : tests_) {
+    scale.include(test.a);
+    scale.include(test.b);
+  }
+  const int64_t end = std::min(bounds_.high, bounds_.low + std::min(scale.reach(), longest_survey));
+  is_complete_ = end == bounds_.high || scale.reach() <= longest_survey;
+  std::vector<int64_t> sizes;
+  for (int64_t size = bounds_.low; size <= end; ++size) {
+    if (contains(size)) sizes.push_back(size);
+  }
+  if (sizes.empty()) return;
+
+  const bool goes_on = end < bounds_.high && sizes.back() + scale.period > end;
+  smallest_.assign(sizes.begin(),
+                   sizes.begin() + static_cast<ptrdiff_t>(std::min(sizes.size(), most_kept)));
+  is_few_ = is_complete_ && !goes_on && sizes.size() <= most_listed;
+  if (!is_complete_ && !goes_on) return;
+  const int64_t last = goes_on ? last_from(sizes.back(), scale.period) : sizes.back();
+  // Sizes of other remainders may follow the last one that was found.
+  if (!goes_on || last + scale.period <= bounds_.high) {
+    int64_t high = last + (goes_on ? scale.period - 1 : 0);
+    while (!contains(high)) --high;
+    bounds_.high = high;
+  }
+  bounds_.low = sizes.front();
+  find_pattern(sizes, scale.period);
+  // Broadcasting lets a 1 through where its neighbours fail.
+  if (period_ == 0 && sizes[0] == 1) find_pattern(std::span(sizes).subspan(1), scale.period);
+}
+
+int64_t SizeSet::last_from(int64_t size, int64_t step) const {
+  for (int64_t steps = (bounds_.high - size) / step; steps > 0;) {
+    const int64_t half = (steps + 1) / 2;
+    if (contains(size + (half * step))) {
+      size += half * step;
+      steps -= half;
+    } else {
+      steps = half - 1;
+    }
+  }
+  return size;
+}
+
+void SizeSet::find_pattern(std::span<const int64_t> sizes, int64_t period) {
+  for (int64_t tried = 1; tried <= period && period_ == 0; ++tried) {
+    if (period % tried != 0) continue;
+    std::set<int64_t> remainders;
+    for (const int64_t size : sizes) remainders.insert(size % tried);
+    int64_t predicted = 0;
+    for (int64_t size = sizes.front(); size <= sizes.back(); ++size) {
+      predicted += remainders.contains(size % tried) ? 1 : 0;
+    }
+    if (predicted != std::ssize(sizes)) continue;
+    first_ = sizes.front();
+    period_ = tried;
+    remainders_.assign(remainders.begin(), remainders.end());
+  }
+}
+
+std::optional<int64_t> SizeSet::only_size() const {
+  if (!is_few_) return std::nullopt;
+  const bool broadcasts = std::ranges::any_of(
+      tests_, [](const Requirement& test) { return test.kind > at_least && is_freezing(test); });
+  const bool is_single =
+      smallest_.size() == 1 || (broadcasts && smallest_.size() == 2 && smallest_[0] == 1);
+  return is_single ? std::optional(smallest_.back()) : std::nullopt;
+}
+
+std::string SizeSet::limits_in_words() const {
+  // The first size of the pattern goes without saying, unless the pattern has an earlier one.
+  bool has_low = false;
+  for (int64_t size = first_ - 1; size >= std::max<int64_t>(first_ - period_, 1); --size) {
+    has_low |= std::ranges::binary_search(remainders_, size % period_);
+  }
+  const bool has_high = bounds_.high < INT32_MAX - 1;
+  if (has_low && has_high) return format("between {} and {}", first_, bounds_.high);
+  if (has_low) return format("at least {}", first_);
+  return has_high ? format("at most {}", bounds_.high) : "";
+}
+
+std::optional<std::string> SizeSet::in_words() const {
+  if (is_few_) return "must be " + either(smallest_);
+  if (period_ == 0) return std::nullopt;
+  std::string text = limits_in_words();
+  if (period_ == 1 && text.empty()) return "";
+  if (period_ > 1) {
+    std::string pattern = format("a multiple of {}", period_);
+    if (remainders_ != std::vector<int64_t>{0}) {
+      const auto [least, most] = std::ranges::minmax(remainders_);
+      const bool is_run = remainders_.size() > 2 && most - least + 1 == std::ssize(remainders_);
+      pattern = format("{} more than {}",
+                       is_run ? format("{} to {}", least, most) : either(remainders_), pattern);
+    }
+    text = text.empty() ? pattern : format("{}, and {}", pattern, text);
+  }
+  return format("must be {}{}", first_ > bounds_.low ? "1, or else " : "", text);
+}
+
+}  // namespace onnxrun
