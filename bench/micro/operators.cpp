@@ -75,7 +75,7 @@ Tensor clip(const State& state) { return normal({1, 64, 8, state.range(0), state
 
 void batch_norm(State& state) {
   const Tensor x = clip(state);
-  const Tensor& any = normal({64});
+  const Tensor any = normal({64});
   const Tensor positive = Tensor::of({64}, std::vector(64, 0.5F));
   const double rate = time_runs(state, "y = BatchNormalization(x, any, any, any, positive)", x,
                                 {{"any", any}, {"positive", positive}});

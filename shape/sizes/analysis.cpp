@@ -77,7 +77,9 @@ bool Analysis::infer() {
     add_rule(symbol, own[symbol.name]);
     // A frozen symbol stays a symbol, so that it can be seen where it gets lost.
     const SizeSet& set = sets_.at(symbol.name);
-    if (set.is_empty() || set.only_size() || set.bounds().low >= set.bounds().high) continue;
+    const bool is_frozen = set.only_size() || set.bounds().low >= set.bounds().high;
+    // An axis that is declared 0 and has to be 0 means what it says.
+    if (set.is_empty() || (is_frozen && set.bounds().high > 0)) continue;
     learnt |=
         set.bounds().low > symbol.dim.bounds().low || set.bounds().high < symbol.dim.bounds().high;
     bounds_[symbol.name] = set.bounds();
