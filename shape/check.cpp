@@ -146,20 +146,18 @@ class Examiner {
   void add_culprits(const std::vector<const Site*>& sites) {
     const Edit& edit = sites[0]->edit();
     Problem problem{.node = sites[0]->node->name};
-    problem.message = edit.kind == Edit::Kind::unfreeze
+    problem.message = edit.kind != Edit::Kind::unmerge
                           ? format("the model is declared dynamic, but is right only for {}",
                                    solution_->hypothesis().trace.describe(edit.entries))
                           : format("{} runs, but not as it was meant to: {}",
                                    describe(*sites[0]->node, model_), edit.reason);
     for (size_t i = 0; i < std::min(sites.size(), most_culprits_listed); ++i) {
       const Node& node = *sites[i]->node;
-      const size_t input = size_list_input(node).value();
-      problem.message += detail_line(
-          i == 0 ? "cause" : "",
-          format("{} has the constant {} {}, where {} would fit", describe(node, model_),
-                 rule_for(node).parameter(input).name,
-                 written_entries(node, solution_->facts()).value(), sites[i]->edit().entries));
-      problem.tensors.push_back(model_.name(node.input(input)));
+      problem.message +=
+          detail_line(i == 0 ? "cause" : "",
+                      format("{} has the constant {}, where {} would fit", describe(node, model_),
+                             solution_->describe_written(*sites[i]), sites[i]->edit().entries));
+      problem.tensors.push_back(model_.name(node.input(sites[i]->edit().input)));
     }
     if (sites.size() > most_culprits_listed)
       problem.message +=

@@ -64,3 +64,20 @@ def command(*arguments, **options):
     """Runs `onnxrun`, and returns the finished process."""
     words = ["onnxrun", *map(str, arguments)]
     return subprocess.run(words, capture_output=True, text=True, check=False, **options)
+
+
+def saved(model, folder, name="model.onnx"):
+    onnx.save(model, folder / name)
+    return folder / name
+
+
+def assert_repairs(broken, meant, runs, folder, **options):
+    """Repairs `broken`, and holds the result in both runtimes against the network it was meant as."""
+    repairs = onnxrun.repair(saved(broken, folder), folder / "fixed.onnx", **options)
+    onnx.checker.check_model(folder / "fixed.onnx", full_check=True)
+    fixed = onnx.load(folder / "fixed.onnx")
+    for feeds in runs:
+        for name, expected in reference(meant, feeds).items():
+            assert_close(load(fixed).run(feeds)[name], expected)
+            assert_close(reference(fixed, feeds)[name], expected)
+    return repairs

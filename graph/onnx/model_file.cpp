@@ -152,12 +152,13 @@ Model ModelFile::load() const {
   return take_model(copy, external);
 }
 
-std::string ModelFile::add_constant(const std::string& hint, const std::vector<int64_t>& values) {
+std::string ModelFile::add_constant(const std::string& hint, const std::vector<int64_t>& values,
+                                    const Shape& shape) {
   state_->allow_plain_weights();
   onnx::TensorProto& tensor = *state_->proto.mutable_graph()->add_initializer();
   tensor.set_name(state_->fresh_name(hint));
   tensor.set_data_type(onnx::TensorProto::INT64);
-  tensor.add_dims(std::ssize(values));
+  tensor.mutable_dims()->Assign(shape.begin(), shape.end());
   tensor.mutable_int64_data()->Assign(values.begin(), values.end());
   return tensor.name();
 }

@@ -25,7 +25,8 @@ class ModelFile {
   Model load() const;
 
   /// These return the name of the new tensor, which resembles `hint`.
-  std::string add_constant(const std::string& hint, const std::vector<int64_t>& values);
+  std::string add_constant(const std::string& hint, const std::vector<int64_t>& values,
+                           const Shape& shape);
   /// Adds a node with one output to the graph of `neighbour`.
   std::string add_node(const Node& neighbour, const std::string& hint, std::string_view op,
                        const std::vector<std::string>& inputs, const Attributes& attributes = {});

@@ -5,19 +5,30 @@
 namespace onnxrun {
 namespace {
 
-/// Builds the tensor that holds one node's new list of sizes.
-class ListBuilder {
+/// Builds the tensor that takes the place of one of a node's inputs.
+class InputBuilder {
  public:
-  ListBuilder(const Trial& trial, const Node& node, ModelFile& file)
+  InputBuilder(const Trial& trial, const Node& node, ModelFile& file)
       : trial_(trial),
         model_(trial.history().model()),
         node_(node),
         file_(file),
         hint_((node.name.empty() ? model_.name(node.output(0)) : node.name) + "/sizes") {}
 
-  std::string build(Dims entries) {
+  std::string range(const Dims& shape) {
+    const Dim count = product(shape);
+    const std::string zero = file_.add_constant(hint_, {0}, {});
+    const std::string limit = file_.add_node(node_, hint_, "Gather", {compute(count), zero});
+    const std::string range =
+        file_.add_node(node_, hint_, "Range", {zero, limit, file_.add_constant(hint_, {1}, {})});
+    Shape target;
+    for (const Dim& size : shape) target.push_back(size == count ? -1 : 1);
+    return file_.add_node(node_, hint_, "Reshape", {range, list(target)});
+  }
+
+  std::string size_list(Dims entries) {
     if (node_.is("Reshape")) abbreviate(entries);
-    if (are_numbers(entries)) return file_.add_constant(hint_, numbers(entries));
+    if (are_numbers(entries)) return list(numbers(entries));
     const Dims written = written_entries(node_, trial_.facts()).value();
     std::vector<std::string> parts;
     for (size_t i = 0; i < entries.size(); ++i) {
@@ -46,7 +57,7 @@ class ListBuilder {
 
   /// A tensor of shape [1] with the value of `size`.
   std::string compute(const Dim& size) {
-    if (size.is_number()) return file_.add_constant(hint_, {size.number()});
+    if (size.is_number()) return list({size.number()});
     if (const auto at = find_axis(size)) {
       return pick(file_.add_node(node_, hint_, "Shape", {model_.name(at->value)}), at->axis);
     }
@@ -65,9 +76,12 @@ class ListBuilder {
     return result;
   }
 
-  std::string pick(const std::string& list, size_t index) {
-    return file_.add_node(node_, hint_, "Gather",
-                          {list, file_.add_constant(hint_, {static_cast<int64_t>(index)})});
+  std::string list(const Shape& values) {
+    return file_.add_constant(hint_, values, {std::ssize(values)});
+  }
+
+  std::string pick(const std::string& sizes, size_t index) {
+    return file_.add_node(node_, hint_, "Gather", {sizes, list({static_cast<int64_t>(index)})});
   }
 
   /// An axis of that size in a tensor that exists by the time the node runs.
@@ -118,8 +132,10 @@ std::vector<Change> apply_edits(const Trial& trial, ModelFile& file) {
       attributes.set("perm", numbers(edit.entries));
       file.set_attributes(node, attributes);
     } else {
-      file.set_input(node, size_list_input(node).value(),
-                     ListBuilder(trial, node, file).build(edit.entries));
+      InputBuilder builder(trial, node, file);
+      file.set_input(node, edit.input,
+                     edit.kind == Edit::Kind::range ? builder.range(edit.entries)
+                                                    : builder.size_list(edit.entries));
     }
     changes.push_back(
         {node.name,

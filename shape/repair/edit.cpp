@@ -33,6 +33,15 @@ std::string Trace::describe(const Dims& dims) const {
   return enumerate({parts.begin(), parts.end()});
 }
 
+std::string Trace::blame(const Dims& dims) const {
+  return format("tracing froze {} into it", describe(dims));
+}
+
+int cost_of_freeing(const Dim& number, const Dim& size) {
+  // A 1 is seldom a size in disguise. Any other number is as likely to be one as not.
+  return (number == 1 ? 1 : 0) + (size.is_symbol() ? 0 : 1);
+}
+
 std::optional<size_t> size_list_input(const Node& node) {
   if (node.is("Reshape") || node.is("Expand") || node.is("Tile")) return 1;
   return node.is("ConstantOfShape") ? std::optional<size_t>(0) : std::nullopt;
@@ -61,14 +70,14 @@ Fact size_list(const Dims& entries) {
 std::vector<Edit> possible_edits(const Node& node, const Surroundings& around) {
   std::vector<Edit> edits;
   try {
-    if (!written_entries(node, around.facts) || node.output(0) == no_value ||
-        node.input(0) == no_value || !around.facts[node.input(0)].shape) {
-      return {};
-    }
-    if (node.is("Transpose")) {
+    if (node.output(0) == no_value || node.input(0) == no_value) return {};
+    if (!written_entries(node, around.facts) || !around.facts[node.input(0)].shape) {
+      edits = range_edits(node, around);
+    } else if (node.is("Transpose")) {
       edits = transpose_edits(node, around);
     } else {
       edits = node.is("Reshape") ? reshape_edits(node, around) : expansion_edits(node, around);
+      for (Edit& edit : edits) edit.input = size_list_input(node).value();
     }
   } catch (const Fault&) {
     return {};  // The node is malformed, which inference reports.

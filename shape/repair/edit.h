@@ -13,13 +13,21 @@
 namespace onnxrun {
 
 struct Edit {
-  enum class Kind { none, unmerge, unfreeze, perm };
+  enum class Kind {
+    none,
+    unmerge,   ///< A list of sizes is read against an earlier shape.
+    unfreeze,  ///< Traced numbers in a list of sizes give way to what they stood for.
+    range,     ///< A constant 0, 1, 2... gets the length that it stood for.
+    perm,
+  };
 
   Kind kind = Kind::none;
-  /// The node's new list of sizes, or its new perm.
+  /// The new list of sizes, the new shape of the range, or the new perm.
   Dims entries;
   int cost = 0;
   std::string reason;
+  /// The input of the node that is replaced.
+  size_t input = 0;
 };
 
 /// The sizes that some symbols had when the model was traced, and its constants were written.
@@ -32,6 +40,8 @@ struct Trace {
   bool affects(const Dim& dim) const;
   /// "batch = 1 and time = 16", of the symbols in `dims`.
   std::string describe(const Dims& dims) const;
+  /// The same as the reason for an edit.
+  std::string blame(const Dims& dims) const;
 };
 
 /// What is known when inference arrives at a node.
@@ -51,10 +61,14 @@ std::optional<Dims> written_entries(const Node& node, const Inference& facts);
 
 Fact size_list(const Dims& entries);
 
+/// For reading a number as a size that nothing around it suggests.
+int cost_of_freeing(const Dim& number, const Dim& size);
+
 /// Each includes the node as it is written, unless that cannot work.
 std::vector<Edit> reshape_edits(const Node& node, const Surroundings& around);
 /// For Expand, Tile and ConstantOfShape.
 std::vector<Edit> expansion_edits(const Node& node, const Surroundings& around);
+std::vector<Edit> range_edits(const Node& node, const Surroundings& around);
 std::vector<Edit> transpose_edits(const Node& node, const Surroundings& around);
 
 /// Those of the above that suit the node, cheapest first and without repeats.

@@ -21,9 +21,7 @@ std::vector<Reading> readings_of(const Dim& entry, const Dim& own, const Surroun
   }
   std::vector<Reading> readings;
   for (const Dim& size : around.traced_sizes) {
-    // A 1 is seldom a size in disguise. Any other number is as likely to be one as not.
-    if (own == 1 && matches(size))
-      readings.push_back({size, (entry == 1 ? 1 : 0) + (size.is_symbol() ? 0 : 1)});
+    if (own == 1 && matches(size)) readings.push_back({size, cost_of_freeing(entry, size)});
   }
   readings.push_back({entry, 0});
   return readings;
@@ -55,7 +53,7 @@ std::vector<Edit> expansion_edits(const Node& node, const Surroundings& around) 
   for (Edit& edit : edits) {
     if (edit.entries == written) continue;
     edit.kind = Edit::Kind::unfreeze;
-    edit.reason = "tracing froze " + around.trace.describe(edit.entries) + " into it";
+    edit.reason = around.trace.blame(edit.entries);
   }
   return edits;
 }

@@ -36,6 +36,13 @@ bool is_fixed_by_weights(const SizeRule& rule, const Analysis& analysis) {
   return axis < shape.size() && shape[axis] == rule.symbols[0]->dim;
 }
 
+Problem describe_pin(const std::string& name, const Pin& pin, const Model& model) {
+  return {false,
+          format("{} works only while {} is {}, and no constant could be found that frees it",
+                 describe(*pin.obstacle, model), name, pin.size),
+          pin.obstacle->name};
+}
+
 class Repairer {
  public:
   Repairer(const std::filesystem::path& path, const Comparer& agree) : file_(path), agree_(agree) {}
@@ -44,7 +51,7 @@ class Repairer {
     if (file_.is_stored_in(output))
       throw file_error(output, "is part of the original, which a repair never touches");
     for (const DynamicAxis& axis : options.dynamic) free_axis(axis);
-    const bool is_edited = edit_nodes();
+    const bool is_edited = edit_nodes(options);
     add(simplify_branches(file_));
     file_.tidy();
     if (has_faulty_leftovers()) {
@@ -100,7 +107,7 @@ class Repairer {
   }
 
   /// Returns whether any node had to change.
-  bool edit_nodes() {
+  bool edit_nodes(const RepairOptions& options) {
     const Model model = file_.outline();
     Trace known;
     for (const auto& [name, size] : declared_sizes_)
@@ -108,6 +115,12 @@ class Repairer {
     const Solutions solutions = search_edits(model, Effort::repair, known);
     if (!solutions.is_complete)
       refuse("there are too many ways to read this model's constants", examine(model).problems);
+    for (const DynamicAxis& axis : options.dynamic) {
+      const auto& pinned = solutions.best[0]->hypothesis().pinned;
+      const auto pin = pinned.find(intended_inputs(model).find(axis.name)->name);
+      if (pin != pinned.end())
+        refuse("no repair fits", {describe_pin(pin->first, pin->second, model)});
+    }
     require_agreement(solutions);
     const std::vector<Change> changes = apply_edits(*solutions.best[0], file_);
     add(changes);

@@ -34,8 +34,8 @@ std::optional<Dims> reshaped(const Node& node, const Dims& data, const Dims& ent
 class Matcher {
  public:
   /// `meant` is the target with each 0 replaced, and `traced` the result in the traced run.
-  Matcher(const Dims& meant, const Dims& traced, const Trace& trace)
-      : meant_(meant), traced_(traced), trace_(trace) {}
+  Matcher(const Dims& data, const Dims& meant, const Dims& traced, const Trace& trace)
+      : data_(data), meant_(meant), traced_(traced), trace_(trace) {}
 
   std::vector<Edit> match(const Dims& sizes) && {
     Dims pending;
@@ -68,6 +68,11 @@ class Matcher {
       so_far.cost +=
           static_cast<int>(group.size() - 1) * (stays ? written_merge_cost : frozen_merge_cost);
     }
+    // An entry with the very size of an axis is most likely that axis alone.
+    const auto is_that_axis = [&](const Dim& part) {
+      return trace_.at(part) == meant && std::ranges::count(data_, part) > 0;
+    };
+    if (!stays && group.size() > 1 && std::ranges::any_of(group, is_that_axis)) ++so_far.cost;
     so_far.entries.push_back(stays ? meant : size);
     start_entry(so_far, pending);
   }
@@ -99,6 +104,7 @@ class Matcher {
     take(need, floor_div(size, need), 1, split_cost);
   }
 
+  const Dims& data_;
   const Dims& meant_;
   const Dims& traced_;
   const Trace& trace_;
@@ -155,8 +161,7 @@ class ReshapeEdits {
 
   void mark_unfrozen(Edit& edit) const {
     edit.cost += edit_cost;
-    edit.reason += format("{}tracing froze {} into it", edit.reason.empty() ? "" : ", and ",
-                          around_.trace.describe(edit.entries));
+    edit.reason += (edit.reason.empty() ? "" : ", and ") + around_.trace.blame(edit.entries);
     if (edit.kind == Edit::Kind::none) edit.kind = Edit::Kind::unfreeze;
   }
 
@@ -165,7 +170,7 @@ class ReshapeEdits {
     const auto traced = reshaped(node_, trace.at(data_), trace.at(meant));
     if (!traced) return {};
     std::vector<Edit> found =
-        Matcher(meant, *traced, trace).match(nested_sizes(node_.input(0), around_));
+        Matcher(data_, meant, *traced, trace).match(nested_sizes(node_.input(0), around_));
     if (!found.empty()) return found;
     // The inner axes do not line up, but the outer ones may.
     Dims entries = meant;

@@ -74,7 +74,9 @@ class Search {
   static Hypothesis pinning(const Trial& trial, const Defect& defect) {
     Hypothesis hypothesis = trial.hypothesis();
     for (const Dim& symbol : defect.evidence.value().a.symbols()) {
-      hypothesis.pinned.insert(hypothesis.trace.sizes.extract(to_string(symbol)));
+      if (const auto traced = hypothesis.trace.sizes.extract(to_string(symbol))) {
+        hypothesis.pinned[traced.key()] = {traced.mapped(), trial.history().producer(defect.value)};
+      }
     }
     return hypothesis;
   }

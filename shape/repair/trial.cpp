@@ -18,9 +18,9 @@ void number_nodes(const Graph& graph, std::unordered_map<const Node*, size_t>& p
   }
 }
 
-std::map<std::string, Bounds> bounds_of(const Sizes& sizes) {
+std::map<std::string, Bounds> bounds_of(const std::map<std::string, Pin>& pinned) {
   std::map<std::string, Bounds> bounds;
-  for (const auto& [name, size] : sizes) bounds[name] = {size, size};
+  for (const auto& [name, pin] : pinned) bounds[name] = {pin.size, pin.size};
   return bounds;
 }
 
@@ -30,6 +30,32 @@ std::optional<Requirement> as_evidence(const Dim& a, const Dim& b) {
   if (left.is_number()) std::swap(left, right);
   const Requirement equation{Requirement::Kind::equal, left, right};
   return left.is_closed() && is_freezing(equation) ? std::optional(equation) : std::nullopt;
+}
+
+/// The size of an axis that a Gather or a Slice read whole in the traced run, and would not if it
+/// grew. Such a node would go on running, and give the results of the first few rows to all.
+std::optional<Dim> outgrown_axis(const Node& node, const Inference& facts, const Trace& trace) {
+  if (node.input(0) == no_value || node.output(0) == no_value) return std::nullopt;
+  const auto& data = facts[node.input(0)].shape;
+  const auto& result = facts[node.output(0)].shape;
+  if (!data || !result) return std::nullopt;
+  const auto is_traced = [&](const Dim& size) { return trace.affects(size); };
+  if (std::ranges::none_of(*data, is_traced) ||
+      trace.at(product(*data)) != trace.at(product(*result)))
+    return std::nullopt;
+  if (node.is("Gather")) {
+    const Dim& size = (*data)[NodeView(node, facts.inputs_of(node)).axis(0)];
+    const Dims followed = product(facts[node.input(1)].shape.value()).symbols();
+    const auto is_ignored = [&](const Dim& symbol) {
+      return is_traced(symbol) && std::ranges::count(followed, symbol) == 0;
+    };
+    return std::ranges::any_of(size.symbols(), is_ignored) ? std::optional(size) : std::nullopt;
+  }
+  for (size_t axis = 0; axis < data->size(); ++axis) {
+    if (is_traced((*data)[axis]) && (*result)[axis].bounds().high == trace.at((*data)[axis]))
+      return (*data)[axis];
+  }
+  return std::nullopt;
 }
 
 /// The nodes that run only if the inputs have certain sizes, and may well rely on those.
@@ -77,6 +103,7 @@ Trial::Trial(const Subject& subject, Hypothesis hypothesis, Choices choices)
 std::optional<Node> Trial::choose(const Node& node, Reach reach) {
   if (reach == Reach::never) return std::nullopt;
   note_traced_sizes(node.input(0));
+  if (node.is("Gather") || node.is("Slice")) selectors_.insert(&node);
   // A Loop's body comes by more than once.
   if (reach != Reach::always)
     std::erase_if(sites_, [&](const Site& site) { return site.node == &node; });
@@ -93,8 +120,9 @@ std::optional<Node> Trial::choose(const Node& node, Reach reach) {
   if (edit.kind == Edit::Kind::perm) {
     edited.attributes.set("perm", numbers(edit.entries));
   } else {
-    facts_.set(edited.inputs[size_list_input(node).value()] = next_value_++,
-               size_list(edit.entries));
+    const bool is_range = edit.kind == Edit::Kind::range;
+    facts_.set(edited.inputs[edit.input] = next_value_++,
+               is_range ? Fact{DType::int64, edit.entries} : size_list(edit.entries));
   }
   return edited;
 }
@@ -120,6 +148,13 @@ void Trial::judge_nodes(const Subject& subject) {
     if (reach != Reach::never && subject.live.contains(node)) add(fault, *node);
   }
   const auto guarded = guarded_nodes(model_, facts_);
+  for (const Node* node : selectors_) {
+    if (guarded.contains(node)) continue;
+    if (const auto size = outgrown_axis(facts_.as_judged(*node), facts_, hypothesis_.trace)) {
+      const auto evidence = as_evidence(*size, hypothesis_.trace.at(*size));
+      add(evidence ? frozen : doubt, *node, evidence);
+    }
+  }
   for (const auto& [node, requirement, reach] : facts_.conditions()) {
     const auto& [kind, a, b] = requirement;
     if (reach == Reach::never || !subject.live.contains(node) || guarded.contains(node) ||
@@ -175,10 +210,20 @@ std::vector<const Site*> Trial::changes() const {
   return changed;
 }
 
+std::string Trial::describe_written(const Site& site) const {
+  const Node& node = *site.node;
+  if (node.is("Transpose")) return format("perm {}", written_entries(node, facts_).value());
+  const size_t input = site.edit().input;
+  if (site.edit().kind == Edit::Kind::range) {
+    return format("range {} of shape {}", quote(model_.name(node.inputs[input])),
+                  facts_[node.inputs[input]].shape.value());
+  }
+  return format("{} {}", rule_for(node).parameter(input).name,
+                written_entries(node, facts_).value());
+}
+
 std::string Trial::describe_change(const Site& site) const {
-  const auto input = size_list_input(*site.node);
-  return format("{} {} becomes {}", input ? rule_for(*site.node).parameter(*input).name : "perm",
-                written_entries(*site.node, facts_).value(), site.edit().entries);
+  return format("{} becomes {}", describe_written(site), site.edit().entries);
 }
 
 std::string Trial::summary() const {

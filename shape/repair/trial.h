@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -21,11 +22,16 @@ struct Subject {
   bool trusts_fixed_outputs = true;
 };
 
+/// A traced size that no edit could free, and that stays a number.
+struct Pin {
+  int64_t size;
+  const Node* obstacle;
+};
+
 /// What a trial supposes about the inputs' sizes.
 struct Hypothesis {
   Trace trace;
-  /// Traced sizes that no edit could free, and that stay numbers.
-  Sizes pinned;
+  std::map<std::string, Pin> pinned;
 };
 
 /// Which of its possible edits a node gets. Those that are not listed get their cheapest.
@@ -82,6 +88,8 @@ class Trial {
 
   /// The sites whose node is changed.
   std::vector<const Site*> changes() const;
+  /// "target [1, -1]"
+  std::string describe_written(const Site& site) const;
   /// "target [1, -1] becomes [batch, -1]"
   std::string describe_change(const Site& site) const;
   /// Equal for two trials that make the same changes.
@@ -101,6 +109,8 @@ class Trial {
   Inference facts_;
   History history_;
   Dims traced_sizes_;
+  /// The Gathers and Slices that may run.
+  std::set<const Node*> selectors_;
   ValueId next_value_;
   std::vector<Site> sites_;
   std::vector<Defect> defects_;

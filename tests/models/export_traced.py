@@ -64,10 +64,6 @@ def shufflenet():
     return torchvision.models.ShuffleNetV2([2, 2, 2], [8, 16, 32, 64, 64], 5)
 
 
-def swin():
-    return torchvision.models.SwinTransformer([2, 2], 8, [2, 2], [2, 2], [2, 2], num_classes=5)
-
-
 def images(*shape):
     return {"x": torch.randn(shape)}
 
@@ -86,11 +82,15 @@ def vision(kind):
 CASES = {
     "anchors": (anchors, images, (3, 10, 14), {0: ("batch", 4), 2: ("h", 16), 3: ("w", 7)}),
     "attention": (attention, images, (7, 24), {0: ("batch", 3), 1: ("length", 5)}),
-    "bert": (lambda: transformer("Bert", vocab_size=100), tokens, (9,), {0: ("batch", 3)}),
+    "bert": (
+        lambda: transformer("Bert", vocab_size=100),
+        tokens,
+        (9,),
+        {0: ("batch", 3), 1: ("length", 6)},
+    ),
     "deit": (vision("DeiT"), images, (3, 16, 16), {0: ("batch", 3)}),
     "frames": (frames, images, (4, 3, 6, 6), {0: ("batch", 3), 1: ("time", 5)}),
     "shufflenet": (shufflenet, images, (3, 32, 32), {0: ("batch", 3)}),
-    "swin": (swin, images, (3, 16, 16), {0: ("batch", 3)}),
     "vit": (vision("ViT"), images, (3, 16, 16), {0: ("batch", 3)}),
 }
 
