@@ -72,7 +72,7 @@ def saved(model, folder, name="model.onnx"):
 
 
 def assert_repairs(broken, meant, runs, folder, **options):
-    """Repairs `broken`, and holds the result in both runtimes against the network it was meant as."""
+    """Repairs `broken`, and holds the result in both runtimes against `meant`."""
     repairs = onnxrun.repair(saved(broken, folder), folder / "fixed.onnx", **options)
     onnx.checker.check_model(folder / "fixed.onnx", full_check=True)
     fixed = onnx.load(folder / "fixed.onnx")

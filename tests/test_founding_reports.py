@@ -49,9 +49,7 @@ def test_transposes_after_a_channels_last_conv3d_and_batch_norm(tmp_path):
     broken, meant = network([0, 4, 2, 3], [0, 2, 3, 1]), network([0, 1, 2, 3, 4], [0, 2, 3, 4, 1])
     feeds = {"x": normal(1, 4, 6, 6, 3)}
     assert_matches_reference(meant, feeds)
-    with pytest.raises(
-        onnxrun.Error, match=r"'to_norm' has perm .* for 4 axes, but its data has 5"
-    ):
+    with pytest.raises(onnxrun.Error, match=r"'to_norm' has perm .* 4 axes, but its data has 5"):
         load(broken)
     assert_repairs(broken, meant, [feeds], tmp_path)
 

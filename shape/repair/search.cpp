@@ -17,6 +17,8 @@ constexpr size_t most_hypotheses = 8;
 /// How many of the sites before a defect are tried when one, two or three change together.
 constexpr std::array<size_t, 3> nearest_sites = {64, 6, 4};
 constexpr size_t most_alternatives_combined = 3;
+/// A rival that costs this much more is not expected to recover.
+constexpr int largest_lead = 10;
 
 bool by_score(const TrialPtr& a, const TrialPtr& b) { return a->score() < b->score(); }
 
@@ -60,7 +62,7 @@ class Search {
 
   /// Adds the best that can be done under a trial's hypothesis, and under those that it leads to.
   void explore(TrialPtr trial) {
-    trial = settle(std::move(trial), nullptr);
+    trial = settle(std::move(trial));
     for (const Defect& defect : trial->defects()) {
       if (defect.kind == frozen && is_traced(*trial, defect))
         return explore(attempt(pinning(*trial, defect), {}));
@@ -120,9 +122,15 @@ class Search {
     return trials;
   }
 
-  /// Mends the defects one by one, from the front. The choice for `locked` stays as it is.
-  TrialPtr settle(TrialPtr trial, const Node* locked) {
+  /// Mends the defects one by one, from the front. A rival of `leader` keeps its choice for
+  /// `locked`, and is given up once it cannot catch up.
+  TrialPtr settle(TrialPtr trial, const Trial* leader = nullptr, const Node* locked = nullptr) {
     std::set<size_t> waived;
+    if (leader != nullptr) {
+      for (const Defect& defect : leader->defects()) {
+        if (defect.kind != doubt) waived.insert(defect.position);
+      }
+    }
     while (const Defect* defect = first_defect(*trial, waived)) {
       const size_t position = defect->position;
       const TrialPtr mended = mend(*trial, *defect, locked, [&](const Trial& next) {
@@ -131,6 +139,9 @@ class Search {
       });
       // Behind a size that stays frozen, other sizes are not what they will be once it is pinned.
       if (!mended && defect->kind == frozen && is_traced(*trial, *defect)) return trial;
+      if (leader != nullptr &&
+          (!mended || mended->score().cost > leader->score().cost + largest_lead))
+        return trial;
       if (mended) {
         trial = mended;
       } else {
@@ -142,7 +153,7 @@ class Search {
       const TrialPtr mended = mend(*trial, trial->defects()[i], locked, [&](const Trial& next) {
         return next.score() < trial->score() && next.score().doubts < trial->score().doubts;
       });
-      if (mended) return settle(mended, locked);
+      if (mended) return settle(mended, leader, locked);
     }
     return trial;
   }
@@ -199,7 +210,7 @@ class Search {
       for (size_t edit = 0; edit < site.edits.size() && budget_ > 0; ++edit) {
         if (edit == site.chosen || site.edits[edit].cost != site.edit().cost) continue;
         earlier[site.node] = edit;
-        const TrialPtr rival = settle(attempt(best->hypothesis(), earlier), site.node);
+        const TrialPtr rival = settle(attempt(best->hypothesis(), earlier), best.get(), site.node);
         if (!by_score(best, rival)) pool_.push_back(rival);
         if (by_score(rival, best)) best = rival;
       }

@@ -147,7 +147,8 @@ def test_frozen_class_tokens(tmp_path, batch, op):
 
 def test_one_constant_serves_a_frozen_and_a_sound_reshape(tmp_path):
     graph = """g (float[n, 6] x) => (float[n, 2, 3] y) <int64[3] shared = {1, 2, 3}> {
-        bias = Reshape(b, shared) parts = Reshape(x, {{shared|@[0, 2, 3]}}) y = Add(parts, bias) }"""
+        bias = Reshape(b, shared) parts = Reshape(x, {{shared|@[0, 2, 3]}}) y = Add(parts, bias)
+    }"""
     assert_repairs(*variants(graph, b=normal(6)), runs((4, 6)), tmp_path)
 
 
@@ -188,7 +189,7 @@ def test_faults_of_every_kind_at_once(tmp_path):
 
 @seeds(40)
 def test_random_chains_of_frozen_reshapes(tmp_path, seed):
-    """Axes are moved, merged and split at random. The sizes are primes, so no number is in doubt."""
+    """Axes are moved, merged and split. The sizes are primes, so no number is in doubt."""
     draw = Draw(seed)
     traced, other = {"n": 2, "t": 3, 5: 5, 7: 7}, {"n": 4, "t": 6, 5: 5, 7: 7}
     axes, bodies = [["n"], ["t"], [5, 7]], ["v0 = Relu(x)"] * 2
@@ -259,7 +260,8 @@ def test_refuses_to_choose_between_repairs_that_differ(tmp_path):
 
 def test_repairs_that_compute_the_same_are_no_conflict(tmp_path):
     graph = """g (float[n, 4] x) => (float[n, 4] y) {
-        {{ r = Reshape(x, @[1, 1, 4]) s = Softmax(r) y = Reshape(s, @[1, 4]) | y = Softmax(x) }} }"""
+        {{ r = Reshape(x, @[1, 1, 4]) s = Softmax(r) y = Reshape(s, @[1, 4])
+        | y = Softmax(x) }} }"""
     assert_repairs(*variants(graph), runs((3, 4)), tmp_path)
 
 
