@@ -154,6 +154,7 @@ class Search {
         return next.score() < trial->score() && next.score().doubts < trial->score().doubts;
       });
       if (mended) return settle(mended, leader, locked);
+      if (leader != nullptr && trial->score().doubts > leader->score().doubts) break;
     }
     return trial;
   }

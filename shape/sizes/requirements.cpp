@@ -135,8 +135,7 @@ std::string in_words(const Requirement& requirement,
                          : format("{} must be at least {}", name(a), name(b));
   }
   if (a.is_number()) return format("{} must be {}", name(b), a);
-  const std::string same =
-      format("{} must {} {}", name(a), b.is_number() ? "be" : "equal", name(b));
+  std::string same = format("{} must {} {}", name(a), b.is_number() ? "be" : "equal", name(b));
   if (kind == equal || b == 1) return same;
   return same + (kind == stretchable || b.is_number() ? ", or be 1" : ", unless one of them is 1");
 }
