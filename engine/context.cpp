@@ -23,11 +23,19 @@ bool same_contents(const Tensor& a, const Tensor& b) {
          (a.size() == 0 || std::memcmp(a.data(), b.data(), a.bytes()) == 0);
 }
 
-NodeProfile profile_of(const Step& step, const Routine& routine,
-                       std::chrono::duration<double> time) {
+using Clock = std::chrono::steady_clock;
+
+NodeProfile profile_of(const Step& step, const Routine& routine, Clock::time_point start) {
+  using Seconds = std::chrono::duration<double>;
+  const Seconds time = Clock::now() - start;
   std::string op = step.kernel == &reorder_kernel() ? "Reorder" : step.node.op;
   for (const std::string& absorbed : step.node.epilogue.absorbed) op += "+" + absorbed;
-  return {step.node.name, op, routine.implementation(), time.count(), routine.flops};
+  return {step.node.name,
+          op,
+          routine.implementation(),
+          time.count(),
+          routine.flops,
+          Seconds(start.time_since_epoch()).count()};
 }
 
 /// The exception that is being handled, as a failure of `node` unless it is one of a subgraph's.
@@ -98,7 +106,6 @@ void Context::accept(SlotId id, const Tensor& tensor, size_t next_segment) {
 }
 
 void Context::execute(size_t segment, Profile* profile) {
-  using Clock = std::chrono::steady_clock;
   const SegmentState& state = segments_[segment];
   provide_memory(state);
   for (const size_t index : state.active) {
@@ -111,7 +118,7 @@ void Context::execute(size_t segment, Profile* profile) {
       deliver(step, run_boundary(index), segment + 1);
     }
     if (profile != nullptr && step.kind != Kind::observe) {
-      profile->nodes.push_back(profile_of(step, steps_[index].routine, Clock::now() - start));
+      profile->nodes.push_back(profile_of(step, steps_[index].routine, start));
     }
   }
   if (profile == nullptr) return;

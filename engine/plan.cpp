@@ -1,12 +1,15 @@
 #include "engine/plan.h"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "engine/layouts.h"
+#include "graph/memory.h"
 #include "graph/types.h"
+#include "kernels/threads.h"
 
 namespace onnxrun {
 namespace {
@@ -59,8 +62,8 @@ struct Demand {
 
 class Planner {
  public:
-  Planner(const Model& model, const Inference& facts, bool optimize, const Graph& graph)
-      : model_(model), facts_(facts), optimize_(optimize), graph_(graph), demand_(graph) {}
+  Planner(const Model& model, const Inference& facts, const Options& options, const Graph& graph)
+      : model_(model), facts_(facts), options_(options), graph_(graph), demand_(graph) {}
 
   Plan build(const std::vector<ValueId>& captured) && {
     for (const auto* inputs : {&graph_.inputs, &captured}) {
@@ -90,6 +93,8 @@ class Planner {
     Step step{.kind = kind_of(node), .node = node, .rule = &rule, .kernel = find_kernel(node)};
     LayoutChoice layouts = layouts_for(step);
     if (step.kind == Kind::compute && layouts.is_view) step.kind = Kind::view;
+    if (step.kind == Kind::compute) step.weights = adopt_weights(step);
+    if (step.weights && step.weights->takes_any_layout()) layouts.inputs[0].reset();
 
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId id = node.inputs[i];
@@ -100,14 +105,20 @@ class Planner {
       }
     }
     if (!node.subgraphs.empty()) plan_subgraphs(step);
-    const Tensor* weights = model_.constant(node.input(1));
-    if (step.kind == Kind::compute && step.kernel->packs != nullptr && weights != nullptr &&
-        step.kernel->packs(*weights)) {
-      step.weights = adopt_weights(*weights);
-    }
     for (const SlotId slot : add_step(std::move(step), layouts.outputs)) {
       if (plan_.slots[slot].value != no_value) current_[plan_.slots[slot].value] = slot;
     }
+  }
+
+  std::shared_ptr<PackedWeights> adopt_weights(const Step& step) const {
+    const Tensor* weights = model_.constant(step.node.input(1));
+    // Without a type for its result, the node is in a branch that fails if it is ever taken.
+    if (step.kernel->adopt == nullptr || weights == nullptr ||
+        facts_[step.node.output(0)].type == DType::undefined)
+      return nullptr;
+    return step.kernel->adopt(
+        NodeView(step.node, facts_.inputs_of(step.node)), *weights,
+        {.direct_convolution = options_.direct_convolution || !options_.optimize});
   }
 
   Kind kind_of(const Node& node) {
@@ -132,7 +143,7 @@ class Planner {
               std::vector<Layout>(node.outputs.size())};
     }
     if (step.kind != Kind::compute) return row_major_layouts(node, {});
-    if (!optimize_) return row_major_layouts(node, *step.kernel);
+    if (!options_.optimize) return row_major_layouts(node, *step.kernel);
     std::vector<Layout> current;
     std::vector<Fact> outputs;
     for (const ValueId id : node.inputs)
@@ -151,7 +162,7 @@ class Planner {
     }
     for (const ValueId id : captured) step.inputs.push_back(slot_in(id, {}));
     for (const Graph& subgraph : step.node.subgraphs) {
-      step.subplans.push_back(Planner(model_, facts_, optimize_, subgraph).build(captured));
+      step.subplans.push_back(Planner(model_, facts_, options_, subgraph).build(captured));
     }
   }
 
@@ -232,7 +243,7 @@ class Planner {
 
   const Model& model_;
   const Inference& facts_;
-  bool optimize_;
+  const Options& options_;
   const Graph& graph_;
   Demand demand_;
   Plan plan_;
@@ -240,10 +251,41 @@ class Planner {
   std::map<std::pair<ValueId, Layout>, SlotId> reordered_;
 };
 
+Tensor clone_in_parallel(const Tensor& tensor) {
+  Tensor copy = uninitialized_tensor(tensor.type(), tensor.shape());
+  parallel_for(static_cast<int64_t>(tensor.bytes()), 1, [&](int64_t begin, int64_t end) {
+    std::memcpy(static_cast<std::byte*>(copy.mutable_data()) + begin,
+                static_cast<const std::byte*>(tensor.data()) + begin, end - begin);
+  });
+  return copy;
+}
+
+/// A weight that several graphs read is copied once.
+using Copies = std::unordered_map<ValueId, Tensor>;
+
+/// Large weights may still lie in the model's file, which a run must not depend on.
+void take_weights(Plan& plan, Copies& copies) {
+  for (Slot& slot : plan.slots) {
+    if (!may_be_borrowed(slot.constant)) continue;
+    const auto [copy, is_new] = copies.try_emplace(slot.value);
+    if (is_new) copy->second = clone_in_parallel(slot.constant);
+    slot.constant = copy->second;
+  }
+  for (Step& step : plan.steps) {
+    if (step.weights) step.weights->pack();
+    for (Plan& subplan : step.subplans) take_weights(subplan, copies);
+  }
+}
+
 }  // namespace
 
-Plan make_plan(const Model& model, const Inference& facts, bool choose_layouts) {
-  return Planner(model, facts, choose_layouts, model.graph).build({});
+Plan make_plan(Model model, const Options& options) {
+  Plan plan = Planner(model, Inference(model, any_inputs(model).facts).run(), options, model.graph)
+                  .build({});
+  model = {};
+  Copies copies;
+  take_weights(plan, copies);
+  return plan;
 }
 
 }  // namespace onnxrun

@@ -1,6 +1,8 @@
 // All that can be decided about a graph before any size is known. Callers share it, unchanged.
 #pragma once
 
+#include <onnxrun/session.h>
+
 #include <memory>
 #include <vector>
 
@@ -86,7 +88,7 @@ struct Plan {
   std::vector<SlotId> outputs;
 };
 
-/// `facts` must hold for every run of `model`.
-Plan make_plan(const Model& model, const Inference& facts, bool choose_layouts);
+/// Uses up the model, so that each weight is released as soon as the plan has its own form of it.
+Plan make_plan(Model model, const Options& options);
 
 }  // namespace onnxrun

@@ -26,14 +26,14 @@ void require_no_strings(const Model& model) {
 
 }  // namespace
 
-Program::Program(Model model, bool optimize) {
+Program::Program(Model model, const Options& options) {
   prune(model);
   require_supported(model);
   require_no_strings(model);
   require_runnable(model);
   outline_ = without_weights(model);
-  if (optimize) onnxrun::optimize(model);
-  plan_ = make_plan(model, Inference(model, any_inputs(model).facts).run(), optimize);
+  if (options.optimize) optimize(model);
+  plan_ = make_plan(std::move(model), options);
 }
 
 Outputs Program::run(const Feeds& feeds, Profile* profile) {

@@ -14,7 +14,7 @@ namespace onnxrun {
 class Program {
  public:
   /// Throws if no input at all could run the model.
-  Program(Model model, bool optimize);
+  Program(Model model, const Options& options);
 
   /// The user's graph before any rewrite, without the data of its weights.
   const Model& outline() const { return outline_; }

@@ -51,8 +51,8 @@ bool agree(Model first, Model second, const std::vector<Sizes>& samples) {
   const ThreadScope scope(default_thread_count());
   std::mt19937 random(1);
   try {
-    Program one(std::move(first), true);
-    Program other(std::move(second), true);
+    Program one(std::move(first), {});
+    Program other(std::move(second), {});
     for (const Sizes& sizes : std::span(samples).first(std::min(samples.size(), most_samples))) {
       const Feeds feeds = random_feeds(one.outline(), sizes, random);
       const auto tensor = &NamedTensors::Entry::second;

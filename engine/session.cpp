@@ -1,6 +1,7 @@
 #include <onnxrun/session.h>
 
 #include <algorithm>
+#include <chrono>
 #include <list>
 #include <set>
 
@@ -45,9 +46,9 @@ ValueId find_tensor(const Model& model, const std::string& name) {
 class Session::Impl {
  public:
   Impl(ModelSource source, const Options& options)
-      : source_(std::move(source)), threads_(threads_from(options)), optimize_(options.optimize) {
+      : source_(std::move(source)), threads_(threads_from(options)), options_(options) {
     const ThreadScope scope(threads_);
-    main_ = std::make_shared<Program>(source_.load(), optimize_);
+    main_ = std::make_shared<Program>(source_.load(), options_);
   }
 
   struct Signature {
@@ -125,14 +126,14 @@ class Session::Impl {
       weight.constant.reset();
       model.graph.inputs.push_back(id);
     }
-    return std::make_shared<Program>(std::move(model), optimize_);
+    return std::make_shared<Program>(std::move(model), options_);
   }
 
   using Variant = std::pair<Request, std::shared_ptr<Program>>;
 
   ModelSource source_;
   int threads_;
-  bool optimize_;
+  Options options_;
   std::shared_ptr<Program> main_;
   std::once_flag signature_made_;
   Signature signature_;
@@ -171,7 +172,12 @@ Outputs Session::run(const Feeds& feeds, const std::vector<std::string>& outputs
 Profile Session::profile(const Feeds& feeds) const {
   Profile profile;
   const size_t before = bytes_allocated_by_this_thread();
+  const auto start = std::chrono::steady_clock::now();
   impl_->run(feeds, {}, &profile);
+  profile.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  // The context has noted the times of the clock itself.
+  for (NodeProfile& node : profile.nodes)
+    node.start_seconds -= std::chrono::duration<double>(start.time_since_epoch()).count();
   profile.allocated_bytes = bytes_allocated_by_this_thread() - before;
   return profile;
 }

@@ -1,6 +1,7 @@
 #include "graph/file.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -123,6 +124,35 @@ std::string InputFile::read_all() const {
   }
   bytes.resize(filled);
   return bytes;
+}
+
+const SharedBytes& InputFile::contents() const {
+  if (contents_) return *contents_;
+  SharedBytes bytes;
+  const size_t size = stamp_.size;
+  void* mapping =
+      size > 0 ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_, 0) : MAP_FAILED;
+  if (mapping != MAP_FAILED) {
+    bytes.bytes_ = {static_cast<const char*>(mapping), size};
+    bytes.owner_ = std::shared_ptr<void>(mapping, [size](void* start) { munmap(start, size); });
+    bytes.is_mapped_ = true;
+  } else {
+    const auto copy = std::make_shared<std::string>(read_all());
+    bytes.bytes_ = *copy;
+    bytes.owner_ = copy;
+  }
+  return contents_.emplace(std::move(bytes));
+}
+
+std::shared_ptr<const void> SharedBytes::lend(std::string_view part) const {
+  if (!is_mapped_) return owner_;
+  // The kernel maps the pages around a fault too. Whoever still needs them gets them back unasked.
+  constexpr size_t around = size_t{2} << 20;
+  const size_t begin = (part.data() - bytes_.data()) / around * around;
+  const size_t end =
+      std::min(((part.end() - bytes_.begin()) + around - 1) / around * around, bytes_.size());
+  return {part.data(), [owner = owner_, start = const_cast<char*>(&bytes_[begin]),
+                        size = end - begin](const void*) { madvise(start, size, MADV_DONTNEED); }};
 }
 
 void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts) {

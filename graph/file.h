@@ -5,6 +5,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,6 +26,25 @@ struct FileStamp {
   bool operator==(const FileStamp&) const = default;
 };
 
+/// Bytes that stay valid while they, or a part that was lent, are held.
+class SharedBytes {
+ public:
+  SharedBytes() = default;
+  /// The caller keeps `bytes` alive.
+  explicit SharedBytes(std::string_view bytes) : bytes_(bytes) {}
+
+  std::string_view view() const { return bytes_; }
+  /// An owner for a part of the view. If that is mapped, its pages are dropped with its last copy.
+  std::shared_ptr<const void> lend(std::string_view part) const;
+
+ private:
+  friend class InputFile;
+
+  std::string_view bytes_;
+  std::shared_ptr<const void> owner_;
+  bool is_mapped_ = false;
+};
+
 class InputFile {
  public:
   explicit InputFile(const std::filesystem::path& path);
@@ -37,10 +58,13 @@ class InputFile {
   void read(uint64_t offset, std::span<std::byte> destination) const;
   /// Everything up to the end. It works on pipes too.
   std::string read_all() const;
+  /// The same without a copy, where the file can be mapped.
+  const SharedBytes& contents() const;
 
  private:
   int descriptor_;
   FileStamp stamp_;
+  mutable std::optional<SharedBytes> contents_;
 };
 
 /// Writes the concatenated `parts` whole or not at all: an existing file survives a failure.

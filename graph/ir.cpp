@@ -4,6 +4,7 @@
 #include <array>
 
 #include "graph/fault.h"
+#include "graph/memory.h"
 #include "graph/text.h"
 
 namespace onnxrun {
@@ -73,6 +74,16 @@ ValueId Model::add_value(std::string name, std::optional<Tensor> constant) {
 
 const Tensor* Model::constant(ValueId id) const {
   return id != no_value && values[id].constant ? &*values[id].constant : nullptr;
+}
+
+const Tensor* Model::aligned_constant(ValueId id) {
+  const Tensor* tensor = constant(id);
+  if (tensor != nullptr &&
+      reinterpret_cast<uintptr_t>(tensor->data()) % std::min<size_t>(size_of(tensor->type()), 8) !=
+          0) {
+    values[id].constant = clone(*tensor);
+  }
+  return tensor;
 }
 
 std::vector<ValueId> captures(const Graph& graph) {

@@ -45,7 +45,8 @@ std::string to_string(const Declaration& declared);
 struct Value {
   std::string name;
   Declaration declared;
-  /// Set for weights. Its data is null in a model that has been through `without_weights`.
+  /// Set for weights. One that `may_be_borrowed` may be unaligned. Its data is null in a model that
+  /// has been through `without_weights`.
   std::optional<Tensor> constant;
   /// Whether a subgraph defines it.
   bool is_nested = false;
@@ -107,6 +108,8 @@ struct Node {
   Epilogue epilogue;
 
   bool is(std::string_view standard_op) const { return op == standard_op && domain.empty(); }
+  /// "Conv", or "com.example.Conv" outside the standard.
+  std::string qualified_op() const { return domain.empty() ? op : domain + "." + op; }
   ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : no_value; }
   ValueId output(size_t index) const { return index < outputs.size() ? outputs[index] : no_value; }
   /// The position in `subgraphs` of the attribute `role`. Throws a Fault if it is absent.
@@ -133,6 +136,8 @@ struct Model {
   const std::string& name(ValueId id) const { return values[id].name; }
   /// The value's data if it is a constant, else null. Accepts `no_value`.
   const Tensor* constant(ValueId id) const;
+  /// Likewise, but copies the data first if it does not lie where its type needs it.
+  const Tensor* aligned_constant(ValueId id);
 };
 
 /// The values that a graph reads but does not define: weights, and results of enclosing graphs.
@@ -152,6 +157,14 @@ std::unordered_set<const Node*> live_nodes(const Graph& graph);
 
 /// Constants with more elements than this say nothing about shapes.
 inline constexpr int64_t largest_shape_constant = 1024;
+
+/// Weights from this size on are not copied when a model is read, but left in its file or its
+/// bytes.
+inline constexpr size_t least_borrowed_bytes = 1 << 15;
+
+inline bool may_be_borrowed(const Tensor& weights) {
+  return weights.type() != DType::string && weights.bytes() >= least_borrowed_bytes;
+}
 
 /// A copy that keeps the data of small constants only, which is all that shapes depend on.
 Model without_weights(const Model& model);

@@ -22,14 +22,15 @@ const Kernel* find_kernel(const Node& node) {
   static const auto registry = [] {
     std::unordered_map<std::string_view, Kernel> kernels;
     for (const auto& family :
-         {convolution_kernels, elementwise_kernels, index_kernels, matmul_kernels, movement_kernels,
-          normalization_kernels, pooling_kernels, reduction_kernels, resize_kernels}) {
+         {attention_kernels, convolution_kernels, elementwise_kernels, index_kernels,
+          matmul_kernels, movement_kernels, normalization_kernels, pooling_kernels,
+          reduction_kernels, resize_kernels}) {
       for (const Kernel& kernel : family()) kernels.emplace(kernel.op, kernel);
     }
     return kernels;
   }();
-  const auto found = registry.find(node.op);
-  return node.domain.empty() && found != registry.end() ? &found->second : nullptr;
+  const auto found = registry.find(node.qualified_op());
+  return found != registry.end() ? &found->second : nullptr;
 }
 
 }  // namespace onnxrun

@@ -10,10 +10,21 @@
 
 namespace onnxrun {
 
-class PackedWeights;
+/// A node's constant input 1, which its kernel keeps in a format of its own. All callers share it.
+class PackedWeights {
+ public:
+  virtual ~PackedWeights() = default;
 
-/// Takes over a constant that its kernel keeps in a format of its own.
-std::shared_ptr<PackedWeights> adopt_weights(Tensor weights);
+  /// Called once, before any run. It lets go of the original, which may lie unaligned in a file.
+  virtual void pack() = 0;
+  /// Whether the kernel would rather have its data as it comes than in its usual layout.
+  virtual bool takes_any_layout() const { return false; }
+};
+
+/// What the user has ruled out.
+struct Tuning {
+  bool direct_convolution = false;
+};
 
 /// A node at concrete sizes. Its rule has accepted them, and some output is not empty.
 class Site : public NodeView {
@@ -27,8 +38,11 @@ class Site : public NodeView {
 
   const Operand& in(size_t i) const { return inputs_.at(i); }
   const Operand& out(size_t i = 0) const { return outputs_.at(i); }
-  /// Set if the kernel `packs` input 1, which then has no address.
-  PackedWeights* weights() const { return weights_; }
+  /// Set if input 1 has been packed as a T. It then has no address.
+  template <class T>
+  T* weights() const {
+    return dynamic_cast<T*>(weights_);
+  }
 
   /// Throws a Fault unless input 0 is float32, or a narrower float that is computed as one.
   void require_float32() const;
@@ -57,8 +71,9 @@ struct Kernel {
   bool in_place = false;
   /// Output sizes depend on data, so the routine allocates `Call::results`.
   bool allocates = false;
-  /// Whether it keeps this constant, its input 1, as PackedWeights.
-  bool (*packs)(const Tensor& weights) = nullptr;
+  /// Takes over a constant input 1, or gives null. The facts of `node` hold for every run.
+  std::shared_ptr<PackedWeights> (*adopt)(const NodeView& node, const Tensor& weights,
+                                          const Tuning& tuning) = nullptr;
 };
 
 /// Null for the operators that need none: those that their rule or the engine evaluates.

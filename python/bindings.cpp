@@ -109,16 +109,16 @@ nb::dict run(const Session& session, nb::handle feeds,
   return arrays;
 }
 
-Session from_file(const Path& path, int threads, bool optimize) {
+Session from_file(const Path& path, int threads, bool optimize, bool direct_convolution) {
   const nb::gil_scoped_release unlocked;
-  return Session(path, {threads, optimize});
+  return Session(path, {threads, optimize, {}, direct_convolution});
 }
 
-Session from_bytes(const nb::bytes& model, int threads, bool optimize,
+Session from_bytes(const nb::bytes& model, int threads, bool optimize, bool direct_convolution,
                    const std::optional<Path>& data_folder) {
   const std::span bytes(static_cast<const std::byte*>(model.data()), model.size());
   const nb::gil_scoped_release unlocked;
-  return Session(bytes, {threads, optimize, data_folder.value_or("")});
+  return Session(bytes, {threads, optimize, data_folder.value_or(""), direct_convolution});
 }
 
 void bind(nb::module_& module) {
@@ -129,7 +129,8 @@ void bind(nb::module_& module) {
   module.def("repair", repair_model);
   nb::class_<Session>(module, "Session")
       .def_static("from_file", from_file)
-      .def_static("from_bytes", from_bytes, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def_static("from_bytes", from_bytes, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+                  nb::arg().none())
       .def("inputs", [](const Session& session) { return describe(session.inputs()); })
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })
       .def("run", run, nb::arg().none(), nb::arg().none());

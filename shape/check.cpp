@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/onnx/model_file.h"
+#include "graph/onnx/import.h"
 #include "graph/types.h"
 #include "shape/annotations.h"
 #include "shape/explain.h"
@@ -285,7 +285,7 @@ Problem frozen_problem(const SizeRule& rule, const Analysis& analysis) {
 Checkup examine(const Model& model, const Sizes& dims) { return Examiner(model, dims).examine(); }
 
 Checkup check(const std::filesystem::path& model, const CheckOptions& options) {
-  return guarded([&] { return examine(ModelFile(model).outline(), options.dims); });
+  return guarded([&] { return examine(import_model_file(model).model, options.dims); });
 }
 
 }  // namespace onnxrun

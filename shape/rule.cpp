@@ -78,8 +78,8 @@ bool Rule::apply(const Node& node, std::span<const Fact* const> inputs, std::spa
 
 const Rule* find_rule(const Node& node) {
   static const Registry registry = build_registry();
-  const auto found = registry.find(node.op);
-  if (!node.domain.empty() || found == registry.end()) return nullptr;
+  const auto found = registry.find(node.qualified_op());
+  if (found == registry.end()) return nullptr;
   const Rule* newest = nullptr;
   for (const Rule& rule : found->second) {
     if (rule.since() > node.opset) continue;

@@ -1,5 +1,6 @@
 #include <onnxrun/shapes.h>
 
+#include "graph/onnx/import.h"
 #include "graph/onnx/model_file.h"
 #include "shape/annotations.h"
 #include "shape/check.h"
@@ -47,18 +48,19 @@ Shapes shapes_of(const Analysis& analysis) {
 
 Shapes shapes(const std::filesystem::path& model, const ShapesOptions& options) {
   return guarded([&] {
-    ModelFile file(model);
-    const Model outline = file.outline();
+    std::optional<ModelFile> file;
+    if (!options.save.empty()) file.emplace(model);
+    const Model outline = file ? file->outline() : import_model_file(model).model;
     const Analysis analysis(outline, options.dims);
     Shapes found = shapes_of(analysis);
-    if (options.save.empty()) return found;
+    if (!file) return found;
     if (!found.problems.empty()) {
       const Problem& first = found.problems[0];
       throw Error(ErrorKind::shape, "nothing was written, since " + first.message, first.node,
                   first.tensors);
     }
-    file.declare(outline, better_annotations(analysis));
-    file.save(options.save);
+    file->declare(outline, better_annotations(analysis));
+    file->save(options.save);
     return found;
   });
 }

@@ -5,6 +5,7 @@
 #include "engine/cli/commands.h"
 #include "engine/cli/inputs.h"
 #include "engine/cli/terminal.h"
+#include "engine/cli/trace.h"
 #include "graph/text.h"
 
 namespace onnxrun::cli {
@@ -13,6 +14,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr double default_seconds = 2;
+constexpr double seconds_between_reports = 5;
 constexpr size_t least_runs = 5;
 constexpr size_t most_profiled_runs = 25;
 
@@ -28,21 +30,24 @@ double percentile(std::vector<double> samples, double percent) {
 std::vector<double> time_runs(const Session& session, const Feeds& feeds, size_t runs) {
   std::vector<double> times;
   const auto begin = Clock::now();
+  double next_report = seconds_between_reports;
   while (runs > 0 ? times.size() < runs
                   : times.size() < least_runs || seconds_since(begin) < default_seconds) {
     const auto start = Clock::now();
     session.run(feeds);
     times.push_back(seconds_since(start));
+    if (seconds_since(begin) < next_report) continue;
+    print_note(format("{} so far{}", count_of(std::ssize(times), "run"),
+                      runs > 0 ? format(", of {}", runs) : ""));
+    next_report = seconds_since(begin) + seconds_between_reports;
   }
   return times;
 }
 
 /// Each node has its median time.
-Profile typical_profile(const Session& session, const Feeds& feeds, size_t runs) {
-  std::vector<Profile> profiles(runs);
-  for (Profile& profile : profiles) profile = session.profile(feeds);
+Profile typical_profile(const std::vector<Profile>& profiles) {
   Profile typical = profiles.back();
-  std::vector<double> times(runs);
+  std::vector<double> times(profiles.size());
   for (size_t i = 0; i < typical.nodes.size(); ++i) {
     std::ranges::transform(profiles, times.begin(),
                            [&](const Profile& profile) { return profile.nodes[i].seconds; });
@@ -140,8 +145,10 @@ int bench(const Arguments& arguments) {
   session.run(feeds);
   measured.first_run_seconds = seconds_since(start);
   measured.times = time_runs(session, feeds, arguments.runs);
-  measured.profile =
-      typical_profile(session, feeds, std::min(measured.times.size(), most_profiled_runs));
+  std::vector<Profile> profiles(std::min(measured.times.size(), most_profiled_runs));
+  for (Profile& profile : profiles) profile = session.profile(feeds);
+  measured.profile = typical_profile(profiles);
+  if (!arguments.trace.empty()) write_trace(arguments.trace, profiles);
 
   if (arguments.json) {
     print_json(to_json(feeds, measured));

@@ -14,6 +14,7 @@ struct Arguments {
   Sizes dims;
   int threads = 0;
   bool no_optimize = false;
+  bool direct_convolution = false;
   bool json = false;
 
   std::string output;
@@ -24,6 +25,7 @@ struct Arguments {
 
   /// 0 means as many as fit in about two seconds.
   int runs = 0;
+  std::string trace;
 
   bool strict = false;
   std::vector<DynamicAxis> dynamic;

@@ -177,8 +177,9 @@ Tensor random_tensor(DType type, const Shape& shape, std::mt19937& random) {
 }  // namespace
 
 Session open_session(const Arguments& arguments) {
-  return Session(arguments.model,
-                 {.threads = arguments.threads, .optimize = !arguments.no_optimize});
+  return Session(arguments.model, {.threads = arguments.threads,
+                                   .optimize = !arguments.no_optimize,
+                                   .direct_convolution = arguments.direct_convolution});
 }
 
 NamedTensors read_arrays(const std::vector<std::string>& specs,

@@ -65,6 +65,7 @@ void add_session_options(CLI::App& app, Arguments& arguments) {
              "[NAME=]FILE");
   app.add_flag("--no-optimize", arguments.no_optimize,
                "Turn off folding, fusion and the choice of layouts");
+  app.add_flag("--direct-convolution", arguments.direct_convolution, "Use no Winograd convolution");
 }
 
 void describe_run(CLI::App& app, Arguments& arguments) {
@@ -106,6 +107,8 @@ void describe_repair(CLI::App& app, Arguments& arguments) {
 
 void describe_bench(CLI::App& app, Arguments& arguments) {
   add_session_options(app, arguments);
+  app.add_option("--profile", arguments.trace, "Write a trace that Perfetto opens")
+      ->type_name("TRACE.json");
   app.add_option("--runs", arguments.runs, "Timed runs (default: as many as fit in two seconds)")
       ->type_name("N")
       ->check(CLI::Range(1, 100'000'000).description(""));

@@ -46,6 +46,11 @@ Node* Editor::producer(ValueId id, std::string_view op) const {
   return found != producers_.end() && found->second->is(op) ? found->second : nullptr;
 }
 
+std::vector<Node*> Editor::readers(ValueId id) const {
+  const auto found = readers_.find(id);
+  return found != readers_.end() ? found->second : std::vector<Node*>{};
+}
+
 Node* Editor::sole_reader(ValueId id) const {
   const auto found = readers_.find(id);
   return found != readers_.end() && found->second.size() == 1 ? found->second[0] : nullptr;
@@ -53,12 +58,14 @@ Node* Editor::sole_reader(ValueId id) const {
 
 const Tensor* Editor::weights(ValueId id) const {
   const Tensor* tensor = model_.constant(id);
-  return tensor != nullptr && tensor->type() == DType::float32 ? tensor : nullptr;
+  return tensor != nullptr && tensor->type() == DType::float32 ? model_.aligned_constant(id)
+                                                               : nullptr;
 }
 
 std::optional<float> Editor::scalar(ValueId id, size_t max_rank) const {
-  const Tensor* tensor = weights(id);
-  if (tensor == nullptr || tensor->size() != 1 || tensor->shape().size() > max_rank)
+  const Tensor* tensor = model_.constant(id);
+  if (tensor == nullptr || tensor->type() != DType::float32 || tensor->size() != 1 ||
+      tensor->shape().size() > max_rank)
     return std::nullopt;
   return tensor->values<float>()[0];
 }

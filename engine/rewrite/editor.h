@@ -29,6 +29,8 @@ class Editor {
 
   /// Null if the value comes from outside the graph, or from an operator other than `op`.
   Node* producer(ValueId id, std::string_view op) const;
+  /// In order, and once for each use. Null stands for an output of the graph.
+  std::vector<Node*> readers(ValueId id) const;
   /// The one node that reads the value, if there is nothing else that does.
   Node* sole_reader(ValueId id) const;
 

@@ -85,6 +85,7 @@ class Folder {
         }
       }
       if (budget < 0) return false;
+      for (const ValueId id : node.inputs) model_.aligned_constant(id);
       const std::vector<Tensor> results = evaluate(node, facts_.inputs_of(node), tensors, outputs);
       for (size_t i = 0; i < results.size(); ++i) set_constant(node.outputs[i], results[i]);
       return true;

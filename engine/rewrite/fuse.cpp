@@ -137,14 +137,14 @@ class Fusion {
 
   bool absorb_affine(const Node& next) {
     if (!is_convolution(fused_) || !fused_.epilogue.steps.empty()) return false;
+    const auto affine = affine_of(next);
+    // Zero padding times an infinite weight would be NaN.
+    if (!affine || !std::ranges::all_of(affine->scale, [](double x) { return std::abs(x) < 1e30; }))
+      return false;
     const Tensor* weights = editor_.weights(fused_.input(1));
     const Tensor* bias = editor_.weights(fused_.input(2));
     if (weights == nullptr || weights->size() == 0 ||
         (bias == nullptr && fused_.input(2) != no_value))
-      return false;
-    const auto affine = affine_of(next);
-    // Zero padding times an infinite weight would be NaN.
-    if (!affine || !std::ranges::all_of(affine->scale, [](double x) { return std::abs(x) < 1e30; }))
       return false;
 
     std::vector<float> shifts;

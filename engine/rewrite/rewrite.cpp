@@ -15,6 +15,7 @@ void optimize(Model& model) {
   facts.run();
   for_each_graph(model.graph, [&](Graph& graph) {
     recognize_activations(model, graph, facts);
+    recognize_attention(model, graph, facts);
     fuse(model, graph, facts);
   });
 }

@@ -15,6 +15,9 @@ void fold(Model& model);
 /// Replaces the operators that spell out Gelu, Swish and HardSwish with one each.
 void recognize_activations(Model& model, Graph& graph, const Inference& facts);
 
+/// Replaces the two MatMuls and the Softmax of an attention with one node.
+void recognize_attention(Model& model, Graph& graph, const Inference& facts);
+
 /// Merges Pad, BatchNormalization, biases, residuals and activations into the node that does the
 /// heavy work next to them.
 void fuse(Model& model, Graph& graph, const Inference& facts);

@@ -9,9 +9,10 @@ namespace fs = std::filesystem;
 
 ImportedModel import_model_file(const fs::path& path) {
   const InputFile file(path);
-  onnx::ModelProto proto = parse_model(file.read_all(), quote(path.native()));
+
   ExternalData external = ExternalData::beside(path);
-  ImportedModel imported{take_model(proto, external), external.stamps()};
+  ImportedModel imported{borrow_model(file.contents(), quote(path.native()), external),
+                         external.stamps()};
   imported.model.path = path;
   imported.files.push_back(file.stamp());
   imported.files.back().path = fs::absolute(path);
@@ -19,9 +20,8 @@ ImportedModel import_model_file(const fs::path& path) {
 }
 
 ImportedModel import_model_bytes(std::string_view bytes, const fs::path& data_folder) {
-  onnx::ModelProto proto = parse_model(bytes, "the buffer");
   ExternalData external(data_folder, data_folder);
-  return {take_model(proto, external), external.stamps()};
+  return {borrow_model(SharedBytes(bytes), "the buffer", external), external.stamps()};
 }
 
 std::optional<NamedTensors::Entry> import_tensor(std::string_view bytes) {

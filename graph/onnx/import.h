@@ -19,7 +19,8 @@ struct ImportedModel {
 
 ImportedModel import_model_file(const std::filesystem::path& path);
 
-/// External data is looked up in `data_folder`, and refused if that is empty.
+/// The bytes must outlive the model. External data is looked up in `data_folder`, and refused if
+/// that is empty.
 ImportedModel import_model_bytes(std::string_view bytes,
                                  const std::filesystem::path& data_folder = {});
 

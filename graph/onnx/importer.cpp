@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "graph/memory.h"
 #include "graph/onnx/tensor_proto.h"
 #include "graph/sort.h"
 #include "graph/text.h"
@@ -52,6 +53,12 @@ class Importer {
     }
     if (opsets_.empty() && proto.ir_version() < 3) opsets_[""] = 1;
     if (opsets_.empty()) refuse("the model names no opset; the file may be cut short");
+  }
+
+  Importer&& borrowing(const SharedBytes& bytes, SkippedData skipped) && {
+    bytes_ = bytes;
+    skipped_ = std::move(skipped);
+    return std::move(*this);
   }
 
   Model import(onnx::GraphProto& proto) && {
@@ -168,7 +175,9 @@ class Importer {
     };
     const auto list = [](const auto& field) { return std::vector(field.begin(), field.end()); };
     const auto tensor = [&](auto& message) {
-      return take(message, "a tensor of " + describe(node, model_), proto.name());
+      const Tensor value = take(message, "a tensor of " + describe(node, model_), proto.name());
+      // Only weights may stay in a file.
+      return node.is("Constant") || value.data() == nullptr ? value : clone(value);
     };
     switch (type_of(proto)) {
       case Proto::INT: return set(proto.i());
@@ -211,6 +220,10 @@ class Importer {
   template <class Proto>
   Tensor take(Proto& proto, std::string_view what, const std::string& name) {
     try {
+      if constexpr (std::is_same_v<Proto, onnx::TensorProto>) {
+        if (const auto raw = skipped_.find(&proto); raw != skipped_.end())
+          return borrow_tensor(proto, bytes_, raw->second);
+      }
       return index_ != nullptr ? outline_tensor(proto, external_) : take_tensor(proto, external_);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::memory) throw;
@@ -238,6 +251,8 @@ class Importer {
 
   ExternalData& external_;
   ProtoIndex* index_;
+  SharedBytes bytes_;
+  SkippedData skipped_;
   onnx::GraphProto* graph_ = nullptr;
   std::map<std::string, int64_t> opsets_;
   std::vector<Scope> scopes_;
@@ -252,7 +267,8 @@ bool parse_message(google::protobuf::MessageLite& message, std::string_view byte
          message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
 }
 
-onnx::ModelProto parse_model(std::string_view bytes, const std::string& subject) {
+onnx::ModelProto parse_model(std::string_view bytes, const std::string& subject,
+                             SkippedData* skipped) {
   const auto refusal = [&](std::string_view complaint) {
     return Error(ErrorKind::file, format("{} {}", subject, complaint));
   };
@@ -260,7 +276,8 @@ onnx::ModelProto parse_model(std::string_view bytes, const std::string& subject)
     throw refusal("is over protobuf's limit of 2 GiB; save its weights as external data");
   }
   onnx::ModelProto proto;
-  const bool parsed = parse_message(proto, bytes);
+  const bool parsed =
+      skipped != nullptr ? skim_model(bytes, proto, *skipped) : parse_message(proto, bytes);
   if (parsed && proto.has_graph()) return proto;
   if (const std::string_view kind = recognize(bytes); !kind.empty()) {
     throw refusal(format("is {}, not an ONNX model", kind));
@@ -269,6 +286,14 @@ onnx::ModelProto parse_model(std::string_view bytes, const std::string& subject)
   throw refusal(
       "cannot be parsed: it is cut short, damaged, not an ONNX model, or nests subgraphs more "
       "than 31 deep");
+}
+
+Model borrow_model(const SharedBytes& bytes, const std::string& subject, ExternalData& external) {
+  SkippedData skipped;
+  onnx::ModelProto proto = parse_model(bytes.view(), subject, &skipped);
+  return Importer(proto, external, nullptr)
+      .borrowing(bytes, std::move(skipped))
+      .import(*proto.mutable_graph());
 }
 
 Model take_model(onnx::ModelProto& proto, ExternalData& external) {

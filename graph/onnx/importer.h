@@ -5,6 +5,7 @@
 
 #include "graph/ir.h"
 #include "graph/onnx/external_data.h"
+#include "graph/onnx/skim.h"
 
 namespace onnxrun {
 
@@ -21,8 +22,12 @@ struct ProtoIndex {
 
 bool parse_message(google::protobuf::MessageLite& message, std::string_view bytes);
 
-/// `subject` is what errors call the bytes.
-onnx::ModelProto parse_model(std::string_view bytes, const std::string& subject);
+/// `subject` is what errors call the bytes. With `skipped`, large weights are left in them.
+onnx::ModelProto parse_model(std::string_view bytes, const std::string& subject,
+                             SkippedData* skipped = nullptr);
+
+/// The model's large weights borrow from `bytes`.
+Model borrow_model(const SharedBytes& bytes, const std::string& subject, ExternalData& external);
 
 /// Moves the weights out of `proto`.
 Model take_model(onnx::ModelProto& proto, ExternalData& external);

@@ -74,13 +74,6 @@ std::pair<const InputFile*, uint64_t> locate(const onnx::TensorProto& proto, con
   return {&file, offset};
 }
 
-Stored read_external(const onnx::TensorProto& proto, const Claim& claim, ExternalData& external) {
-  const auto [file, offset] = locate(proto, claim, external);
-  const auto memory = allocate(claim.stored_bytes());
-  file->read(offset, {memory.get(), claim.stored_bytes()});
-  return memory;
-}
-
 /// Keeps protobuf's own buffer, so that a weight is not copied again.
 Stored take_raw(onnx::TensorProto& proto, const Claim& claim) {
   claim.require(claim.stored_bytes(), proto.raw_data().size(), "bytes");
@@ -133,6 +126,22 @@ Tensor unpack(const Claim& claim, const Stored& stored) {
 
 }  // namespace
 
+Tensor borrow_tensor(const onnx::TensorProto& proto, const SharedBytes& bytes,
+                     std::string_view raw_data) {
+  const Claim claim(proto.data_type(), proto.dims());
+  if (claim.type == DType::string) refuse("holds strings as raw data");
+  claim.require(claim.stored_bytes(), raw_data.size(), "bytes");
+  // Wider integers may decide sizes, and the narrowest types have to be rewritten.
+  const bool stays =
+      is_floating(claim.type) || claim.type == DType::int8 || claim.type == DType::uint8;
+  if (stays && raw_data.size() >= least_borrowed_bytes) {
+    return Tensor::borrow(claim.type, claim.shape, raw_data.data(), bytes.lend(raw_data));
+  }
+  const auto memory = allocate(raw_data.size());
+  std::ranges::copy(std::as_bytes(std::span(raw_data)), memory.get());
+  return unpack(claim, memory);
+}
+
 Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external) {
   const Claim claim(proto.data_type(), proto.dims());
   if (claim.type == DType::string) {
@@ -141,7 +150,14 @@ Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external) {
                                    {proto.string_data().begin(), proto.string_data().end()});
   }
   if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
-    return unpack(claim, read_external(proto, claim, external));
+    const auto [file, offset] = locate(proto, claim, external);
+    if (claim.stored_bytes() >= least_borrowed_bytes) {
+      return borrow_tensor(proto, file->contents(),
+                           file->contents().view().substr(offset, claim.stored_bytes()));
+    }
+    const auto memory = allocate(claim.stored_bytes());
+    file->read(offset, {memory.get(), claim.stored_bytes()});
+    return unpack(claim, memory);
   }
   return unpack(claim,
                 proto.raw_data().empty() ? read_typed_field(proto, claim) : take_raw(proto, claim));

@@ -10,6 +10,10 @@ namespace onnxrun {
 /// Takes the data out of `proto`, wherever it is kept. Errors lack their subject.
 Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external);
 
+/// A tensor whose `raw_data` is a part of `bytes`.
+Tensor borrow_tensor(const onnx::TensorProto& proto, const SharedBytes& bytes,
+                     std::string_view raw_data);
+
 /// The dense form of a sparse tensor.
 Tensor take_tensor(onnx::SparseTensorProto& proto, ExternalData& external);
 

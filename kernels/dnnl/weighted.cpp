@@ -10,9 +10,14 @@ using Format = dnnl::memory::desc;
 
 /// A constant in the formats that primitives have asked for: nearly always one, since later
 /// primitives are offered what exists. All callers of a Session share it.
-class PackedWeights {
+namespace {
+
+class OnednnWeights : public PackedWeights {
  public:
-  explicit PackedWeights(Tensor original) : original_(std::move(original)) {}
+  explicit OnednnWeights(Tensor original) : original_(std::move(original)) {}
+
+  /// The format depends on the sizes, so it has to wait for a run.
+  void pack() override { original_ = clone(original_); }
 
   std::vector<Format> formats() const {
     const std::scoped_lock lock(mutex_);
@@ -53,23 +58,17 @@ class PackedWeights {
   std::vector<Packing> packings_;
 };
 
-std::shared_ptr<PackedWeights> adopt_weights(Tensor weights) {
-  return std::make_shared<PackedWeights>(std::move(weights));
-}
-
-namespace {
-
 /// oneDNN's favourite format changes with the sizes. One that exists already is as good, if the
 /// same implementation takes it.
 dnnl::primitive_desc describe(const Site& site, const WeightedPrimitive& primitive,
                               const dnnl::primitive_attr& attributes) {
-  if (site.weights() == nullptr && !primitive.reorders_weights) {
+  if (site.weights<OnednnWeights>() == nullptr && !primitive.reorders_weights) {
     return primitive.describe(descriptor(primitive.weights), attributes);
   }
   dnnl::primitive_desc favourite =
       primitive.describe(any_format(primitive.weights.shape), attributes);
-  if (!favourite || site.weights() == nullptr) return favourite;
-  const std::vector<Format> formats = site.weights()->formats();
+  if (!favourite || site.weights<OnednnWeights>() == nullptr) return favourite;
+  const std::vector<Format> formats = site.weights<OnednnWeights>()->formats();
   if (std::ranges::count(formats, favourite.weights_desc()) > 0) return favourite;
   for (const Format& existing : formats) {
     dnnl::primitive_desc pinned = primitive.describe(existing, attributes);
@@ -82,7 +81,8 @@ dnnl::primitive_desc describe(const Site& site, const WeightedPrimitive& primiti
 Place place_weights(const Site& site, Routine& routine, const Operand& weights,
                     const Format& wanted) {
   const Format plain = descriptor(weights);
-  if (site.weights() != nullptr) return {.address = site.weights()->in_format(wanted, plain)};
+  if (site.weights<OnednnWeights>() != nullptr)
+    return {.address = site.weights<OnednnWeights>()->in_format(wanted, plain)};
   if (wanted == plain) return weights.place;
   const Place staged =
       routine.temporary(DType::uint8, {static_cast<int64_t>(wanted.get_size())}).place;
@@ -94,6 +94,10 @@ Place place_weights(const Site& site, Routine& routine, const Operand& weights,
 }
 
 }  // namespace
+
+std::shared_ptr<PackedWeights> onednn_weights(Tensor weights) {
+  return std::make_shared<OnednnWeights>(std::move(weights));
+}
 
 std::optional<bool> add_weighted(const Site& site, Routine& routine,
                                  const WeightedPrimitive& primitive, const PostOps* post_ops,

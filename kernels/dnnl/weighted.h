@@ -7,6 +7,9 @@
 
 namespace onnxrun {
 
+/// Keeps a constant in the formats that `add_weighted` needs.
+std::shared_ptr<PackedWeights> onednn_weights(Tensor weights);
+
 struct WeightedPrimitive {
   /// Returns an empty descriptor if oneDNN refuses.
   using Describe = std::function<dnnl::primitive_desc(const dnnl::memory::desc& weights,

@@ -1,3 +1,5 @@
+#include "kernels/tuned/convolution.h"
+
 #include <algorithm>
 
 #include "kernels/arithmetic.h"
@@ -39,7 +41,7 @@ class Convolution {
     routine.flops =
         2.0 * static_cast<double>(positions.size()) * static_cast<double>(site.in(1).size(1));
     if (site.has_input(2)) bias_ = routine.read_as(site.in(2), DType::float32);
-    if (is_bias_only()) return;
+    if (is_bias_only() || site.weights<TunedConvolution>() != nullptr) return;
 
     x_ = routine.read_as(site.in(0), DType::float32, layout_);
     weights_ = routine.read_as(site.in(1), DType::float32);
@@ -51,10 +53,13 @@ class Convolution {
     weights_ = weights_.permuted(order);
   }
 
-  /// Has `compute` fill a channels-last result, unless there is nothing to multiply.
+  /// Has `compute` fill a channels-last result, unless there is a better way or nothing to
+  /// multiply.
   void write(const std::function<void(const Operand&)>& compute) {
     routine_.write_as(site_.out(), DType::float32, layout_, [&](const Operand& y) {
-      if (!is_bias_only()) return compute(y);
+      const auto* tuned = site_.weights<TunedConvolution>();
+      if (!is_bias_only())
+        return tuned != nullptr ? tuned->add(site_, routine_, bias_, y) : compute(y);
       fill_with_bias(y);
       add_epilogue(routine_, site_, y);
     });
@@ -163,17 +168,32 @@ void conv_transpose(const Site& site, Routine& routine) {
   });
 }
 
-bool is_float32(const Tensor& weights) { return weights.type() == DType::float32; }
+std::shared_ptr<PackedWeights> tuned_weights(const NodeView& node, const Tensor& weights,
+                                             const Tuning& tuning) {
+  const ConvolutionFacts facts(node, weights);
+  if (weights.size() == 0) return nullptr;
+  if (node.node().is("ConvTranspose")) return upsampling_convolution(node, facts);
+  auto chosen = depthwise_convolution(facts);
+  if (!chosen && !tuning.direct_convolution) chosen = winograd_convolution(facts);
+  return chosen ? chosen : direct_convolution(facts);
+}
+
+std::shared_ptr<PackedWeights> adopt(const NodeView& node, const Tensor& weights,
+                                     const Tuning& tuning) {
+  if (weights.type() != DType::float32) return nullptr;
+  const auto tuned = node.input(0).shape ? tuned_weights(node, weights, tuning) : nullptr;
+  return tuned ? tuned : onednn_weights(weights);
+}
 
 }  // namespace
 
 std::vector<Kernel> convolution_kernels() {
   return {
-      {.op = "Conv", .bind = conv, .layouts = Layouts::channels_last, .packs = is_float32},
+      {.op = "Conv", .bind = conv, .layouts = Layouts::channels_last, .adopt = adopt},
       {.op = "ConvTranspose",
        .bind = conv_transpose,
        .layouts = Layouts::channels_last,
-       .packs = is_float32},
+       .adopt = adopt},
   };
 }
 

@@ -7,6 +7,7 @@
 
 namespace onnxrun {
 
+std::vector<Kernel> attention_kernels();
 std::vector<Kernel> convolution_kernels();
 std::vector<Kernel> elementwise_kernels();
 std::vector<Kernel> index_kernels();

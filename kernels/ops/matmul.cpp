@@ -5,6 +5,7 @@
 #include "kernels/map.h"
 #include "kernels/ops/families.h"
 #include "kernels/threads.h"
+#include "kernels/tuned/product.h"
 
 namespace onnxrun {
 namespace {
@@ -88,8 +89,23 @@ bool add_onednn_product(const Site& site, Routine& routine, Product product, boo
   };
   if (const auto fused = add(false)) return *fused;
   stage(product.a);
-  if (site.weights() == nullptr) stage(product.b);
+  stage(product.b);
   return add(true).value();
+}
+
+void add_packed_product(const Site& site, Routine& routine, const Product& product,
+                        bool with_epilogue) {
+  const Operand a =
+      product.a.strides[1] == 1 ? product.a : routine.read_as(product.a, DType::float32);
+  add_panel_product(routine, "packed",
+                    {.weights = site.weights<PackedMatrix>(),
+                     .x = a.place,
+                     .y = product.y.place,
+                     .rows = a.shape[0],
+                     .x_stride = a.strides[0],
+                     .y_stride = product.y.shape[1],
+                     .finisher = with_epilogue ? Finisher(site, routine, product.bias, {})
+                                               : Finisher(routine, product.bias)});
 }
 
 /// Returns whether the epilogue was applied too. `product.y` is row-major, of the compute type.
@@ -99,6 +115,10 @@ bool add_product(const Site& site, Routine& routine, const Product& product, boo
   if (product.depth() == 0) {  // oneDNN would leave the result unwritten.
     routine.copy(product.bias.value_or(routine.scalar(product.y.type, 0)), product.y);
     return false;
+  }
+  if (site.weights<PackedMatrix>() != nullptr) {
+    add_packed_product(site, routine, product, with_epilogue);
+    return with_epilogue;
   }
   if (product.y.type == DType::float32)
     return add_onednn_product(site, routine, product, with_epilogue);
@@ -156,16 +176,23 @@ void gemm(const Site& site, Routine& routine) {
   });
 }
 
-bool is_float32_matrix(const Tensor& weights) {
-  return weights.type() == DType::float32 && weights.shape().size() == 2;
+std::shared_ptr<PackedWeights> adopt(const NodeView& node, const Tensor& weights,
+                                     const Tuning& /*tuning*/) {
+  if (weights.type() != DType::float32 || weights.shape().size() != 2 || weights.size() == 0)
+    return nullptr;
+  Operand b = Operand::dense(DType::float32, weights.shape(), {}, {});
+  if (node.node().is("Gemm") && node.attributes().flag("transB")) b = b.permuted({1, 0});
+  return std::make_shared<PackedMatrix>(
+      weights, PanelLayout(1, b.shape[0], b.shape[1]),
+      [b](const void* data, int64_t) { return MatrixSource{data, b.strides[0], b.strides[1]}; });
 }
 
 }  // namespace
 
 std::vector<Kernel> matmul_kernels() {
   return {
-      {.op = "Gemm", .bind = gemm, .layouts = Layouts::any_input, .packs = is_float32_matrix},
-      {.op = "MatMul", .bind = matmul, .layouts = Layouts::any_input, .packs = is_float32_matrix},
+      {.op = "Gemm", .bind = gemm, .layouts = Layouts::any_input, .adopt = adopt},
+      {.op = "MatMul", .bind = matmul, .layouts = Layouts::any_input, .adopt = adopt},
   };
 }
 

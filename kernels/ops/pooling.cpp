@@ -9,6 +9,7 @@
 #include "kernels/ops/families.h"
 #include "kernels/simd/simd.h"
 #include "kernels/threads.h"
+#include "kernels/tuned/channelwise.h"
 #include "shape/geometry.h"
 
 namespace onnxrun {
@@ -130,6 +131,24 @@ class PlainPooling {
   Shape index_strides_;
 };
 
+bool try_vectors(const Site& site, Routine& routine, Pooling kind, const Operand& x,
+                 const Operand& y) {
+  const Window window = pool_window(site);
+  // What ceil_mode adds to the padding does not count in an average.
+  const bool counts_some_padding =
+      kind == Pooling::average_with_padding && site.attributes().flag("ceil_mode");
+  if (x.type != DType::float32 || x.size() == 0 || tap_count(window) > most_masked_taps ||
+      counts_some_padding)
+    return false;
+  add_channelwise(routine, "simd", window, x, y, kind == Pooling::maximum ? -INFINITY : 0,
+                  [kind](const Call&, const simd::Rows& rows) {
+                    return kind == Pooling::maximum
+                               ? simd::pool_maximum(rows)
+                               : simd::pool_mean(rows, kind == Pooling::average_with_padding);
+                  });
+  return true;
+}
+
 bool try_onednn(const Site& site, Routine& routine, Pooling kind, const Operand& x,
                 const Operand& y) {
   if (x.type != DType::float32 || x.rank() > 5 || x.size() == 0) return false;
@@ -179,7 +198,9 @@ void pool(const Site& site, Routine& routine, Pooling kind) {
   const Layout layout = channels_last(site.rank(0));
   const Operand x = routine.read_as(site.in(0), compute_type(site.type(0)), layout);
   const auto compute = [&](const Operand& y, std::optional<Place> indices) {
-    if (!indices && try_onednn(site, routine, kind, x, y)) return;
+    if (!indices &&
+        (try_vectors(site, routine, kind, x, y) || try_onednn(site, routine, kind, x, y)))
+      return;
     visit_compute_type(x.type, [&]<class T>(T) {
       routine.add("loop", PlainPooling<T>(site, kind, x, y, indices));
     });

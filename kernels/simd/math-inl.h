@@ -12,6 +12,8 @@
 #include <initializer_list>
 #include <numbers>
 
+#include "kernels/simd/product.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace onnxrun::simd::HWY_NAMESPACE {
 
@@ -31,6 +33,7 @@ HWY_INLINE void store(V value, float* to) { hn::StoreU(value, tag, to); }
 struct Whole {
   static HWY_INLINE V load(const float* from) { return hn::LoadU(tag, from); }
   static HWY_INLINE V load_or(V /*filler*/, const float* from) { return load(from); }
+  static HWY_INLINE V inside_or(V /*filler*/, V value) { return value; }
   static HWY_INLINE void store(V value, float* to) { hn::StoreU(value, tag, to); }
 };
 
@@ -42,6 +45,9 @@ struct Part {
   HWY_INLINE V load_or(V filler, const float* from) const {
     return hn::LoadNOr(filler, tag, from, count);
   }
+  HWY_INLINE V inside_or(V filler, V value) const {
+    return hn::IfThenElse(hn::FirstN(tag, count), value, filler);
+  }
   HWY_INLINE void store(V value, float* to) const { hn::StoreN(value, tag, to, count); }
 };
 
@@ -51,6 +57,19 @@ HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
   int64_t i = 0;
   for (; i + lanes <= count; i += lanes) body(i, Whole{});
   if (i < count) body(i, Part{static_cast<size_t>(count - i)});
+}
+
+/// Loops that are sure to be unrolled, so that arrays of vectors can live in registers.
+template <int count, class Body>
+HWY_INLINE void unrolled(const Body& body) {
+#pragma GCC unroll 16
+  for (int i = 0; i < count; ++i) body(i);
+}
+
+template <int rows, int columns, class Body>
+HWY_INLINE void for_each_cell(const Body& body) {
+#pragma GCC unroll 32
+  for (int i = 0; i < rows * columns; ++i) body(i / columns, i % columns);
 }
 
 /// Highest power first.
@@ -79,6 +98,14 @@ HWY_INLINE V at_most(V x, V high) {
 }
 
 HWY_INLINE V clamp(V x, float low, float high) { return at_most(at_least(x, all(low)), all(high)); }
+
+/// `offset` is the result's own, in the whole.
+template <class Access>
+HWY_INLINE V finished(V sum, const Finish& finish, int64_t column, int64_t offset, Access access) {
+  if (finish.bias != nullptr) sum = hn::Add(sum, access.load(finish.bias + column));
+  if (finish.residual != nullptr) sum = hn::Add(sum, access.load(finish.residual + offset));
+  return clamp(sum, finish.low, finish.high);
+}
 
 HWY_INLINE V maximum(V a, V b) { return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b)); }
 HWY_INLINE V minimum(V a, V b) { return hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b)); }

@@ -21,6 +21,8 @@ void fold_columns(Binary function, const float* x, int64_t rows, int64_t stride,
                   int64_t columns);
 
 void softmax(const float* x, float* y, int64_t count);
+/// x = softmax(scale * x + mask). The mask may be null.
+void masked_softmax(float* x, float scale, const float* mask, int64_t count);
 void log_softmax(const float* x, float* y, int64_t count);
 
 struct Moments {

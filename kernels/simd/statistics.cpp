@@ -70,8 +70,7 @@ HWY_INLINE V largest(const float* x, int64_t count) {
   return hn::MaxOfLanes(tag, best);
 }
 
-void softmax(const float* x, float* y, int64_t count) {
-  const V top = largest(x, count);
+HWY_INLINE void softmax_below(V top, const float* x, float* y, int64_t count) {
   const double total = sum_of(count, [&](int64_t i, auto access) HWY_ATTR {
     const V power = exp(hn::Sub(access.load_or(all(-INFINITY), x + i), top));
     access.store(power, y + i);
@@ -81,6 +80,21 @@ void softmax(const float* x, float* y, int64_t count) {
   for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
     access.store(hn::Mul(access.load(y + i), factor), y + i);
   });
+}
+
+void softmax(const float* x, float* y, int64_t count) {
+  softmax_below(largest(x, count), x, y, count);
+}
+
+void masked_softmax(float* x, float scale, const float* mask, int64_t count) {
+  V best = all(-INFINITY);
+  for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
+    const V offset = mask != nullptr ? access.load(mask + i) : all(0);
+    const V score = hn::MulAdd(access.load(x + i), all(scale), offset);
+    access.store(score, x + i);
+    best = hn::Max(best, access.inside_or(best, score));
+  });
+  softmax_below(hn::MaxOfLanes(tag, best), x, x, count);
 }
 
 void log_softmax(const float* x, float* y, int64_t count) {
@@ -160,6 +174,11 @@ void fold_columns(Binary function, const float* x, int64_t rows, int64_t stride,
 HWY_EXPORT(softmax);
 void softmax(const float* x, float* y, int64_t count) {
   HWY_DYNAMIC_DISPATCH(softmax)(x, y, count);
+}
+
+HWY_EXPORT(masked_softmax);
+void masked_softmax(float* x, float scale, const float* mask, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(masked_softmax)(x, scale, mask, count);
 }
 
 HWY_EXPORT(log_softmax);

@@ -35,6 +35,7 @@ class Session:
         threads: int = 0,
         optimize: bool = True,
         data_folder: str | os.PathLike[str] | None = None,
+        direct_convolution: bool = False,
     ) -> None:
         """Load a model from a file or from its bytes.
 
@@ -43,11 +44,14 @@ class Session:
             threads: How many threads one run uses. 0 means one for each CPU of the process.
             optimize: False turns off every rewrite: folding, fusion and the choice of layouts.
             data_folder: Where a model that comes from bytes keeps its external data.
+            direct_convolution: Rules out Winograd convolution, which is faster, but spreads a NaN
+                or an infinity over a tile.
         """
+        options = (threads, optimize, direct_convolution)
         if isinstance(model, bytes | bytearray | memoryview):
-            self._session = _core.Session.from_bytes(bytes(model), threads, optimize, data_folder)
+            self._session = _core.Session.from_bytes(bytes(model), *options, data_folder)
         elif isinstance(model, str | os.PathLike):
-            self._session = _core.Session.from_file(model, threads, optimize)
+            self._session = _core.Session.from_file(model, *options)
         else:
             raise Error(f"the model must be a path or bytes, not a {type(model).__name__}")
 

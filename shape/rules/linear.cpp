@@ -34,6 +34,30 @@ void matmul(const NodeView& node) {
   node.set_shape(0, result);
 }
 
+/// What a rewrite makes of two MatMuls and a Softmax. K has its keys as columns.
+void fused_attention(const NodeView& node) {
+  node.require_same_type();
+  node.require_type(0, [](DType type) { return type == DType::float32; }, "type float32");
+  node.require_min_rank(0, 2);
+  const size_t rank = node.rank(0);
+  for (const size_t i : {1, 2}) node.require_rank(i, rank);
+  const Dim depth = node.require_equal({0, rank - 1}, {1, rank - 2}, "the inner sizes of Q and K");
+  node.require({Requirement::Kind::at_least, depth, 1}, [] { return Fault("has empty queries"); });
+  Dims scores = {node.size({0, rank - 2}), node.size({1, rank - 1})};
+  if (node.has_input(3) && node.rank(3) > rank) node.require_rank(3, rank);
+  for (size_t back = 1; node.has_input(3) && back <= std::min<size_t>(node.rank(3), 2); ++back) {
+    const Dim& size = node.size({3, node.rank(3) - back});
+    node.require({Requirement::Kind::broadcastable, scores[2 - back], size}, [&] {
+      return Fault(format("cannot add a mask of {} to scores of {}", node.shape(3), scores));
+    });
+    scores[2 - back] = broadcast(scores[2 - back], size);
+  }
+  node.require_size({2, rank - 2}, scores[1], "one for each key");
+  Dims result = node.broadcast_inputs(0, node.input_count() - 1, 2);
+  result.insert(result.end(), {scores[0], node.size({2, rank - 1})});
+  node.set_shape(0, result);
+}
+
 void require_one_per_channel(const NodeView& node) {
   node.require_type(0, is_floating, "a floating-point type");
   for (size_t i = 1; i < node.input_count(); ++i) {
@@ -115,6 +139,7 @@ std::vector<Rule> linear_rules() {
       {"LogSoftmax", "input", softmax},
       {"MatMul", "A B", matmul},
       {"Softmax", "input", softmax},
+      {"onnxrun.Attention", "Q K V mask?", fused_attention},
   };
 }
 

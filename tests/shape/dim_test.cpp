@@ -200,7 +200,7 @@ class RandomDims : public testing::Test {
   Sample draw(int depth) {
     if (depth == 0 || random() % 6 == 0) return leaf();
     const Operation& operation = operations.at(random() % operations.size());
-    const Sample left = draw(depth - 1);
+    Sample left = draw(depth - 1);
     const Sample right = draw(depth - 1);
     Sample result;
     for (size_t i = 0; i < points.size(); ++i) {

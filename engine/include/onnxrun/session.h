@@ -26,6 +26,8 @@ struct Options {
   bool optimize = true;
   /// Where a model that comes from bytes keeps its external data.
   std::filesystem::path data_folder = {};
+  /// Rules out Winograd convolution, which is faster, but spreads a NaN or an infinity over a tile.
+  bool direct_convolution = false;
 };
 
 struct NodeProfile {
@@ -33,13 +35,16 @@ struct NodeProfile {
   std::string op;      ///< With the operators that were fused into it, as "Conv+Relu".
   std::string kernel;  ///< For people to read; it differs between CPUs and between releases.
   double seconds = 0;
-  double flops = 0;  ///< Of a direct computation. 0 where arithmetic does not dominate.
+  double flops = 0;          ///< Of a direct computation. 0 where arithmetic does not dominate.
+  double start_seconds = 0;  ///< Since the run began.
 };
 
 /// Where the time and the memory of one run went.
 struct Profile {
   /// The nodes that computed something, in order. An If or a Loop includes its subgraphs.
   std::vector<NodeProfile> nodes;
+  /// Of the whole run.
+  double seconds = 0;
   /// The memory that holds intermediate tensors, and the most that they need at any one time.
   size_t arena_bytes = 0;
   size_t peak_live_bytes = 0;

@@ -1,0 +1,214 @@
+// clang-format off
+#include "kernels/simd/product.h"
+#include "kernels/simd/targets.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/product.cpp"
+#include <hwy/foreach_target.h>
+#include "kernels/simd/math-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxrun::simd::HWY_NAMESPACE {
+namespace {
+
+constexpr int register_count = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 16 : 32;
+/// Three quarters of the registers hold sums, in tiles of six rows or more.
+constexpr int most_vectors = register_count / 8;
+constexpr int64_t cache_line = 64;
+/// So much of a panel is used by all rows before the next part is touched.
+constexpr int64_t slice_floats = 8192;
+
+/// The taps [first_tap, last_tap), and of each the elements [begin, end).
+struct Slice {
+  int64_t first_tap;
+  int64_t last_tap;
+  int64_t begin;
+  int64_t end;
+  const float* panel;
+  bool is_first;
+  bool is_last;
+};
+
+class Multiplication {
+ public:
+  Multiplication(const Rows& rows, int64_t width, const Finish& finish)
+      : rows_(rows), finish_(finish), last_lanes_(((width - 1) % lanes) + 1) {}
+
+  template <int vectors>
+  void run(const float* panel) {
+    constexpr int64_t depth = slice_floats / (vectors * lanes);
+    const int64_t tap_step = even_part(rows_.taps, HWY_MAX(depth / rows_.length, 1));
+    const int64_t step = even_part(rows_.length, depth);
+    for (int64_t tap = 0; tap < rows_.taps; tap += tap_step) {
+      for (int64_t begin = 0; begin < rows_.length; begin += step) {
+        const int64_t last_tap = HWY_MIN(tap + tap_step, rows_.taps);
+        const int64_t end = HWY_MIN(begin + step, rows_.length);
+        slice_ = {tap,
+                  last_tap,
+                  begin,
+                  end,
+                  panel,
+                  tap + begin == 0,
+                  last_tap == rows_.taps && end == rows_.length};
+        panel += (last_tap - tap) * (end - begin) * vectors * lanes;
+        run_slice<vectors>(panel);
+      }
+    }
+  }
+
+ private:
+  static int64_t even_part(int64_t total, int64_t most) {
+    if (total <= most) return total;
+    const int64_t parts = (total + most - 1) / most;
+    return (total + parts - 1) / parts;
+  }
+
+  template <int vectors>
+  void run_slice(const float* next) {
+    constexpr int height = HWY_MIN(3 * register_count / 4 / vectors, 8);
+    // While the tiles go over this slice, they fetch the next one bit by bit.
+    const int64_t tiles = HWY_MAX(rows_.count / height, 1);
+    ahead_ = reinterpret_cast<uintptr_t>(next);
+    ahead_step_ = HWY_MIN(((vectors * lanes * 4) + tiles - 1) / tiles, cache_line);
+    int64_t row = 0;
+    // Two tiles of four keep the multipliers busier than one of six and one of two.
+    const int64_t end = rows_.count - (height == 6 && rows_.count % height == 2 ? height : 0);
+    for (; row + height <= end; row += height) tile<height, vectors>(row);
+    for (; row + 4 <= rows_.count; row += 4) tile<4, vectors>(row);
+    for (; row + 2 <= rows_.count; row += 2) tile<2, vectors>(row);
+    if (row < rows_.count) tile<1, vectors>(row);
+  }
+
+  template <int vectors>
+  HWY_INLINE V load_column(const float* from, int column) const {
+    if (column + 1 < vectors || last_lanes_ == lanes) return load(from + (column * lanes));
+    return hn::LoadN(tag, from + (column * lanes), last_lanes_);
+  }
+
+  HWY_INLINE int64_t source_of(int64_t row) const {
+    return rows_.positions != nullptr ? rows_.positions[row].source : row * rows_.x_stride;
+  }
+  HWY_INLINE int64_t target_of(int64_t row) const {
+    return rows_.positions != nullptr ? rows_.positions[row].target : row * rows_.y_stride;
+  }
+
+  template <int height, int vectors>
+  HWY_NOINLINE void tile(int64_t first) {
+    V sums[height][vectors];
+    for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR { sums[r][c] = all(0); });
+    uint64_t any_outside = 0;
+    uint64_t all_outside = 0;
+    if (rows_.padding != nullptr) {
+      all_outside = UINT64_MAX;
+      unrolled<height>([&](int r) {
+        any_outside |= rows_.positions[first + r].outside;
+        all_outside &= rows_.positions[first + r].outside;
+      });
+    }
+
+    const int64_t length = slice_.end - slice_.begin;
+    const float* panel = slice_.panel;
+    uintptr_t ahead = ahead_;
+    const uintptr_t ahead_step = ahead_step_;
+    const float* runs[height];
+    unrolled<height>([&](int r) { runs[r] = rows_.x + source_of(first + r); });
+    for (int64_t tap = slice_.first_tap; tap < slice_.last_tap; ++tap) {
+      const int64_t offset = rows_.tap_offsets[tap];
+      if (HWY_UNLIKELY(any_outside != 0)) {
+        if (((all_outside >> tap) & 1) != 0) {
+          panel += length * vectors * lanes;
+          continue;
+        }
+        unrolled<height>([&](int r) {
+          const Position& at = rows_.positions[first + r];
+          runs[r] = ((at.outside >> tap) & 1) != 0 ? rows_.padding - offset : rows_.x + at.source;
+        });
+      }
+#pragma GCC unroll 2
+      for (int64_t k = offset + slice_.begin, end = k + length; k < end; ++k) {
+        V weights[vectors];
+        unrolled<vectors>([&](int c) HWY_ATTR { weights[c] = load(panel + (c * lanes)); });
+        unrolled<height>([&](int r) HWY_ATTR {
+          const V x = all(runs[r][k]);
+          unrolled<vectors>([&](int c)
+                                HWY_ATTR { sums[r][c] = hn::MulAdd(x, weights[c], sums[r][c]); });
+        });
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0,
+                           2);  // NOLINT(performance-no-int-to-ptr)
+        ahead += ahead_step;
+        panel += vectors * lanes;
+      }
+    }
+    ahead_ = ahead;
+    write<height, vectors>(first, sums);
+  }
+
+  template <int height, int vectors>
+  HWY_INLINE void write(int64_t first, V (&sums)[height][vectors]) const {
+    int64_t targets[height];
+    unrolled<height>([&](int r) { targets[r] = target_of(first + r); });
+    const auto add = [&](const float* from, int64_t spread) HWY_ATTR {
+      for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR {
+        sums[r][c] = hn::Add(sums[r][c], load_column<vectors>(from + (spread * targets[r]), c));
+      });
+    };
+    float* y = rows_.y;
+    if (!slice_.is_first) add(y, 1);
+    if (slice_.is_last) {
+      if (finish_.bias != nullptr) add(finish_.bias, 0);
+      if (finish_.residual != nullptr) add(finish_.residual, 1);
+      if (finish_.low != -INFINITY || finish_.high != INFINITY) {
+        for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR {
+          sums[r][c] = clamp(sums[r][c], finish_.low, finish_.high);
+        });
+      }
+    }
+    if (last_lanes_ == lanes) {
+      for_each_cell<height, vectors>(
+          [&](int r, int c) HWY_ATTR { store(sums[r][c], y + targets[r] + (c * lanes)); });
+      return;
+    }
+    for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR {
+      float* to = y + targets[r] + (c * lanes);
+      return c + 1 < vectors ? store(sums[r][c], to) : hn::StoreN(sums[r][c], tag, to, last_lanes_);
+    });
+  }
+
+  const Rows rows_;
+  const Finish finish_;
+  const int64_t last_lanes_;
+  Slice slice_{};
+  /// An address that is only prefetched, and may lie beyond the panel's memory.
+  uintptr_t ahead_ = 0;
+  uintptr_t ahead_step_ = 0;
+};
+
+Registers registers() { return {lanes, most_vectors * lanes}; }
+
+void multiply(const Rows& rows, const float* panel, int64_t width, const Finish& finish) {
+  Multiplication multiplication(rows, width, finish);
+  const int64_t vectors = (width + lanes - 1) / lanes;
+  if (vectors == 1) return multiplication.run<1>(panel);
+  if (vectors == 2) return multiplication.run<2>(panel);
+  if constexpr (most_vectors > 2) {
+    return vectors == 3 ? multiplication.run<3>(panel) : multiplication.run<most_vectors>(panel);
+  }
+}
+
+}  // namespace
+}  // namespace onnxrun::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onnxrun::simd {
+
+HWY_EXPORT(registers);
+Registers registers() { return HWY_DYNAMIC_DISPATCH(registers)(); }
+
+HWY_EXPORT(multiply);
+void multiply(const Rows& rows, const float* panel, int64_t width, const Finish& finish) {
+  HWY_DYNAMIC_DISPATCH(multiply)(rows, panel, width, finish);
+}
+
+}  // namespace onnxrun::simd
+#endif

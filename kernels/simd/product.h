@@ -1,0 +1,88 @@
+// The inner loops of matrix products, convolutions and pooling. They take their sizes as arguments,
+// so a new shape costs nothing. None starts a thread.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+namespace onnxrun::simd {
+
+struct Registers {
+  int64_t lanes;
+  /// How many columns of a product fit in them at once. A multiple of `lanes`.
+  int64_t panel_width;
+};
+
+Registers registers();
+
+/// What happens to a result before it leaves the registers: clamp(sum + bias + residual).
+struct Finish {
+  const float* bias = nullptr;      ///< One for each column, or null.
+  const float* residual = nullptr;  ///< Laid out like the result, or null.
+  float low = -INFINITY;
+  float high = INFINITY;
+};
+
+/// One position of a window. Offsets are in elements.
+struct Position {
+  int64_t source;
+  int64_t target;
+  /// Bit i is set if tap i falls into the padding.
+  uint64_t outside;
+};
+
+/// The rows of a left operand and of the result. Each row is read in runs, one for each tap.
+struct Rows {
+  const float* x;
+  float* y;
+  int64_t count;
+  /// If null, the rows are evenly spaced by the two strides.
+  const Position* positions = nullptr;
+  int64_t x_stride = 0;
+  int64_t y_stride = 0;
+
+  const int64_t* tap_offsets;
+  int64_t taps = 1;
+  /// The length of a run.
+  int64_t length;
+  /// A run to read in the place of a tap that is outside.
+  const float* padding = nullptr;
+};
+
+/// y = rows * panel, for `width` columns up to `panel_width`. The panel has a row for each element
+/// of each run, padded with zeros to whole vectors. The memory behind it is prefetched.
+void multiply(const Rows& rows, const float* panel, int64_t width, const Finish& finish);
+
+/// These treat each of the `length` channels by itself, and need `positions`.
+/// `weights` has a run for each tap.
+void convolve_depthwise(const Rows& rows, const float* weights, const Finish& finish);
+/// Skips NaN.
+void pool_maximum(const Rows& rows);
+void pool_mean(const Rows& rows, bool counts_padding);
+
+/// Winograd's F(4x4, 3x3) turns a patch of 6 by 6 pixels into as many products, and those into 4 by
+/// 4 results.
+inline constexpr int64_t winograd_patch = 6;
+inline constexpr int64_t winograd_tile = 4;
+/// It evaluates at 0, at infinity and at plus and minus these. They lose fewer bits than 1 and 2.
+inline constexpr float winograd_near = 0.625F;
+inline constexpr float winograd_far = 1.5F;
+
+/// The rows [top, bottom) and the columns [left, right) of a patch or a tile are inside its image.
+struct Patch {
+  int64_t origin;  ///< The offset of its first pixel, inside or not.
+  int64_t row_stride;
+  int64_t channels;
+  int64_t top;
+  int64_t bottom;
+  int64_t left;
+  int64_t right;
+};
+
+/// Writes 36 runs, `stride` apart and padded to whole vectors. `zeros` is a run of zeros.
+void winograd_input(const float* x, const Patch& patch, const float* zeros, float* products,
+                    int64_t stride);
+void winograd_output(const float* products, int64_t stride, float* y, const Patch& tile,
+                     const Finish& finish);
+
+}  // namespace onnxrun::simd

@@ -1,0 +1,125 @@
+// clang-format off
+#include "kernels/simd/product.h"
+#include "kernels/simd/targets.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/windows.cpp"
+#include <hwy/foreach_target.h>
+#include "kernels/simd/math-inl.h"
+// clang-format on
+
+#include <bit>
+
+HWY_BEFORE_NAMESPACE();
+namespace onnxrun::simd::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t most_taps = 64;
+/// Positions are taken in groups, which share each load of a weight.
+constexpr int group = 4;
+
+/// Folds each window: `step(sum, x, weight_index, access)` takes in a tap, and
+/// `finish(sum, position, channel, access)` gives the result.
+template <class Step, class Last>
+HWY_INLINE void fold_windows(const Rows& rows, float start, const Step& step, const Last& finish) {
+  const int64_t taps = rows.taps;
+  const int64_t length = rows.length;
+  for (int64_t first = 0; first < rows.count; first += group) {
+    // A last group that is short repeats a position.
+    const Position* at[group];
+    unrolled<group>([&](int i) { at[i] = &rows.positions[HWY_MIN(first + i, rows.count - 1)]; });
+    uint64_t any_outside = 0;
+    unrolled<group>([&](int i) { any_outside |= at[i]->outside; });
+
+    const auto fold_all = [&](const auto& run_of) HWY_ATTR {
+      const auto fold = [&]<int vectors>(int64_t channel, auto access) HWY_ATTR {
+        V sums[group][vectors];
+        for_each_cell<group, vectors>([&](int i, int c) HWY_ATTR { sums[i][c] = all(start); });
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          for_each_cell<group, vectors>([&](int i, int c) HWY_ATTR {
+            const int64_t offset = channel + (c * lanes);
+            sums[i][c] = step(sums[i][c], access.load(run_of(tap, i) + offset),
+                              (tap * length) + offset, access);
+          });
+        }
+        for_each_cell<group, vectors>([&](int i, int c) HWY_ATTR {
+          sums[i][c] = finish(sums[i][c], *at[i], channel + (c * lanes), access);
+        });
+        float* y = rows.y + channel;
+        for_each_cell<group, vectors>([&](int i, int c) HWY_ATTR {
+          access.store(sums[i][c], y + at[i]->target + (c * lanes));
+        });
+      };
+      int64_t channel = 0;
+      for (; channel + (2 * lanes) <= length; channel += 2 * lanes)
+        fold.template operator()<2>(channel, Whole{});
+      for_each_vector(length - channel, [&](int64_t i, auto access) HWY_ATTR {
+        fold.template operator()<1>(channel + i, access);
+      });
+    };
+
+    if (any_outside == 0) {
+      const float* origins[group];
+      unrolled<group>([&](int i) { origins[i] = rows.x + at[i]->source; });
+      fold_all([&, offsets = rows.tap_offsets](int64_t tap, int i) {
+        return origins[i] + offsets[tap];
+      });
+      continue;
+    }
+    const float* runs[most_taps][group];
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      unrolled<group>([&](int i) {
+        runs[tap][i] = ((at[i]->outside >> tap) & 1) != 0
+                           ? rows.padding
+                           : rows.x + at[i]->source + rows.tap_offsets[tap];
+      });
+    }
+    fold_all([&](int64_t tap, int i) { return runs[tap][i]; });
+  }
+}
+
+void convolve_depthwise(const Rows& rows, const float* weights, const Finish& finish) {
+  fold_windows(
+      rows, 0,
+      [weights](V sum, V x, int64_t index, auto access)
+          HWY_ATTR { return hn::MulAdd(x, access.load(weights + index), sum); },
+      [finish](V sum, const Position& at, int64_t channel, auto access)
+          HWY_ATTR { return finished(sum, finish, channel, at.target + channel, access); });
+}
+
+void pool_maximum(const Rows& rows) {
+  fold_windows(
+      rows, -INFINITY, [](V best, V x, int64_t, auto) HWY_ATTR { return at_least(best, x); },
+      [](V best, const Position&, int64_t, auto) HWY_ATTR { return best; });
+}
+
+void pool_mean(const Rows& rows, bool counts_padding) {
+  fold_windows(
+      rows, 0, [](V sum, V x, int64_t, auto) HWY_ATTR { return hn::Add(sum, x); },
+      [&](V sum, const Position& at, int64_t, auto) HWY_ATTR {
+        const int64_t count = rows.taps - (counts_padding ? 0 : std::popcount(at.outside));
+        return hn::Mul(sum, all(1 / static_cast<float>(HWY_MAX(count, 1))));
+      });
+}
+
+}  // namespace
+}  // namespace onnxrun::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onnxrun::simd {
+
+HWY_EXPORT(convolve_depthwise);
+void convolve_depthwise(const Rows& rows, const float* weights, const Finish& finish) {
+  HWY_DYNAMIC_DISPATCH(convolve_depthwise)(rows, weights, finish);
+}
+
+HWY_EXPORT(pool_maximum);
+void pool_maximum(const Rows& rows) { HWY_DYNAMIC_DISPATCH(pool_maximum)(rows); }
+
+HWY_EXPORT(pool_mean);
+void pool_mean(const Rows& rows, bool counts_padding) {
+  HWY_DYNAMIC_DISPATCH(pool_mean)(rows, counts_padding);
+}
+
+}  // namespace onnxrun::simd
+#endif

@@ -1,0 +1,50 @@
+#include "kernels/tuned/finisher.h"
+
+#include "kernels/arithmetic.h"
+#include "kernels/simd/simd.h"
+
+namespace onnxrun {
+
+Finisher::Finisher(Routine& routine, const std::optional<Operand>& bias) {
+  if (bias) bias_ = routine.read_as(*bias, DType::float32).place;
+}
+
+Finisher::Finisher(const Site& site, Routine& routine, const std::optional<Operand>& bias,
+                   const Layout& layout)
+    : Finisher(routine, bias) {
+  for (const PostOp& step : site.node().epilogue.steps) {
+    if (step.kind == PostOp::Kind::add) {
+      later_.push_back({routine.read_as(site.in(step.operand), DType::float32, layout).place});
+    } else {
+      later_.push_back({std::nullopt, to_unary(step)});
+    }
+  }
+  const auto take_first = [&] { later_.erase(later_.begin()); };
+  if (!later_.empty() && later_[0].addend) {
+    residual_ = later_[0].addend;
+    take_first();
+  }
+  if (later_.empty() || later_[0].addend) return;
+  const auto [kind, alpha, beta] = later_[0].function;
+  if (kind != Unary::Kind::relu && kind != Unary::Kind::clip) return;
+  low_ = alpha;
+  if (kind == Unary::Kind::clip) high_ = beta;
+  take_first();
+}
+
+simd::Finish Finisher::in_registers(const Call& call, int64_t column, int64_t offset) const {
+  return {bias_ ? call.at<float>(*bias_) + column : nullptr,
+          residual_ ? call.at<float>(*residual_) + offset : nullptr, low_, high_};
+}
+
+void Finisher::apply_later_steps(const Call& call, float* y, int64_t offset, int64_t count) const {
+  for (const auto& [addend, function] : later_) {
+    if (addend) {
+      simd::binary(Binary::add, y + offset, call.at<float>(*addend) + offset, y + offset, count);
+    } else {
+      simd::unary(function, y + offset, y + offset, count);
+    }
+  }
+}
+
+}  // namespace onnxrun

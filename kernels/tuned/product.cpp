@@ -1,0 +1,152 @@
+#include "kernels/tuned/product.h"
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/threads.h"
+
+namespace onnxrun {
+namespace {
+
+/// A multiple of every tile's height.
+constexpr int64_t row_unit = 24;
+constexpr int64_t most_block_rows = 16 * row_unit;
+/// What can be expected to stay in the second-level cache.
+constexpr int64_t cached_floats = 1 << 16;
+
+/// Threads take rectangles of the result.
+struct Grid {
+  int64_t row_parts = 1;
+  int64_t panel_parts = 1;
+};
+
+/// Minimises one thread's work, which is its arithmetic and what it has to fetch of both operands.
+Grid choose_grid(int64_t rows, const PanelLayout& layout, int64_t threads) {
+  const auto panels = std::ssize(layout.panels);
+  // In multiply-adds. Rows are cheaper if they are split, since the last node split them alike.
+  const double fetch = static_cast<double>(simd::registers().lanes) / 2;
+  Grid best;
+  double least = INFINITY;
+  for (int64_t panel_parts = 1; panel_parts <= std::min(threads, panels); ++panel_parts) {
+    const int64_t row_parts = std::min(threads / panel_parts, rows);
+    const auto height = static_cast<double>(round_up(divide_up(rows, row_parts), 2));
+    const auto width =
+        static_cast<double>(divide_up(panels, panel_parts) * layout.panels[0].padded_width);
+    const double cost = (height * width) + (fetch * (width + (height * (panel_parts > 1 ? 2 : 1))));
+    if (cost < least) std::tie(least, best) = std::pair(cost, Grid{row_parts, panel_parts});
+  }
+  return best;
+}
+
+class ProductAction {
+ public:
+  ProductAction(Routine& routine, PanelProduct product)
+      : product_(std::move(product)),
+        layout_(&product_.weights->layout()),
+        length_(layout_->depth / std::ssize(product_.run_offsets)),
+        grid_(choose_grid(product_.rows, *layout_,
+                          threads_worth(static_cast<double>(product_.rows) *
+                                        static_cast<double>(layout_->size)))) {
+    // Weights that do not stay cached are fetched anew for each block, so blocks are then larger.
+    const int64_t least =
+        layout_->size / grid_.panel_parts > cached_floats ? 10 * row_unit : row_unit;
+    const int64_t fitting = cached_floats / (layout_->depth + layout_->columns) / 2;
+    block_rows_ = std::clamp(round_up(fitting, row_unit), least, most_block_rows);
+    if (product_.walk && product_.walk->meets_padding())
+      padding_ = routine.constant(Tensor(DType::float32, {length_})).place;
+  }
+
+  void operator()(const Call& call) const {
+    parallel_for(grid_.row_parts * grid_.panel_parts, elements_per_thread,
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t part = begin; part < end; ++part)
+                     run_part(call, part / grid_.panel_parts, part % grid_.panel_parts);
+                 });
+  }
+
+ private:
+  void run_part(const Call& call, int64_t row_part, int64_t panel_part) const {
+    const auto count = std::ssize(layout_->panels);
+    const std::span panels(
+        layout_->panels.begin() + (count * panel_part / grid_.panel_parts),
+        layout_->panels.begin() + (count * (panel_part + 1) / grid_.panel_parts));
+    const int64_t begin = product_.rows * row_part / grid_.row_parts;
+    const int64_t end = product_.rows * (row_part + 1) / grid_.row_parts;
+    const int64_t step =
+        std::min(round_up(divide_up(end - begin, divide_up(end - begin, block_rows_)), row_unit),
+                 block_rows_);
+    for (int64_t first = begin; first < end; first += step)
+      run_block(call, first, std::min(step, end - first), panels);
+  }
+
+  void run_block(const Call& call, int64_t first, int64_t count,
+                 std::span<const Panel> panels) const {
+    std::array<simd::Position, most_block_rows> positions;
+    if (product_.walk) product_.walk->positions(first, count, positions.data());
+    const int64_t skipped = product_.walk ? 0 : first;
+    for (const Panel& panel : panels) {
+      const auto [source, target, bias] = product_.groups[panel.group];
+      const int64_t offset = (skipped * product_.y_stride) + target + panel.column;
+      const simd::Rows rows{
+          .x = call.at<float>(product_.x) + (skipped * product_.x_stride) + source,
+          .y = call.at<float>(product_.y) + offset,
+          .count = count,
+          .positions = product_.walk ? positions.data() : nullptr,
+          .x_stride = product_.x_stride,
+          .y_stride = product_.y_stride,
+          .tap_offsets = product_.run_offsets.data(),
+          .taps = std::ssize(product_.run_offsets),
+          .length = length_,
+          .padding = padding_ ? call.at<float>(*padding_) : nullptr};
+      simd::multiply(rows, product_.weights->data() + panel.offset, panel.width,
+                     product_.finisher.in_registers(call, bias + panel.column, offset));
+    }
+    if (product_.finisher.has_later_steps()) finish(call, first, count, panels);
+  }
+
+  void finish(const Call& call, int64_t first, int64_t count, std::span<const Panel> panels) const {
+    const auto column_of = [&](const Panel& panel) {
+      return product_.groups[panel.group].target + panel.column;
+    };
+    const int64_t left = column_of(panels.front());
+    const int64_t width = column_of(panels.back()) + panels.back().width - left;
+    const int64_t rows_at_once = width == product_.y_stride ? count : 1;
+    for (int64_t row = first; row < first + count; row += rows_at_once) {
+      product_.finisher.apply_later_steps(call, call.at<float>(product_.y),
+                                          (row * product_.y_stride) + left, rows_at_once * width);
+    }
+  }
+
+  PanelProduct product_;
+  const PanelLayout* layout_;
+  int64_t length_;
+  Grid grid_;
+  int64_t block_rows_;
+  std::optional<Place> padding_;
+};
+
+}  // namespace
+
+void PackedMatrix::pack() {
+  data_ = allocate_floats(layout_.size);
+  parallel_for(std::ssize(layout_.panels), layout_.size / std::ssize(layout_.panels),
+               [&](int64_t begin, int64_t end) {
+                 for (const Panel& panel : std::span(layout_.panels).subspan(begin, end - begin)) {
+                   pack_panel(locate_(weights_.data(), panel.group), layout_.depth, panel,
+                              data_.get() + panel.offset);
+                 }
+               });
+  weights_ = {};
+}
+
+void add_panel_product(Routine& routine, std::string_view implementation, PanelProduct product) {
+  routine.add(implementation, ProductAction(routine, std::move(product)));
+}
+
+int64_t threads_worth(double multiply_adds) {
+  constexpr double least_per_thread = 1e5;
+  return static_cast<int64_t>(
+      std::clamp<double>(multiply_adds / least_per_thread, 1, thread_count()));
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,64 @@
+// Matrix products with packed weights, shared out among the threads. Convolutions are such products
+// too: their rows are windows.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "kernels/tuned/finisher.h"
+#include "kernels/tuned/panels.h"
+#include "kernels/tuned/walk.h"
+
+namespace onnxrun {
+
+/// Weights in panels.
+class PackedMatrix : public PackedWeights {
+ public:
+  /// Gives the matrix of a group, from the address of the weights.
+  using Locate = std::function<MatrixSource(const void* weights, int64_t group)>;
+
+  PackedMatrix(Tensor weights, PanelLayout layout, Locate locate)
+      : weights_(std::move(weights)), layout_(std::move(layout)), locate_(std::move(locate)) {}
+
+  void pack() override;
+
+  const PanelLayout& layout() const { return layout_; }
+  const float* data() const { return data_.get(); }
+
+ private:
+  Tensor weights_;
+  PanelLayout layout_;
+  Locate locate_;
+  std::shared_ptr<float> data_;
+};
+
+struct PanelProduct {
+  const PackedMatrix* weights;
+  Place x;
+  Place y;
+  int64_t rows;
+  /// Without a walk, rows are evenly spaced.
+  std::optional<Walk> walk;
+  int64_t x_stride = 0;
+  int64_t y_stride = 0;
+  /// A row is read in equal runs, from these offsets.
+  std::vector<int64_t> run_offsets = {0};
+
+  /// For each group of the weights: where it reads in a row, where it writes, and its first bias.
+  struct Group {
+    int64_t source;
+    int64_t target;
+    int64_t bias;
+  };
+  std::vector<Group> groups = {{0, 0, 0}};
+
+  /// Later steps need a result of whole rows, `y_stride` apart.
+  Finisher finisher;
+};
+
+void add_panel_product(Routine& routine, std::string_view implementation, PanelProduct product);
+
+/// How many threads repay the cost of waking them.
+int64_t threads_worth(double multiply_adds);
+
+}  // namespace onnxrun

@@ -1,0 +1,43 @@
+// The positions of a sliding window, and the taps that it reads at each.
+#pragma once
+
+#include <vector>
+
+#include "kernels/operand.h"
+#include "kernels/simd/product.h"
+#include "shape/geometry.h"
+
+namespace onnxrun {
+
+/// With more taps than this, padding cannot be told by `simd::Position::outside`.
+inline constexpr int64_t most_masked_taps = 64;
+
+int64_t tap_count(const Window& window);
+
+class Walk {
+ public:
+  /// Over the images and pixels of `y`. Taps are in the order of ONNX's weights.
+  Walk(const Window& window, const Operand& x, const Operand& y);
+
+  int64_t size() const { return size_; }
+  bool meets_padding() const { return meets_padding_; }
+  const std::vector<int64_t>& tap_offsets() const { return tap_offsets_; }
+
+  void positions(int64_t first, int64_t count, simd::Position* out) const;
+
+ private:
+  struct Axis {
+    int64_t source_step;
+    int64_t target_step;
+    /// For each position, the taps that this axis puts outside.
+    std::vector<uint64_t> outside;
+  };
+
+  std::vector<Axis> axes_;
+  int64_t origin_ = 0;
+  int64_t size_;
+  bool meets_padding_ = false;
+  std::vector<int64_t> tap_offsets_;
+};
+
+}  // namespace onnxrun
