@@ -38,15 +38,15 @@ Program::Program(Model model, const Options& options) {
 
 Outputs Program::run(const Feeds& feeds, Profile* profile) {
   const std::vector<Tensor> inputs = match_feeds(outline_, outline_.graph.inputs, feeds);
-  std::unique_ptr<Worker> worker = take_worker();
+  std::unique_ptr<Caller> caller = take_caller();
   std::vector<Tensor> results;
   try {
-    results = worker->context.run(inputs, profile);
+    results = caller->context.run(inputs, profile);
   } catch (const RunFailure& failure) {
-    give_back(std::move(worker));
+    give_back(std::move(caller));
     throw explain(outline_, failure);
   }
-  give_back(std::move(worker));
+  give_back(std::move(caller));
 
   Outputs outputs;
   for (size_t i = 0; i < results.size(); ++i)
@@ -54,22 +54,22 @@ Outputs Program::run(const Feeds& feeds, Profile* profile) {
   return outputs;
 }
 
-std::unique_ptr<Program::Worker> Program::take_worker() {
+std::unique_ptr<Program::Caller> Program::take_caller() {
   {
     const std::scoped_lock lock(mutex_);
     for (size_t i = idle_.size(); i-- > 0;) {
       if (idle_[i]->threads != thread_count()) continue;
-      std::unique_ptr<Worker> worker = std::move(idle_[i]);
+      std::unique_ptr<Caller> caller = std::move(idle_[i]);
       idle_.erase(idle_.begin() + static_cast<ptrdiff_t>(i));
-      return worker;
+      return caller;
     }
   }
-  return std::make_unique<Worker>(thread_count(), Context(plan_));
+  return std::make_unique<Caller>(thread_count(), Context(plan_));
 }
 
-void Program::give_back(std::unique_ptr<Worker> worker) {
+void Program::give_back(std::unique_ptr<Caller> caller) {
   const std::scoped_lock lock(mutex_);
-  idle_.push_back(std::move(worker));
+  idle_.push_back(std::move(caller));
 }
 
 }  // namespace onnxrun

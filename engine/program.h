@@ -24,18 +24,18 @@ class Program {
 
  private:
   /// A context's kernels are bound for a number of threads.
-  struct Worker {
+  struct Caller {
     int threads;
     Context context;
   };
 
-  std::unique_ptr<Worker> take_worker();
-  void give_back(std::unique_ptr<Worker> worker);
+  std::unique_ptr<Caller> take_caller();
+  void give_back(std::unique_ptr<Caller> caller);
 
   Model outline_;
   Plan plan_;
   std::mutex mutex_;
-  std::vector<std::unique_ptr<Worker>> idle_;
+  std::vector<std::unique_ptr<Caller>> idle_;
 };
 
 }  // namespace onnxrun

@@ -6,6 +6,7 @@
 #include "graph/types.h"
 #include "kernels/map.h"
 #include "kernels/simd/simd.h"
+#include "kernels/threads.h"
 
 namespace onnxrun {
 namespace {
@@ -181,6 +182,37 @@ ChunkFunction scalar_function(Binary function) {
   }
 }
 
+/// For the common case that `b` has one row for many of `a`, as a scale for each channel has.
+bool try_rows(Routine& routine, Binary function, const Operand& a, const Operand& b,
+              const Operand& y) {
+  const Layout order = y.layout();
+  if (a.shape != y.shape || !a.has_layout(order) || !y.has_layout(order)) return false;
+  // In the order of memory, `b` is dense, then repeats, and then is dense again.
+  const Operand repeated = b.broadcast_to(y.shape).permuted(order);
+  int64_t length = 1;
+  int64_t rows = 1;
+  int64_t groups = 1;
+  for (size_t axis = repeated.rank(); axis-- > 0;) {
+    const int64_t size = repeated.shape[axis];
+    const bool repeats = repeated.strides[axis] == 0;
+    if (size > 1 && (repeats ? groups > 1 : repeated.strides[axis] != length * groups))
+      return false;
+    (repeats ? rows : (rows > 1 ? groups : length)) *= size;
+  }
+  if (rows == 1 || length < 8) return false;
+  routine.add("simd", [=](const Call& call) {
+    parallel_for(groups * rows, length, [&](int64_t begin, int64_t end) {
+      for (int64_t count = 0; begin < end; begin += count) {
+        count = std::min(end - begin, rows - (begin % rows));
+        simd::binary(function, call.at<float>(a.place) + (begin * length),
+                     call.at<float>(b.place) + (begin / rows * length),
+                     call.at<float>(y.place) + (begin * length), length, count);
+      }
+    });
+  });
+  return true;
+}
+
 }  // namespace
 
 void add_unary(Routine& routine, const Unary& function, const Operand& x, const Operand& y) {
@@ -214,6 +246,12 @@ void add_binary(Routine& routine, Binary function, const Operand& a, const Opera
   const DType type =
       is_floating(a.type) != is_floating(b.type) ? DType::float64 : compute_type(a.type);
   if (type == DType::float32 && simd::has_vector_form(function)) {
+    const bool commutes = function == Binary::add || function == Binary::multiply;
+    if (a.type == type && b.type == type && y.type == type &&
+        (try_rows(routine, function, a, b, y) ||
+         (commutes && try_rows(routine, function, b, a, y)))) {
+      return;
+    }
     add_map(routine, "simd", {{a, type}, {b, type}}, {y, type},
             [function](const void* const* inputs, void* output, int64_t count) {
               simd::binary(function, static_cast<const float*>(inputs[0]),

@@ -4,9 +4,12 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <climits>
 #include <exception>
 #include <fstream>
+#include <optional>
+#include <vector>
 
 namespace onnxrun {
 namespace {
@@ -29,6 +32,34 @@ void release_workers_before_forks() {
       pthread_atfork([] { omp_pause_resource_all(omp_pause_hard); }, nullptr, nullptr);
 }
 
+/// The tasks that are left of one thread's share. It works from the front, and others from the
+/// back.
+class alignas(64) Share {
+ public:
+  void assign(int64_t begin, int64_t end) {
+    left_.store({static_cast<uint32_t>(begin), static_cast<uint32_t>(end)},
+                std::memory_order_relaxed);
+  }
+
+  std::optional<int64_t> take(bool from_front) {
+    for (Range left = left_.load(std::memory_order_relaxed); left.begin < left.end;) {
+      const Range rest =
+          from_front ? Range{left.begin + 1, left.end} : Range{left.begin, left.end - 1};
+      if (left_.compare_exchange_weak(left, rest, std::memory_order_relaxed))
+        return from_front ? left.begin : rest.end;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  struct alignas(8) Range {
+    uint32_t begin;
+    uint32_t end;
+  };
+
+  std::atomic<Range> left_;
+};
+
 }  // namespace
 
 int default_thread_count() { return std::min(omp_get_num_procs(), cgroup_cpu_limit()); }
@@ -47,22 +78,29 @@ ThreadScope::~ThreadScope() {
   omp_set_dynamic(previous_dynamic_);
 }
 
-int thread_count() { return omp_get_max_threads(); }
+int thread_count() { return omp_in_parallel() != 0 ? 1 : omp_get_max_threads(); }
 
-void detail::run_on_threads(int64_t count, int64_t most_threads, RangeFunction function,
-                            const void* body) {
-  if (thread_count() == 1 || omp_in_parallel() != 0) {
-    function(body, 0, count);
+void detail::run_tasks(int64_t count, int64_t threads, TaskFunction function, const void* body) {
+  threads = std::min<int64_t>({threads, count, thread_count()});
+  if (threads == 1) {
+    for (int64_t task = 0; task < count; ++task) function(body, task, 0);
     return;
   }
+  thread_local std::vector<Share> kept;
+  if (std::ssize(kept) < threads) kept = std::vector<Share>(threads);
+  Share* const shares = kept.data();
+  for (int64_t i = 0; i < threads; ++i)
+    shares[i].assign(count * i / threads, count * (i + 1) / threads);
   std::exception_ptr failure;
   // The whole team always starts: libgomp would end the threads that a smaller one leaves out.
 #pragma omp parallel
   {
-    const int64_t parts = std::min<int64_t>(omp_get_num_threads(), most_threads);
-    const int64_t part = omp_get_thread_num();
+    const Worker worker = omp_get_thread_num();
     try {
-      if (part < parts) function(body, count * part / parts, count * (part + 1) / parts);
+      for (int64_t i = 0; worker < threads && i < threads; ++i) {
+        while (const auto task = shares[(worker + i) % threads].take(i == 0))
+          function(body, *task, worker);
+      }
     } catch (...) {
 #pragma omp critical(onnxrun_failure)
       failure = std::current_exception();

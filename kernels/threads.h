@@ -1,6 +1,7 @@
 // All use of OpenMP.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace onnxrun {
@@ -27,27 +28,46 @@ int thread_count();
 /// Waking a thread for fewer elements than this costs more than it saves.
 inline constexpr int64_t elements_per_thread = 8192;
 
+/// A thread's place in the team that runs a loop, below the number of threads that the loop asked
+/// for.
+using Worker = int64_t;
+
 namespace detail {
-using RangeFunction = void (*)(const void* body, int64_t begin, int64_t end);
-void run_on_threads(int64_t count, int64_t most_threads, RangeFunction function, const void* body);
+using TaskFunction = void (*)(const void* body, int64_t task, Worker worker);
+void run_tasks(int64_t count, int64_t threads, TaskFunction function, const void* body);
 }  // namespace detail
 
-/// Calls `body(begin, end)` on contiguous parts of [0, count). `cost` is roughly the number of
-/// elements that one item touches. An exception in a part reaches the caller.
+/// Calls `body(task, worker)` for each task below `count`. Each thread starts on a contiguous
+/// share, and then takes what others have left of theirs. An exception in a task reaches the
+/// caller.
 template <class Body>
-void parallel_for(int64_t count, int64_t cost, const Body& body) {
-  const int64_t most_threads =
-      cost >= elements_per_thread ? count : count * cost / elements_per_thread;
-  if (most_threads < 2) {
-    if (count > 0) body(int64_t{0}, count);
+void parallel_tasks(int64_t count, int64_t threads, const Body& body) {
+  if (threads < 2 || count < 2) {
+    for (int64_t task = 0; task < count; ++task) body(task, Worker{0});
     return;
   }
-  detail::run_on_threads(
-      count, most_threads,
-      [](const void* erased, int64_t begin, int64_t end) {
-        (*static_cast<const Body*>(erased))(begin, end);
+  detail::run_tasks(
+      count, threads,
+      [](const void* erased, int64_t task, Worker worker) {
+        (*static_cast<const Body*>(erased))(task, worker);
       },
       &body);
+}
+
+/// Calls `body(begin, end)` on contiguous parts of [0, count). `cost` is roughly the number of
+/// elements that one item touches.
+template <class Body>
+void parallel_for(int64_t count, int64_t cost, const Body& body) {
+  constexpr int64_t most_parts_per_thread = 8;
+  const int64_t worth = cost >= elements_per_thread ? count : count * cost / elements_per_thread;
+  const int64_t threads = worth < 2 ? 1 : std::min<int64_t>(worth, thread_count());
+  const int64_t parts =
+      threads *
+      (threads < 2 ? 1 : std::clamp<int64_t>(worth / threads / 4, 1, most_parts_per_thread));
+  if (count == 0) return;
+  parallel_tasks(parts, threads, [&](int64_t part, Worker) {
+    body(count * part / parts, count * (part + 1) / parts);
+  });
 }
 
 }  // namespace onnxrun

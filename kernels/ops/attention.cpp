@@ -1,5 +1,6 @@
 // softmax(scale * Q K + mask) V, a few rows at a time, so that the scores never leave the cache.
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/ops/families.h"
 #include "kernels/simd/simd.h"
@@ -48,15 +49,15 @@ class Attention {
   }
 
   void operator()(const Call& call) const {
-    const int64_t all_rows = y_.size(0, batch_rank_ + 1);
-    parallel_for(parts_, elements_per_thread, [&](int64_t first_part, int64_t last_part) {
-      float* buffer = call.at<float>(buffers_) + (first_part * buffer_size());
-      for (int64_t row = all_rows * first_part / parts_, end = all_rows * last_part / parts_;
-           row < end;) {
-        const int64_t count = std::min(rows_ - (row % rows_), end - row);
-        attend(call, row / rows_, row % rows_, count, buffer);
-        row += count;
-      }
+    // Heads are split only where they are too few, since each part packs its keys and values.
+    const int64_t heads = y_.size(0, batch_rank_);
+    const int64_t splits =
+        heads >= 4 * parts_ ? 1 : std::min(parts_ / std::gcd(parts_, heads), rows_);
+    parallel_tasks(heads * splits, parts_, [&](int64_t task, Worker worker) {
+      const int64_t first = rows_ * (task % splits) / splits;
+      const int64_t count = (rows_ * ((task % splits) + 1) / splits) - first;
+      attend(call, task / splits, first, count,
+             call.at<float>(buffers_) + (worker * buffer_size()));
     });
   }
 

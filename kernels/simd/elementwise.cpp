@@ -26,11 +26,15 @@ HWY_INLINE V softplus(V x) {
   return hn::Add(at_least(x, all(0)), hn::Log1p(tag, exp(hn::Neg(hn::Abs(x)))));
 }
 
-void unary(const Unary& function, const float* in, float* out, int64_t count) {
+void unary(const Unary& function, const float* in, float* out, int64_t count, int64_t rows,
+           int64_t stride) {
   using enum Unary::Kind;
   const auto each = [&](auto formula) HWY_ATTR {
-    for_each_vector(count, [&](int64_t i, auto access)
-                               HWY_ATTR { access.store(formula(access.load(in + i)), out + i); });
+    for (int64_t row = 0; row < rows; ++row, in += stride, out += stride) {
+      for_each_vector(count, [from = in, to = out, &formula](int64_t i, auto access) HWY_ATTR {
+        access.store(formula(access.load(from + i)), to + i);
+      });
+    }
   };
   const float a = function.alpha;
   const float b = function.beta;
@@ -64,18 +68,21 @@ void unary(const Unary& function, const float* in, float* out, int64_t count) {
       return each([](V x) HWY_ATTR { return hn::Div(x, hn::Add(all(1), hn::Abs(x))); });
     case sqrt: return each([](V x) HWY_ATTR { return hn::Sqrt(x); });
     case square: return each([](V x) HWY_ATTR { return hn::Mul(x, x); });
-    case swish:
-      return each([=](V x) HWY_ATTR { return hn::Mul(x, math::sigmoid(hn::Mul(x, all(a)))); });
+    case swish: return each([=](V x) HWY_ATTR { return gated(x, hn::Mul(x, all(-a))); });
     case tanh: return each([](V x) HWY_ATTR { return math::tanh(x); });
     default: HWY_ABORT("no vector form");
   }
 }
 
-void binary(Binary function, const float* left, const float* right, float* out, int64_t count) {
+void binary(Binary function, const float* left, const float* right, float* out, int64_t count,
+            int64_t rows) {
   const auto each = [&](auto formula) HWY_ATTR {
-    for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
-      access.store(formula(access.load(left + i), access.load(right + i)), out + i);
-    });
+    for (int64_t row = 0; row < rows; ++row, left += count, out += count) {
+      for_each_vector(
+          count, [from = left, right, to = out, &formula](int64_t i, auto access) HWY_ATTR {
+            access.store(formula(access.load(from + i), access.load(right + i)), to + i);
+          });
+    }
   };
   switch (function) {
     case Binary::add: return each([](V a, V b) HWY_ATTR { return hn::Add(a, b); });
@@ -97,13 +104,15 @@ HWY_AFTER_NAMESPACE();
 namespace onnxrun::simd {
 
 HWY_EXPORT(unary);
-void unary(const Unary& function, const float* x, float* y, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(unary)(function, x, y, count);
+void unary(const Unary& function, const float* x, float* y, int64_t count, int64_t rows,
+           int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(unary)(function, x, y, count, rows, stride);
 }
 
 HWY_EXPORT(binary);
-void binary(Binary function, const float* a, const float* b, float* y, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(binary)(function, a, b, y, count);
+void binary(Binary function, const float* a, const float* b, float* y, int64_t count,
+            int64_t rows) {
+  HWY_DYNAMIC_DISPATCH(binary)(function, a, b, y, count, rows);
 }
 
 }  // namespace onnxrun::simd

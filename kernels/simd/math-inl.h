@@ -126,7 +126,9 @@ HWY_INLINE V exp(V x) {
   const V shifted = hn::MulAdd(x, all(std::numbers::log2e_v<float>), rounder);
   const V n = hn::Sub(shifted, rounder);
   const V r = hn::NegMulAdd(n, all(ln2_low), hn::NegMulAdd(n, all(ln2_high), x));
-  const V mantissa = hn::Add(expm1_reduced(r), all(1));
+  // Fitted for the least relative error, which is 1e-7.
+  const V mantissa =
+      polynomial(r, 0.00829022937F, 0.0418983921F, 0.166676402F, 0.499991447F, 0.999999702F, 1.0F);
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   return hn::MulByFloorPow2(mantissa, n);
 #else
@@ -146,6 +148,9 @@ HWY_INLINE V expm1(V x) {
 }
 
 HWY_INLINE V sigmoid(V x) { return hn::Div(all(1), hn::Add(all(1), exp(hn::Neg(x)))); }
+
+/// x * sigmoid(gate), from minus the gate.
+HWY_INLINE V gated(V x, V negated_gate) { return hn::Div(x, hn::Add(all(1), exp(negated_gate))); }
 
 HWY_INLINE V tanh(V x) {
   const V grown = expm1(at_most(hn::Abs(hn::Add(x, x)), all(20)));
@@ -177,7 +182,7 @@ HWY_INLINE V gelu(V x) {
 
 HWY_INLINE V gelu_tanh(V x) {
   constexpr float slope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), slope * 0.044715F, slope))));
+  return gated(x, hn::Mul(x, polynomial(hn::Mul(x, x), -slope * 0.044715F, -slope)));
 }
 
 HWY_INLINE V hard_swish(V x) { return hn::Mul(x, clamp(polynomial(x, 1.0F / 6, 0.5F), 0, 1)); }

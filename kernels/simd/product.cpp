@@ -15,8 +15,9 @@ constexpr int register_count = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 16 : 32;
 /// Three quarters of the registers hold sums, in tiles of six rows or more.
 constexpr int most_vectors = register_count / 8;
 constexpr int64_t cache_line = 64;
-/// So much of a panel is used by all rows before the next part is touched.
-constexpr int64_t slice_floats = 8192;
+/// So many rows of a panel stay in the second-level cache while the tiles go over them. Slices that
+/// fit the first level are slower: their tiles end too soon.
+constexpr int64_t slice_depth = 1024;
 
 /// The taps [first_tap, last_tap), and of each the elements [begin, end).
 struct Slice {
@@ -36,9 +37,8 @@ class Multiplication {
 
   template <int vectors>
   void run(const float* panel) {
-    constexpr int64_t depth = slice_floats / (vectors * lanes);
-    const int64_t tap_step = even_part(rows_.taps, HWY_MAX(depth / rows_.length, 1));
-    const int64_t step = even_part(rows_.length, depth);
+    const int64_t tap_step = even_part(rows_.taps, HWY_MAX(slice_depth / rows_.length, 1));
+    const int64_t step = even_part(rows_.length, slice_depth);
     for (int64_t tap = 0; tap < rows_.taps; tap += tap_step) {
       for (int64_t begin = 0; begin < rows_.length; begin += step) {
         const int64_t last_tap = HWY_MIN(tap + tap_step, rows_.taps);

@@ -11,8 +11,12 @@ namespace onnxrun::simd {
 constexpr bool has_vector_form(Unary::Kind kind) { return kind <= Unary::Kind::tanh; }
 constexpr bool has_vector_form(Binary function) { return function <= Binary::prelu; }
 
-void unary(const Unary& function, const float* x, float* y, int64_t count);
-void binary(Binary function, const float* a, const float* b, float* y, int64_t count);
+/// On `rows` runs of `count` elements, `stride` apart.
+void unary(const Unary& function, const float* x, float* y, int64_t count, int64_t rows = 1,
+           int64_t stride = 0);
+/// `a` and `y` have `rows` runs of `count` elements, and `b` has one for all.
+void binary(Binary function, const float* a, const float* b, float* y, int64_t count,
+            int64_t rows = 1);
 
 /// `function` is add, minimum or maximum, and there is at least one element.
 float fold(Binary function, const float* x, int64_t count);

@@ -37,12 +37,13 @@ simd::Finish Finisher::in_registers(const Call& call, int64_t column, int64_t of
           residual_ ? call.at<float>(*residual_) + offset : nullptr, low_, high_};
 }
 
-void Finisher::apply_later_steps(const Call& call, float* y, int64_t offset, int64_t count) const {
+void Finisher::apply_later_steps(const Call& call, float* y, int64_t offset, int64_t count,
+                                 int64_t rows, int64_t stride) const {
+  if (count == stride) count *= std::exchange(rows, 1);
   for (const auto& [addend, function] : later_) {
-    if (addend) {
-      simd::binary(Binary::add, y + offset, call.at<float>(*addend) + offset, y + offset, count);
-    } else {
-      simd::unary(function, y + offset, y + offset, count);
+    if (!addend) simd::unary(function, y + offset, y + offset, count, rows, stride);
+    for (int64_t row = 0, at = offset; addend && row < rows; ++row, at += stride) {
+      simd::binary(Binary::add, y + at, call.at<float>(*addend) + at, y + at, count);
     }
   }
 }

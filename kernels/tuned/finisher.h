@@ -24,8 +24,9 @@ class Finisher {
   simd::Finish in_registers(const Call& call, int64_t column = 0, int64_t offset = 0) const;
 
   bool has_later_steps() const { return !later_.empty(); }
-  /// Does the rest, on `count` elements from `offset` on.
-  void apply_later_steps(const Call& call, float* y, int64_t offset, int64_t count) const;
+  /// Does the rest, on `rows` runs of `count` elements, `stride` apart from `offset` on.
+  void apply_later_steps(const Call& call, float* y, int64_t offset, int64_t count,
+                         int64_t rows = 1, int64_t stride = 0) const;
 
  private:
   struct Step {

@@ -11,6 +11,7 @@ namespace {
 /// A multiple of every tile's height.
 constexpr int64_t row_unit = 24;
 constexpr int64_t most_block_rows = 16 * row_unit;
+constexpr int64_t least_tasks_per_thread = 16;
 /// What can be expected to stay in the second-level cache.
 constexpr int64_t cached_floats = 1 << 16;
 
@@ -52,31 +53,35 @@ class ProductAction {
         layout_->size / grid_.panel_parts > cached_floats ? 10 * row_unit : row_unit;
     const int64_t fitting = cached_floats / (layout_->depth + layout_->columns) / 2;
     block_rows_ = std::clamp(round_up(fitting, row_unit), least, most_block_rows);
+    const int64_t part_rows = divide_up(product_.rows, grid_.row_parts);
+    blocks_ = divide_up(part_rows, block_rows_);
+    block_rows_ = std::min(round_up(divide_up(part_rows, blocks_), row_unit), block_rows_);
+    // Small tasks let a thread that is done help the others.
+    const int64_t part_panels = divide_up(std::ssize(layout_->panels), grid_.panel_parts);
+    strips_ = threads() > 1 ? std::min(divide_up(least_tasks_per_thread, blocks_), part_panels) : 1;
     if (product_.walk && product_.walk->meets_padding())
       padding_ = routine.constant(Tensor(DType::float32, {length_})).place;
   }
 
   void operator()(const Call& call) const {
-    parallel_for(grid_.row_parts * grid_.panel_parts, elements_per_thread,
-                 [&](int64_t begin, int64_t end) {
-                   for (int64_t part = begin; part < end; ++part)
-                     run_part(call, part / grid_.panel_parts, part % grid_.panel_parts);
-                 });
+    parallel_tasks(threads() * blocks_ * strips_, threads(), [&](int64_t task, Worker) {
+      const int64_t part = task / strips_ / blocks_;
+      const int64_t row_part = part / grid_.panel_parts;
+      const int64_t first =
+          (product_.rows * row_part / grid_.row_parts) + (task / strips_ % blocks_ * block_rows_);
+      const int64_t count =
+          std::min((product_.rows * (row_part + 1) / grid_.row_parts) - first, block_rows_);
+      const auto panels = share(share(layout_->panels, part % grid_.panel_parts, grid_.panel_parts),
+                                task % strips_, strips_);
+      if (count > 0 && !panels.empty()) run_block(call, first, count, panels);
+    });
   }
 
  private:
-  void run_part(const Call& call, int64_t row_part, int64_t panel_part) const {
-    const auto count = std::ssize(layout_->panels);
-    const std::span panels(
-        layout_->panels.begin() + (count * panel_part / grid_.panel_parts),
-        layout_->panels.begin() + (count * (panel_part + 1) / grid_.panel_parts));
-    const int64_t begin = product_.rows * row_part / grid_.row_parts;
-    const int64_t end = product_.rows * (row_part + 1) / grid_.row_parts;
-    const int64_t step =
-        std::min(round_up(divide_up(end - begin, divide_up(end - begin, block_rows_)), row_unit),
-                 block_rows_);
-    for (int64_t first = begin; first < end; first += step)
-      run_block(call, first, std::min(step, end - first), panels);
+  int64_t threads() const { return grid_.row_parts * grid_.panel_parts; }
+
+  static std::span<const Panel> share(std::span<const Panel> all, size_t index, size_t parts) {
+    return all.first(all.size() * (index + 1) / parts).subspan(all.size() * index / parts);
   }
 
   void run_block(const Call& call, int64_t first, int64_t count,
@@ -110,11 +115,9 @@ class ProductAction {
     };
     const int64_t left = column_of(panels.front());
     const int64_t width = column_of(panels.back()) + panels.back().width - left;
-    const int64_t rows_at_once = width == product_.y_stride ? count : 1;
-    for (int64_t row = first; row < first + count; row += rows_at_once) {
-      product_.finisher.apply_later_steps(call, call.at<float>(product_.y),
-                                          (row * product_.y_stride) + left, rows_at_once * width);
-    }
+    product_.finisher.apply_later_steps(call, call.at<float>(product_.y),
+                                        (first * product_.y_stride) + left, width, count,
+                                        product_.y_stride);
   }
 
   PanelProduct product_;
@@ -122,6 +125,9 @@ class ProductAction {
   int64_t length_;
   Grid grid_;
   int64_t block_rows_;
+  /// A thread's rectangle is cut into so many blocks of rows, and strips of panels.
+  int64_t blocks_;
+  int64_t strips_;
   std::optional<Place> padding_;
 };
 

@@ -2,6 +2,7 @@
 // of its 36 points is a matrix product over the channels, and in 3-D also over the taps in depth.
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "kernels/threads.h"
 #include "kernels/tuned/convolution.h"
@@ -89,20 +90,16 @@ class WinogradAction {
   }
 
   void operator()(const Call& call) const {
-    const int64_t plane_blocks = divide_up(y_.depth, block_planes_);
-    parallel_for(parts_, elements_per_thread, [&](int64_t first_part, int64_t last_part) {
-      float* buffer = call.at<float>(buffers_) + (first_part * points * (x_stride_ + y_stride_));
-      // Work goes by columns of tiles through a block of planes.
-      const int64_t end = plane_blocks * tiles_ * last_part / parts_;
-      for (int64_t next = plane_blocks * tiles_ * first_part / parts_; next < end;) {
-        const int64_t z = next / tiles_ * block_planes_;
-        const int64_t left = std::min(tiles_ - (next % tiles_), end - next);
-        const int64_t count =
-            left < 2 * block_tiles_ ? divide_up(left, divide_up(left, block_tiles_)) : block_tiles_;
-        run({next % tiles_, count, z, std::min(block_planes_, y_.depth - z), buffer}, call);
-        next += count;
-      }
-    });
+    const int64_t tile_blocks = divide_up(tiles_, block_tiles_);
+    parallel_tasks(
+        divide_up(y_.depth, block_planes_) * tile_blocks, parts_, [&](int64_t task, Worker worker) {
+          const int64_t tile = task % tile_blocks * block_tiles_;
+          const int64_t z = task / tile_blocks * block_planes_;
+          float* buffer = call.at<float>(buffers_) + (worker * points * (x_stride_ + y_stride_));
+          run({tile, std::min(block_tiles_, tiles_ - tile), z,
+               std::min(block_planes_, y_.depth - z), buffer},
+              call);
+        });
   }
 
  private:
@@ -130,8 +127,11 @@ class WinogradAction {
       rows = std::min(all_rows, 8 * least_rows);
     }
     block_planes_ = divide_up(y_.depth, divide_up(y_.depth, 8));
-    block_tiles_ = std::min(divide_up(rows, block_planes_), tiles_);
-    if (block_planes_ == 1 && block_tiles_ < tiles_) block_tiles_ = round_up(block_tiles_, 6);
+    // Blocks of equal size, and as many for each thread.
+    const int64_t plane_blocks = divide_up(y_.depth, block_planes_);
+    const int64_t tile_blocks =
+        round_up(divide_up(tiles_ * block_planes_, rows), parts_ / std::gcd(parts_, plane_blocks));
+    block_tiles_ = divide_up(tiles_, tile_blocks);
   }
 
   simd::Patch locate(const Volume& volume, const Block& block, int64_t row,
@@ -163,10 +163,8 @@ class WinogradAction {
         const simd::Patch tile = locate(y_, block, row, {}, tile_side);
         simd::winograd_output(products + (row * y_run_), y_stride_, y, tile,
                               finisher_.in_registers(call));
-        for (int64_t i = 0; finisher_.has_later_steps() && i < tile.bottom; ++i) {
-          finisher_.apply_later_steps(call, y, tile.origin + (i * tile.row_stride),
-                                      tile.right * tile.channels);
-        }
+        finisher_.apply_later_steps(call, y, tile.origin, tile.right * tile.channels, tile.bottom,
+                                    tile.row_stride);
       }
     });
   }
