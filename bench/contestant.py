@@ -69,24 +69,31 @@ def main() -> None:
     parser.add_argument("models", type=Path)
     parser.add_argument("result", type=Path, help="where to save the output")
     parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--batch", type=int, required=True)
     parser.add_argument("--seconds", type=float, required=True)
     options = parser.parse_args()
     workload = WORKLOADS[options.workload]
-    feeds = workload.feeds()
+    feeds, *later = workload.feeds(options.batch)
 
     module = importlib.import_module(options.engine)
     memory_before, start = peak_resident_mb(), time.perf_counter()
     run = ENGINES[options.engine](
         module, options.models / f"{workload.model}.onnx", options.threads, feeds
     )
+    opened = time.perf_counter()
     output = run(feeds)
     start_ms = 1e3 * (time.perf_counter() - start)
+    if later:
+        outputs = [output, *map(run, later)]
+        ms = 1e3 * (time.perf_counter() - opened)
+        output = np.concatenate([each.ravel() for each in outputs])
+    else:
+        median_ms(run, feeds, options.seconds / 4, least_runs=1)  # Warm-up.
+        ms = median_ms(run, feeds, options.seconds, least_runs=5)
     np.save(options.result, output)
-
-    median_ms(run, feeds, options.seconds / 4, least_runs=1)  # Warm-up.
     measured = {
         "version": module.__version__.split("-")[0],
-        "ms": median_ms(run, feeds, options.seconds, least_runs=5),
+        "ms": ms,
         "start_ms": start_ms,
         "memory_mb": peak_resident_mb() - memory_before,
     }

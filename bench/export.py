@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -71,6 +71,36 @@ def minilm() -> nn.Module:
     return LastHiddenState(transformers.BertModel(config))
 
 
+class Decoder(LastHiddenState):
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.model(inputs[0], attention_mask=inputs[1], use_cache=False).last_hidden_state
+
+
+def gpt2() -> nn.Module:
+    config = transformers.GPT2Config(n_layer=4, n_embd=512, n_head=8, vocab_size=8000)
+    return Decoder(transformers.GPT2Model(config))
+
+
+class Segmenter(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        build = torchvision.models.segmentation.deeplabv3_mobilenet_v3_large
+        self.model = build(weights_backbone=None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x)["out"]
+
+
+class Recogniser(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(80, 256, num_layers=2, batch_first=True, bidirectional=True)
+        self.head = nn.Linear(512, 40)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.lstm(x)[0])
+
+
 def mlp() -> nn.Module:
     return nn.Sequential(nn.Linear(259, 128), nn.ReLU(), nn.Linear(128, 518), nn.Sigmoid())
 
@@ -81,6 +111,7 @@ class Recipe:
     shape: tuple[int, ...]
     dynamic: dict[int, str]
     takes_tokens: bool = False
+    dynamo: bool = False
 
     def example(self) -> dict[str, Tensor]:
         if not self.takes_tokens:
@@ -101,6 +132,16 @@ RECIPES = {
     "vit_b_16": Recipe(vit, IMAGE, BATCH),
     "minilm": Recipe(minilm, (2, 128), BATCH | {1: "length"}, takes_tokens=True),
     "mlp": Recipe(mlp, (2, 259), BATCH),
+    "densenet121": Recipe(torchvision.models.densenet121, IMAGE, BATCH),
+    "resnext50": Recipe(torchvision.models.resnext50_32x4d, IMAGE, BATCH),
+    "shufflenet_v2": Recipe(torchvision.models.shufflenet_v2_x1_0, IMAGE, BATCH),
+    "deeplabv3": Recipe(Segmenter, (4, 3, 320, 320), BATCH),
+    "lstm": Recipe(Recogniser, (2, 100, 80), BATCH | {1: "length"}),
+    "gpt2": Recipe(gpt2, (2, 128), BATCH | {1: "length"}, takes_tokens=True),
+    "resnet18": Recipe(torchvision.models.resnet18, IMAGE, BATCH | {2: "height", 3: "width"}),
+}
+RECIPES |= {
+    f"{name}_dynamo": replace(RECIPES[name], dynamo=True) for name in ("minilm", "resnet50")
 }
 
 
@@ -119,15 +160,24 @@ def export(recipe: Recipe, path: Path) -> None:
     model, example = recipe.build(), recipe.example()
     calibrate(model, tuple(example.values()))
     unfinished = path.with_suffix(".part")
+    options: dict[str, object]
+    if recipe.dynamo:
+        shapes = torch.export.ShapesCollection()
+        for tensor in example.values():
+            shapes[tensor] = dict.fromkeys(recipe.dynamic, torch.export.Dim.DYNAMIC)
+        inputs = tuple(example.values())
+        options = {"dynamic_shapes": shapes.dynamic_shapes(model, inputs), "verbose": False}
+    else:
+        options = {"dynamic_axes": dict.fromkeys(example, recipe.dynamic), "opset_version": 17}
     torch.onnx.export(
         model,
         tuple(example.values()),
         unfinished,
-        dynamo=False,
-        opset_version=17,
+        dynamo=recipe.dynamo,
+        external_data=False,
         input_names=list(example),
         output_names=["output"],
-        dynamic_axes=dict.fromkeys(example, recipe.dynamic),
+        **options,
     )
     unfinished.rename(path)
 

@@ -14,28 +14,53 @@ Arrays = dict[str, NDArray[Any]]
 @dataclass(frozen=True)
 class Workload:
     model: str
-    shape: tuple[int, ...]
+    # Without the batch. One shape is run again and again; of several, each is run once.
+    shapes: tuple[tuple[int, ...], ...]
     takes_tokens: bool = False
 
-    def feeds(self) -> Arrays:
+    @property
+    def changes_shape(self) -> bool:
+        return len(self.shapes) > 1
+
+    def feeds(self, batch: int = 1) -> list[Arrays]:
         random = np.random.default_rng(0)
-        if not self.takes_tokens:
-            return {"input": random.standard_normal(self.shape, dtype=np.float32)}
-        return {
-            "ids": random.integers(1000, size=self.shape),
-            "mask": np.ones(self.shape, np.int64),
-        }
+
+        def draw(shape: tuple[int, ...]) -> Arrays:
+            if not self.takes_tokens:
+                return {"input": random.standard_normal(shape, dtype=np.float32)}
+            return {"ids": random.integers(1000, size=shape), "mask": np.ones(shape, np.int64)}
+
+        return [draw((batch, *self.shapes[i])) for i in random.permutation(len(self.shapes))]
 
 
-IMAGE = (1, 3, 224, 224)
-WORKLOADS = {
-    "r3d_18": Workload("r3d_18", (1, 3, 16, 112, 112)),
-    "unet3d": Workload("unet3d", (1, 1, 64, 64, 64)),
-    "resnet50": Workload("resnet50", IMAGE),
-    "mobilenet_v2": Workload("mobilenet_v2", IMAGE),
-    "efficientnet_b0": Workload("efficientnet_b0", IMAGE),
-    "vit_b_16": Workload("vit_b_16", IMAGE),
-    "minilm_128": Workload("minilm", (1, 128), takes_tokens=True),
-    "minilm_16": Workload("minilm", (1, 16), takes_tokens=True),
-    "mlp": Workload("mlp", (1, 259)),
+IMAGE = ((3, 224, 224),)
+GROUPS = {
+    "main": {
+        "r3d_18": Workload("r3d_18", ((3, 16, 112, 112),)),
+        "unet3d": Workload("unet3d", ((1, 64, 64, 64),)),
+        "resnet50": Workload("resnet50", IMAGE),
+        "mobilenet_v2": Workload("mobilenet_v2", IMAGE),
+        "efficientnet_b0": Workload("efficientnet_b0", IMAGE),
+        "vit_b_16": Workload("vit_b_16", IMAGE),
+        "minilm_128": Workload("minilm", ((128,),), takes_tokens=True),
+        "minilm_16": Workload("minilm", ((16,),), takes_tokens=True),
+        "mlp": Workload("mlp", ((259,),)),
+    },
+    "others": {
+        "densenet121": Workload("densenet121", IMAGE),
+        "resnext50": Workload("resnext50", IMAGE),
+        "shufflenet_v2": Workload("shufflenet_v2", IMAGE),
+        "deeplabv3": Workload("deeplabv3", ((3, 320, 320),)),
+        "lstm": Workload("lstm", ((100, 80),)),
+        "gpt2": Workload("gpt2", ((128,),), takes_tokens=True),
+        "minilm_dynamo": Workload("minilm_dynamo", ((128,),), takes_tokens=True),
+        "resnet50_dynamo": Workload("resnet50_dynamo", IMAGE),
+    },
+    "changing": {
+        "minilm_lengths": Workload("minilm", tuple((n,) for n in range(1, 129)), takes_tokens=True),
+        "resnet18_sizes": Workload(
+            "resnet18", tuple((3, 128 + 5 * i, 160 + 7 * i) for i in range(30))
+        ),
+    },
 }
+WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}

@@ -111,13 +111,14 @@ class Planner {
   }
 
   std::shared_ptr<PackedWeights> adopt_weights(const Step& step) const {
-    const Tensor* weights = model_.constant(step.node.input(1));
     // Without a type for its result, the node is in a branch that fails if it is ever taken.
-    if (step.kernel->adopt == nullptr || weights == nullptr ||
-        facts_[step.node.output(0)].type == DType::undefined)
+    if (step.kernel->adopt == nullptr || step.node.outputs.empty() ||
+        facts_[step.node.outputs.back()].type == DType::undefined)
       return nullptr;
+    std::vector<const Tensor*> constants;
+    for (const ValueId id : step.node.inputs) constants.push_back(model_.constant(id));
     return step.kernel->adopt(
-        NodeView(step.node, facts_.inputs_of(step.node)), *weights,
+        NodeView(step.node, facts_.inputs_of(step.node)), constants,
         {.direct_convolution = options_.direct_convolution || !options_.optimize});
   }
 
@@ -169,8 +170,8 @@ class Planner {
   /// Adds slots for the step's outputs, and returns them.
   std::vector<SlotId> add_step(Step step, const std::vector<Layout>& layouts) {
     for (size_t i = 0; i < step.inputs.size(); ++i) {
-      const bool skips_data =
-          step.kind == Kind::check || reads_only_shape(step.node) || (i == 1 && step.weights);
+      const bool skips_data = step.kind == Kind::check || reads_only_shape(step.node) ||
+                              (step.weights && step.weights->holds(i));
       if (step.inputs[i] != no_slot && !skips_data) read(step.inputs[i]);
     }
     Origin origin = step.ends_segment() ? Origin::delivered : Origin::computed;

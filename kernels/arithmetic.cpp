@@ -245,24 +245,26 @@ void add_binary(Routine& routine, Binary function, const Operand& a, const Opera
   // Only Pow mixes integers and floats. A float32 would take large odd exponents for even.
   const DType type =
       is_floating(a.type) != is_floating(b.type) ? DType::float64 : compute_type(a.type);
-  if (type == DType::float32 && simd::has_vector_form(function)) {
+  const bool is_vectorised = type == DType::float32 && simd::has_vector_form(function);
+  if (is_vectorised && a.type == type && b.type == type && y.type == type) {
     const bool commutes = function == Binary::add || function == Binary::multiply;
-    if (a.type == type && b.type == type && y.type == type &&
-        (try_rows(routine, function, a, b, y) ||
-         (commutes && try_rows(routine, function, b, a, y)))) {
+    if (try_rows(routine, function, a, b, y) || (commutes && try_rows(routine, function, b, a, y)))
       return;
-    }
-    add_map(routine, "simd", {{a, type}, {b, type}}, {y, type},
-            [function](const void* const* inputs, void* output, int64_t count) {
-              simd::binary(function, static_cast<const float*>(inputs[0]),
-                           static_cast<const float*>(inputs[1]), static_cast<float*>(output),
-                           count);
-            });
-    return;
   }
-  visit_compute_type(type, [&]<class T>(T) {
-    add_map(routine, "loop", {{a, type}, {b, type}}, {y, type}, scalar_function<T>(function));
-  });
+  add_map(routine, is_vectorised ? "simd" : "loop", {{a, type}, {b, type}}, {y, type},
+          binary_function(function, type));
+}
+
+ChunkFunction binary_function(Binary function, DType type) {
+  if (type == DType::float32 && simd::has_vector_form(function)) {
+    return [function](const void* const* inputs, void* output, int64_t count) {
+      simd::binary(function, static_cast<const float*>(inputs[0]),
+                   static_cast<const float*>(inputs[1]), static_cast<float*>(output), count);
+    };
+  }
+  ChunkFunction chosen;
+  visit_compute_type(type, [&]<class T>(T) { chosen = scalar_function<T>(function); });
+  return chosen;
 }
 
 Unary to_unary(const PostOp& step) {

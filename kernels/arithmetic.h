@@ -3,6 +3,7 @@
 
 #include "kernels/functions.h"
 #include "kernels/kernel.h"
+#include "kernels/map.h"
 
 namespace onnxrun {
 
@@ -11,6 +12,9 @@ void add_unary(Routine& routine, const Unary& function, const Operand& x, const 
 /// Broadcasts `a` and `b` to `y`, and computes in the type of `a`.
 void add_binary(Routine& routine, Binary function, const Operand& a, const Operand& b,
                 const Operand& y);
+
+/// On arrays of `type`, which is a `compute_type`.
+ChunkFunction binary_function(Binary function, DType type);
 
 /// The function of a post-op that takes no operand.
 Unary to_unary(const PostOp& step);

@@ -31,6 +31,7 @@ struct Unary {
     sqrt,
     square,
     swish,  ///< x * sigmoid(alpha * x)
+    thresholded_relu,
     tanh,
     // These are always computed one element at a time.
     acos,
@@ -48,7 +49,6 @@ struct Unary {
     sin,
     sinh,
     tan,
-    thresholded_relu,
   };
 
   Kind kind;

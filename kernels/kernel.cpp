@@ -24,7 +24,7 @@ const Kernel* find_kernel(const Node& node) {
     for (const auto& family :
          {attention_kernels, convolution_kernels, elementwise_kernels, index_kernels,
           matmul_kernels, movement_kernels, normalization_kernels, pooling_kernels,
-          reduction_kernels, resize_kernels}) {
+          recurrent_kernels, reduction_kernels, resize_kernels}) {
       for (const Kernel& kernel : family()) kernels.emplace(kernel.op, kernel);
     }
     return kernels;

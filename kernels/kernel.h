@@ -10,16 +10,21 @@
 
 namespace onnxrun {
 
-/// A node's constant input 1, which its kernel keeps in a format of its own. All callers share it.
+/// A node's constant weights, which its kernel keeps in a format of its own. All callers share it.
 class PackedWeights {
  public:
   virtual ~PackedWeights() = default;
 
   /// Called once, before any run. It lets go of the original, which may lie unaligned in a file.
   virtual void pack() = 0;
+  /// Whether it stands in for that input, which then has no address.
+  virtual bool holds(size_t input) const { return input == 1; }
   /// Whether the kernel would rather have its data as it comes than in its usual layout.
   virtual bool takes_any_layout() const { return false; }
 };
+
+/// One for each input of a node, and null unless that is a constant.
+using Constants = std::span<const Tensor* const>;
 
 /// What the user has ruled out.
 struct Tuning {
@@ -38,7 +43,7 @@ class Site : public NodeView {
 
   const Operand& in(size_t i) const { return inputs_.at(i); }
   const Operand& out(size_t i = 0) const { return outputs_.at(i); }
-  /// Set if input 1 has been packed as a T. It then has no address.
+  /// Set if the weights have been packed as a T.
   template <class T>
   T* weights() const {
     return dynamic_cast<T*>(weights_);
@@ -71,8 +76,8 @@ struct Kernel {
   bool in_place = false;
   /// Output sizes depend on data, so the routine allocates `Call::results`.
   bool allocates = false;
-  /// Takes over a constant input 1, or gives null. The facts of `node` hold for every run.
-  std::shared_ptr<PackedWeights> (*adopt)(const NodeView& node, const Tensor& weights,
+  /// Takes over the weights, or gives null. The facts of `node` hold for every run.
+  std::shared_ptr<PackedWeights> (*adopt)(const NodeView& node, Constants constants,
                                           const Tuning& tuning) = nullptr;
 };
 

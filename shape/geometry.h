@@ -62,6 +62,18 @@ std::vector<size_t> permutation(const NodeView& node);
 /// The axes [first, last) that a Softmax, LogSoftmax or Hardmax normalises over.
 std::pair<size_t, size_t> softmax_axes(const NodeView& node);
 
+struct Recurrence {
+  Dim time;
+  Dim batch;
+  Dim hidden;
+  int64_t directions;
+  int64_t gates;
+  bool batch_first;
+};
+
+/// Of an RNN, a GRU or an LSTM.
+Recurrence recurrence(const NodeView& node);
+
 /// The complaint about an entry of input 1, the indices.
 Fault index_out_of_range(int64_t index, size_t axis, int64_t size);
 

@@ -12,9 +12,9 @@ using Registry = std::unordered_map<std::string_view, std::vector<Rule>>;
 
 Registry build_registry() {
   Registry registry;
-  for (const auto& family :
-       {elementwise_rules, linear_rules, window_rules, reduction_rules, reshape_rules,
-        movement_rules, index_rules, resize_rules, source_rules, control_flow_rules}) {
+  for (const auto& family : {elementwise_rules, linear_rules, window_rules, recurrent_rules,
+                             reduction_rules, reshape_rules, movement_rules, index_rules,
+                             resize_rules, source_rules, control_flow_rules}) {
     for (const Rule& rule : family()) registry[rule.op()].push_back(rule);
   }
   return registry;

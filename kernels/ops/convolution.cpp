@@ -178,9 +178,10 @@ std::shared_ptr<PackedWeights> tuned_weights(const NodeView& node, const Tensor&
   return chosen ? chosen : direct_convolution(facts);
 }
 
-std::shared_ptr<PackedWeights> adopt(const NodeView& node, const Tensor& weights,
+std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
                                      const Tuning& tuning) {
-  if (weights.type() != DType::float32) return nullptr;
+  if (constants[1] == nullptr || constants[1]->type() != DType::float32) return nullptr;
+  const Tensor& weights = *constants[1];
   const auto tuned = node.input(0).shape ? tuned_weights(node, weights, tuning) : nullptr;
   return tuned ? tuned : onednn_weights(weights);
 }

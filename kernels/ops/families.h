@@ -15,6 +15,7 @@ std::vector<Kernel> matmul_kernels();
 std::vector<Kernel> movement_kernels();
 std::vector<Kernel> normalization_kernels();
 std::vector<Kernel> pooling_kernels();
+std::vector<Kernel> recurrent_kernels();
 std::vector<Kernel> reduction_kernels();
 std::vector<Kernel> resize_kernels();
 

@@ -1,8 +1,10 @@
 // Operators that take or make indices.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "graph/memory.h"
+#include "kernels/arithmetic.h"
 #include "kernels/ops/families.h"
 #include "kernels/threads.h"
 #include "shape/geometry.h"
@@ -69,6 +71,82 @@ void gather_elements(const Site& site, Routine& routine) {
   });
 }
 
+/// The slices of row-major data that tuples of indices pick.
+struct Slices {
+  Place numbers;
+  int64_t count;
+  int64_t length;  ///< In elements.
+};
+
+Slices checked_slices(const Site& site, Routine& routine) {
+  const Operand tuples = routine.read_as(site.in(1), DType::int64);
+  const Shape& shape = site.in(0).shape;
+  const size_t first = site.attributes().integer("batch_dims", 0);
+  const size_t last = first + tuples.shape.back();
+  const int64_t count = tuples.size(0, tuples.rank() - 1);
+  const int64_t per_batch = tuples.size(first, tuples.rank() - 1);
+  const Slices slices{routine.temporary(DType::int64, {count}).place, count, site.in(0).size(last)};
+  routine.add("gather", [=](const Call& call) {
+    const int64_t* index = call.at<int64_t>(tuples.place);
+    for (int64_t i = 0; i < count; ++i) {
+      int64_t number = i / per_batch;
+      for (size_t axis = first; axis < last; ++axis, ++index) {
+        if (*index < -shape[axis] || *index >= shape[axis])
+          throw index_out_of_range(*index, axis, shape[axis]);
+        number = (number * shape[axis]) + *index + (*index < 0 ? shape[axis] : 0);
+      }
+      call.at<int64_t>(slices.numbers)[i] = number;
+    }
+  });
+  return slices;
+}
+
+void gather_nd(const Site& site, Routine& routine) {
+  const Slices slices = checked_slices(site, routine);
+  const size_t bytes = slices.length * size_of(site.type(0));
+  routine.add("gather", [=, x = site.in(0).place, y = site.out().place](const Call& call) {
+    parallel_for(slices.count, slices.length, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        std::memcpy(call.at(y) + (i * bytes),
+                    call.at(x) + (call.at<int64_t>(slices.numbers)[i] * bytes), bytes);
+    });
+  });
+}
+
+/// Nothing if an update replaces what is there.
+std::optional<Binary> reduction_of(const Site& site) {
+  const std::string_view name = site.attributes().text("reduction", "none");
+  if (name == "none") return std::nullopt;
+  if (name == "add") return Binary::add;
+  if (name == "mul") return Binary::multiply;
+  if (name == "min" || name == "max") return name == "min" ? Binary::minimum : Binary::maximum;
+  throw Fault::malformed(format("has the unknown reduction {}", quote(name)));
+}
+
+void scatter_nd(const Site& site, Routine& routine) {
+  const Slices slices = checked_slices(site, routine);
+  const auto reduction = reduction_of(site);
+  const DType type = reduction ? compute_type(site.type(0)) : site.type(0);
+  const size_t bytes = slices.length * size_of(type);
+  const Place updates = routine.read_as(site.in(2), type).place;
+  const ChunkFunction combine = reduction ? binary_function(*reduction, type) : nullptr;
+  routine.write_as(site.out(), type, {}, [&](const Operand& y) {
+    routine.copy(site.in(0), y);
+    // In order, since indices may repeat.
+    routine.add("scatter", [=](const Call& call) {
+      for (int64_t i = 0; i < slices.count; ++i) {
+        std::byte* target = call.at(y.place) + (call.at<int64_t>(slices.numbers)[i] * bytes);
+        const std::array<const void*, 2> operands = {target, call.at(updates) + (i * bytes)};
+        if (combine) {
+          combine(operands.data(), target, slices.length);
+        } else {
+          std::memcpy(target, operands[1], bytes);
+        }
+      }
+    });
+  });
+}
+
 void non_zero(const Site& site, Routine& routine) {
   const Operand x = routine.read_as(site.in(0), DType::boolean);
   routine.add("loop", [=](const Call& call) {
@@ -92,6 +170,8 @@ std::vector<Kernel> index_kernels() {
   return {
       {"Gather", gather},
       {"GatherElements", gather_elements, Layouts::any_input},
+      {"GatherND", gather_nd},
+      {"ScatterND", scatter_nd},
       {.op = "NonZero", .bind = non_zero, .layouts = Layouts::any_input, .allocates = true},
   };
 }

@@ -98,7 +98,7 @@ void add_packed_product(const Site& site, Routine& routine, const Product& produ
   const Operand a =
       product.a.strides[1] == 1 ? product.a : routine.read_as(product.a, DType::float32);
   add_panel_product(routine, "packed",
-                    {.weights = site.weights<PackedMatrix>(),
+                    {.weights = site.weights<PackedMatrix>()->panels(),
                      .x = a.place,
                      .y = product.y.place,
                      .rows = a.shape[0],
@@ -176,8 +176,10 @@ void gemm(const Site& site, Routine& routine) {
   });
 }
 
-std::shared_ptr<PackedWeights> adopt(const NodeView& node, const Tensor& weights,
+std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
                                      const Tuning& /*tuning*/) {
+  if (constants[1] == nullptr) return nullptr;
+  const Tensor& weights = *constants[1];
   if (weights.type() != DType::float32 || weights.shape().size() != 2 || weights.size() == 0)
     return nullptr;
   Operand b = Operand::dense(DType::float32, weights.shape(), {}, {});

@@ -69,6 +69,8 @@ void unary(const Unary& function, const float* in, float* out, int64_t count, in
     case sqrt: return each([](V x) HWY_ATTR { return hn::Sqrt(x); });
     case square: return each([](V x) HWY_ATTR { return hn::Mul(x, x); });
     case swish: return each([=](V x) HWY_ATTR { return gated(x, hn::Mul(x, all(-a))); });
+    case thresholded_relu:
+      return each([=](V x) HWY_ATTR { return hn::IfThenElseZero(hn::Gt(x, all(a)), x); });
     case tanh: return each([](V x) HWY_ATTR { return math::tanh(x); });
     default: HWY_ABORT("no vector form");
   }

@@ -34,7 +34,7 @@ class Direct : public TunedConvolution {
     Window window = conv_window(site);
     const Operand x = is_planar_ ? padded_planes(routine, site.in(0), window)
                                  : routine.read_as(site.in(0), DType::float32, layout);
-    PanelProduct product{.weights = &matrix_,
+    PanelProduct product{.weights = matrix_.panels(),
                          .x = x.place,
                          .y = y.place,
                          .rows = y.size() / y.shape[1],
@@ -108,7 +108,7 @@ class Upsampling : public TunedConvolution {
     Operand corners = y;
     for (size_t i = 0; i < window.size(); ++i)
       corners = corners.sliced(i + 2, 0, x.shape[i + 2], window[i].stride);
-    PanelProduct product{.weights = &matrix_,
+    PanelProduct product{.weights = matrix_.panels(),
                          .x = x.place,
                          .y = y.place,
                          .rows = x.size() / x.shape[1],

@@ -11,7 +11,7 @@ namespace {
 /// A multiple of every tile's height.
 constexpr int64_t row_unit = 24;
 constexpr int64_t most_block_rows = 16 * row_unit;
-constexpr int64_t least_tasks_per_thread = 16;
+constexpr int64_t least_tasks_per_thread = 4;
 /// What can be expected to stay in the second-level cache.
 constexpr int64_t cached_floats = 1 << 16;
 
@@ -43,21 +43,21 @@ class ProductAction {
  public:
   ProductAction(Routine& routine, PanelProduct product)
       : product_(std::move(product)),
-        layout_(&product_.weights->layout()),
-        length_(layout_->depth / std::ssize(product_.run_offsets)),
-        grid_(choose_grid(product_.rows, *layout_,
+
+        length_(layout().depth / std::ssize(product_.run_offsets)),
+        grid_(choose_grid(product_.rows, layout(),
                           threads_worth(static_cast<double>(product_.rows) *
-                                        static_cast<double>(layout_->size)))) {
+                                        static_cast<double>(layout().size)))) {
     // Weights that do not stay cached are fetched anew for each block, so blocks are then larger.
     const int64_t least =
-        layout_->size / grid_.panel_parts > cached_floats ? 10 * row_unit : row_unit;
-    const int64_t fitting = cached_floats / (layout_->depth + layout_->columns) / 2;
+        layout().size / grid_.panel_parts > cached_floats ? 10 * row_unit : row_unit;
+    const int64_t fitting = cached_floats / (layout().depth + layout().columns) / 2;
     block_rows_ = std::clamp(round_up(fitting, row_unit), least, most_block_rows);
     const int64_t part_rows = divide_up(product_.rows, grid_.row_parts);
     blocks_ = divide_up(part_rows, block_rows_);
     block_rows_ = std::min(round_up(divide_up(part_rows, blocks_), row_unit), block_rows_);
     // Small tasks let a thread that is done help the others.
-    const int64_t part_panels = divide_up(std::ssize(layout_->panels), grid_.panel_parts);
+    const int64_t part_panels = divide_up(std::ssize(layout().panels), grid_.panel_parts);
     strips_ = threads() > 1 ? std::min(divide_up(least_tasks_per_thread, blocks_), part_panels) : 1;
     if (product_.walk && product_.walk->meets_padding())
       padding_ = routine.constant(Tensor(DType::float32, {length_})).place;
@@ -71,13 +71,14 @@ class ProductAction {
           (product_.rows * row_part / grid_.row_parts) + (task / strips_ % blocks_ * block_rows_);
       const int64_t count =
           std::min((product_.rows * (row_part + 1) / grid_.row_parts) - first, block_rows_);
-      const auto panels = share(share(layout_->panels, part % grid_.panel_parts, grid_.panel_parts),
+      const auto panels = share(share(layout().panels, part % grid_.panel_parts, grid_.panel_parts),
                                 task % strips_, strips_);
       if (count > 0 && !panels.empty()) run_block(call, first, count, panels);
     });
   }
 
  private:
+  const PanelLayout& layout() const { return product_.weights.layout; }
   int64_t threads() const { return grid_.row_parts * grid_.panel_parts; }
 
   static std::span<const Panel> share(std::span<const Panel> all, size_t index, size_t parts) {
@@ -103,7 +104,7 @@ class ProductAction {
           .taps = std::ssize(product_.run_offsets),
           .length = length_,
           .padding = padding_ ? call.at<float>(*padding_) : nullptr};
-      simd::multiply(rows, product_.weights->data() + panel.offset, panel.width,
+      simd::multiply(rows, call.at<float>(product_.weights.data) + panel.offset, panel.width,
                      product_.finisher.in_registers(call, bias + panel.column, offset));
     }
     if (product_.finisher.has_later_steps()) finish(call, first, count, panels);
@@ -121,7 +122,7 @@ class ProductAction {
   }
 
   PanelProduct product_;
-  const PanelLayout* layout_;
+
   int64_t length_;
   Grid grid_;
   int64_t block_rows_;
@@ -131,17 +132,29 @@ class ProductAction {
   std::optional<Place> padding_;
 };
 
+void pack_all(const void* weights, const PanelLayout& layout, const Locate& locate, float* to) {
+  parallel_for(std::ssize(layout.panels), layout.size / std::ssize(layout.panels),
+               [&](int64_t begin, int64_t end) {
+                 for (const Panel& panel : std::span(layout.panels).subspan(begin, end - begin)) {
+                   pack_panel(locate(weights, panel.group), layout.depth, panel, to + panel.offset);
+                 }
+               });
+}
+
 }  // namespace
+
+Panels add_packing(Routine& routine, const Place& weights, const PanelLayout& layout,
+                   const Locate& locate) {
+  const Place packed = routine.temporary(DType::float32, {layout.size}).place;
+  routine.add("packing", [=](const Call& call) {
+    pack_all(call.at(weights), layout, locate, call.at<float>(packed));
+  });
+  return {layout, packed};
+}
 
 void PackedMatrix::pack() {
   data_ = allocate_floats(layout_.size);
-  parallel_for(std::ssize(layout_.panels), layout_.size / std::ssize(layout_.panels),
-               [&](int64_t begin, int64_t end) {
-                 for (const Panel& panel : std::span(layout_.panels).subspan(begin, end - begin)) {
-                   pack_panel(locate_(weights_.data(), panel.group), layout_.depth, panel,
-                              data_.get() + panel.offset);
-                 }
-               });
+  pack_all(weights_.data(), layout_, locate_, data_.get());
   weights_ = {};
 }
 

@@ -11,19 +11,28 @@
 
 namespace onnxrun {
 
-/// Weights in panels.
+/// Matrices in panels.
+struct Panels {
+  PanelLayout layout;
+  Place data;
+};
+
+/// Gives the matrix of a group, from the address of the weights.
+using Locate = std::function<MatrixSource(const void* weights, int64_t group)>;
+
+/// Packs float32 weights anew in every run.
+Panels add_packing(Routine& routine, const Place& weights, const PanelLayout& layout,
+                   const Locate& locate);
+
+/// Packs them once.
 class PackedMatrix : public PackedWeights {
  public:
-  /// Gives the matrix of a group, from the address of the weights.
-  using Locate = std::function<MatrixSource(const void* weights, int64_t group)>;
-
   PackedMatrix(Tensor weights, PanelLayout layout, Locate locate)
       : weights_(std::move(weights)), layout_(std::move(layout)), locate_(std::move(locate)) {}
 
   void pack() override;
 
-  const PanelLayout& layout() const { return layout_; }
-  const float* data() const { return data_.get(); }
+  Panels panels() const { return {layout_, {.address = data_.get()}}; }
 
  private:
   Tensor weights_;
@@ -33,7 +42,7 @@ class PackedMatrix : public PackedWeights {
 };
 
 struct PanelProduct {
-  const PackedMatrix* weights;
+  Panels weights;
   Place x;
   Place y;
   int64_t rows;

@@ -12,6 +12,7 @@ std::vector<Rule> elementwise_rules();
 std::vector<Rule> index_rules();
 std::vector<Rule> linear_rules();
 std::vector<Rule> movement_rules();
+std::vector<Rule> recurrent_rules();
 std::vector<Rule> reduction_rules();
 std::vector<Rule> reshape_rules();
 std::vector<Rule> resize_rules();

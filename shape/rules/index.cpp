@@ -51,6 +51,33 @@ void gather_elements(const NodeView& node) {
   node.set_shape(0, node.shape(1));
 }
 
+/// The shape of what tuples of indices pick out of the data.
+Dims picked_shape(const NodeView& node) {
+  require_indices(node);
+  const int64_t shared = node.attributes().integer("batch_dims", 0);
+  if (shared < 0) throw Fault::malformed(format("has batch_dims {}", shared));
+  node.require_min_rank(1, shared + 1);
+  const int64_t length = known({node.shape(1).back()})[0];
+  node.require_min_rank(0, shared + length);
+  for (size_t axis = 0; std::cmp_less(axis, shared); ++axis)
+    node.require_equal({0, axis}, {1, axis}, "the batch sizes of data and indices");
+  Dims result(node.shape(1).begin(), node.shape(1).end() - 1);
+  result.insert(result.end(), node.shape(0).begin() + shared + length, node.shape(0).end());
+  return result;
+}
+
+void gather_nd(const NodeView& node) { node.set_shape(0, picked_shape(node)); }
+
+void scatter_nd(const NodeView& node) {
+  node.set_shape(0, node.shape(0));
+  if (node.type(2) != node.type(0))
+    throw Fault(format("cannot mix {} with {}", node.type(0), node.type(2)));
+  const Dims picked = picked_shape(node);
+  node.require_rank(2, picked.size());
+  for (size_t axis = 0; axis < picked.size(); ++axis)
+    node.require_size({2, axis}, picked[axis], "as the indices pick");
+}
+
 void non_zero(const NodeView& node) {
   node.set_type(0, DType::int64);
   node.set_shape(0, {std::ssize(node.shape(0)), Dim::unknown()});
@@ -69,7 +96,9 @@ std::vector<Rule> index_rules() {
   return {
       {"Gather", "data indices", gather},
       {"GatherElements", "data indices", gather_elements},
+      {"GatherND", "data indices", gather_nd},
       {"NonZero", "X", non_zero},
+      {"ScatterND", "data indices updates", scatter_nd},
   };
 }
 

@@ -1,0 +1,244 @@
+// RNN, GRU and LSTM. The inputs of all time steps are multiplied at once, and the states step by
+// step.
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "kernels/gates.h"
+#include "kernels/ops/families.h"
+#include "kernels/threads.h"
+#include "kernels/tuned/product.h"
+#include "shape/geometry.h"
+
+namespace onnxrun {
+namespace {
+
+constexpr DType float32 = DType::float32;
+
+/// W or R, with each gate of each direction as a group.
+PanelLayout layout_of(const Shape& weights, int64_t gates) {
+  return {weights[0] * gates, weights[2], weights[1] / gates};
+}
+
+Locate locate_gates(const PanelLayout& layout) {
+  return [depth = layout.depth, hidden = layout.columns](const void* data, int64_t group) {
+    return MatrixSource{data, 1, depth}.advanced(group * hidden * depth);
+  };
+}
+
+struct RecurrentWeights : PackedWeights {
+  RecurrentWeights(const Tensor& w, const Tensor& r, int64_t gates) {
+    for (const Tensor& weights : {w, r}) {
+      const PanelLayout layout = layout_of(weights.shape(), gates);
+      matrices.emplace_back(weights, layout, locate_gates(layout));
+    }
+  }
+
+  void pack() override {
+    for (PackedMatrix& matrix : matrices) matrix.pack();
+  }
+  bool holds(size_t input) const override { return input == 1 || input == 2; }
+
+  std::vector<PackedMatrix> matrices;
+};
+
+Panels panels_of(const Site& site, Routine& routine, size_t input, int64_t gates) {
+  if (const auto* packed = site.weights<RecurrentWeights>())
+    return packed->matrices[input - 1].panels();
+  const PanelLayout layout = layout_of(site.in(input).shape, gates);
+  return add_packing(routine, routine.read_as(site.in(input), float32).place, layout,
+                     locate_gates(layout));
+}
+
+/// Runs the time steps. Directions and samples are independent, so threads share those out.
+class Unrolling {
+ public:
+  /// `y` is [time, direction, batch, hidden], and each state is [direction, batch, hidden].
+  Unrolling(const Site& site, Routine& routine, const Recurrence& sizes, Operand y,
+            std::array<Operand, 2> states)
+      : gates_(site, sizes.hidden.number()),
+        width_(sizes.gates * gates_.hidden()),
+        is_reversed_(site.attributes().text("direction", "") == "reverse"),
+        y_(std::move(y)),
+        states_(std::move(states)),
+        weights_(panels_of(site, routine, 2, sizes.gates)) {
+    const int64_t directions = y_.shape[1];
+    const int64_t batch = y_.shape[2];
+    const auto given_or_zeros = [&](size_t i, const Shape& shape) {
+      return routine.read_as(
+          site.has_input(i) ? site.in(i) : routine.scalar(float32, 0).broadcast_to(shape), float32);
+    };
+    bias_ = given_or_zeros(3, {directions, 2 * width_});
+    if (site.has_input(4)) lengths_ = routine.read_as(site.in(4), DType::int64).place;
+    if (site.has_input(7)) peepholes_ = routine.read_as(site.in(7), float32).place;
+    from_input_ = routine.temporary(float32, {y_.shape[0], batch, directions, width_});
+    from_state_ = routine.temporary(float32, {directions, batch, width_});
+    spare_ = routine.temporary(float32, states_[0].shape);
+
+    const Operand x =
+        routine.read_as(sizes.batch_first ? site.in(0).permuted({1, 0, 2}) : site.in(0), float32);
+    routine.flops = 2.0 * static_cast<double>(from_input_.size()) *
+                    static_cast<double>(x.shape[2] + gates_.hidden());
+    PanelProduct product{.weights = panels_of(site, routine, 1, sizes.gates),
+                         .x = x.place,
+                         .y = from_input_.place,
+                         .rows = x.size(0, 2),
+                         .x_stride = x.shape[2],
+                         .y_stride = directions * width_,
+                         .groups = {},
+                         .finisher = Finisher(routine, bias_)};
+    for (int64_t column = 0; column < directions * width_; column += gates_.hidden()) {
+      product.groups.push_back({0, column, column + (column / width_ * width_)});
+    }
+    if (product.rows > 0) add_panel_product(routine, "packed", std::move(product));
+    threads_ = threads_worth(routine.flops / 2);
+  }
+
+  void operator()(const Call& call) const {
+    const int64_t batch = y_.shape[2];
+    for (int64_t sample = 0; sample < batch; ++sample) {
+      const int64_t length = length_of(call, sample);
+      if (length >= 0 && length <= y_.shape[0]) continue;
+      throw Fault::in_data(format("got the length {} for a sequence of {}", length, y_.shape[0]),
+                           4);
+    }
+    const int64_t parts = std::min(divide_up(threads_, y_.shape[1]), batch);
+    parallel_tasks(y_.shape[1] * parts, threads_, [&](int64_t task, Worker) {
+      const int64_t first = batch * (task % parts) / parts;
+      unroll(call, task / parts, first, (batch * ((task % parts) + 1) / parts) - first);
+    });
+  }
+
+ private:
+  int64_t length_of(const Call& call, int64_t sample) const {
+    return lengths_ ? call.at<int64_t>(*lengths_)[sample] : y_.shape[0];
+  }
+
+  static float* row_of(const Call& call, const Operand& operand,
+                       std::initializer_list<int64_t> index) {
+    return call.at<float>(operand.place) +
+           std::inner_product(index.begin(), index.end(), operand.strides.begin(), int64_t{0});
+  }
+
+  /// The gates [first_gate, last_gate) of `from_state_`, for `count` samples.
+  void project(const Call& call, const Operand& state, int64_t direction, int64_t first,
+               int64_t count, int64_t first_gate, int64_t last_gate) const {
+    constexpr int64_t start = 0;
+    const int64_t hidden = gates_.hidden();
+    const int64_t per_gate = std::ssize(weights_.layout.panels) / y_.shape[1] / gates_.count();
+    const Panel* panels =
+        &weights_.layout.panels[((direction * gates_.count()) + first_gate) * per_gate];
+    // The threads meet once for each time step, which only a large matrix repays.
+    parallel_for((last_gate - first_gate) * per_gate, count * hidden * panels->width / 8,
+                 [&](int64_t begin, int64_t end) {
+                   for (const Panel& panel : std::span(panels + begin, panels + end)) {
+                     const int64_t column = (panel.group % gates_.count() * hidden) + panel.column;
+                     simd::multiply({.x = row_of(call, state, {direction, first}),
+                                     .y = row_of(call, from_state_, {direction, first, column}),
+                                     .count = count,
+                                     .x_stride = hidden,
+                                     .y_stride = width_,
+                                     .tap_offsets = &start,
+                                     .length = hidden},
+                                    call.at<float>(weights_.data) + panel.offset, panel.width,
+                                    {row_of(call, bias_, {direction, width_ + column})});
+                   }
+                 });
+  }
+
+  void unroll(const Call& call, int64_t direction, int64_t first, int64_t count) const {
+    const int64_t hidden = gates_.hidden();
+    const bool runs_backwards = is_reversed_ || direction == 1;
+    for (int64_t step = 0; step < y_.shape[0]; ++step) {
+      const auto for_each_sample = [&](const auto& visit) {
+        for (int64_t sample = first; sample < first + count; ++sample) {
+          const int64_t length = length_of(call, sample);
+          const int64_t time = runs_backwards && step < length ? length - 1 - step : step;
+          visit(Cell{direction, row_of(call, from_input_, {time, sample, direction}),
+                     row_of(call, from_state_, {direction, sample}),
+                     row_of(call, states_[0], {direction, sample}),
+                     row_of(call, states_[1], {direction, sample}),
+                     row_of(call, spare_, {direction, sample}),
+                     peepholes_ ? call.at<float>(*peepholes_) + (3 * direction * hidden) : nullptr},
+                step < length, row_of(call, y_, {time, direction, sample}));
+        }
+      };
+      project(call, states_[0], direction, first, count, 0,
+              gates_.count() - (gates_.resets_first() ? 1 : 0));
+      if (gates_.resets_first()) {
+        for_each_sample([&](const Cell& cell, bool, float*) { gates_.reset(cell); });
+        project(call, spare_, direction, first, count, 2, 3);
+      }
+      for_each_sample([&](const Cell& cell, bool is_running, float* result) {
+        if (is_running) {
+          gates_.advance(cell);
+          std::copy_n(cell.state, hidden, result);
+        } else {
+          std::fill_n(result, hidden, 0);
+        }
+      });
+    }
+    // As in ONNX Runtime, a sequence that is said to be empty ends in zeros.
+    for (int64_t sample = first; lengths_ && sample < first + count; ++sample) {
+      if (length_of(call, sample) > 0) continue;
+      for (const Operand& state : states_)
+        std::fill_n(row_of(call, state, {direction, sample}), hidden, 0);
+    }
+  }
+
+  Gates gates_;
+  int64_t width_;  ///< Of all gates together.
+  bool is_reversed_;
+  Operand y_;
+  std::array<Operand, 2> states_;
+  Panels weights_;
+  Operand bias_;
+  std::optional<Place> lengths_;
+  std::optional<Place> peepholes_;
+  Operand from_input_;
+  Operand from_state_;
+  Operand spare_;
+  int64_t threads_;
+};
+
+void recurrent(const Site& site, Routine& routine) {
+  site.require_float32();
+  if (site.in(1).size() == 0) throw Fault::unsupported("is not supported without features");
+  const Recurrence sizes = recurrence(site);
+  const auto time_first = [&](const Operand& state) {
+    return sizes.batch_first ? state.permuted({1, 0, 2}) : state;
+  };
+  std::array<Operand, 2> states;
+  for (size_t i = 0; i < states.size(); ++i) {
+    states[i] =
+        routine.temporary(float32, {sizes.directions, sizes.batch.number(), sizes.hidden.number()});
+    routine.copy(site.has_input(5 + i) ? time_first(site.in(5 + i)) : routine.scalar(float32, 0),
+                 states[i]);
+  }
+  routine.write_as(
+      sizes.batch_first ? site.out().permuted({1, 2, 0, 3}) : site.out(), float32, {},
+      [&](const Operand& y) { routine.add("simd", Unrolling(site, routine, sizes, y, states)); });
+  for (size_t i = 0; i < states.size(); ++i) {
+    if (site.has_output(1 + i)) routine.copy(states[i], time_first(site.out(1 + i)));
+  }
+}
+
+std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
+                                     const Tuning& /*tuning*/) {
+  const auto suits = [](const Tensor* weights) {
+    return weights != nullptr && weights->type() == float32 && weights->size() > 0;
+  };
+  if (!suits(constants[1]) || !suits(constants[2]) || !node.input(0).shape) return nullptr;
+  return std::make_shared<RecurrentWeights>(*constants[1], *constants[2], recurrence(node).gates);
+}
+
+}  // namespace
+
+std::vector<Kernel> recurrent_kernels() {
+  std::vector<Kernel> kernels;
+  for (const char* op : {"GRU", "LSTM", "RNN"})
+    kernels.push_back({.op = op, .bind = recurrent, .layouts = Layouts::any_input, .adopt = adopt});
+  return kernels;
+}
+
+}  // namespace onnxrun

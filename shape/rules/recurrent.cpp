@@ -1,0 +1,70 @@
+// RNN, GRU and LSTM.
+#include "graph/types.h"
+#include "shape/geometry.h"
+#include "shape/rules/families.h"
+
+namespace onnxrun {
+namespace {
+
+void require_shape(const NodeView& node, size_t i, const Dims& wanted) {
+  if (!node.has_input(i)) return;
+  node.require_rank(i, wanted.size());
+  for (size_t axis = 0; axis < wanted.size(); ++axis)
+    node.require_size({i, axis}, wanted[axis], format("so that it is {}", wanted));
+}
+
+void recurrent(const NodeView& node) {
+  const auto [time, batch, hidden, directions, gates, batch_first] = recurrence(node);
+  node.require_type(0, is_floating, "a floating-point type");
+  node.require_same_type(0, 3);
+  for (size_t i = 5; i < node.input_count(); ++i) {
+    if (node.has_input(i) && node.type(i) != node.type(0))
+      throw Fault(format("cannot mix {} with {}", node.type(0), node.type(i)));
+  }
+  node.require_rank(1, 3);
+  node.require_equal({0, 2}, {1, 2}, "the features of X and of W");
+  require_shape(node, 1, {directions, gates * hidden, node.size({1, 2})});
+  require_shape(node, 2, {directions, gates * hidden, hidden});
+  require_shape(node, 3, {directions, 2 * gates * hidden});
+  if (node.has_input(4)) node.require_type(4, is_integer, "an integer type");
+  require_shape(node, 4, {batch});
+  const Dims state =
+      batch_first ? Dims{batch, directions, hidden} : Dims{directions, batch, hidden};
+  for (const size_t i : {5, 6}) require_shape(node, i, state);
+  require_shape(node, 7, {directions, 3 * hidden});
+  node.set_shape(0, batch_first ? Dims{batch, time, directions, hidden}
+                                : Dims{time, directions, batch, hidden});
+  node.set_shape(1, state);
+  if (node.node().is("LSTM")) node.set_shape(2, state);
+}
+
+}  // namespace
+
+Recurrence recurrence(const NodeView& node) {
+  const std::string_view direction = node.attributes().text("direction", "forward");
+  if (direction != "forward" && direction != "reverse" && direction != "bidirectional") {
+    throw Fault::malformed(format("has the unknown direction {}", quote(direction)));
+  }
+  node.require_rank(0, 3);
+  node.require_rank(2, 3);
+  const bool batch_first = node.attributes().flag("layout");
+  const auto* declared = node.attributes().find<int64_t>("hidden_size");
+  if (declared != nullptr) node.require_size({2, 2}, *declared, "as hidden_size says");
+  const int64_t gates = node.node().is("LSTM") ? 4 : (node.node().is("GRU") ? 3 : 1);
+  return {node.size({0, batch_first ? 1U : 0U}),
+          node.size({0, batch_first ? 0U : 1U}),
+          declared != nullptr ? *declared : node.size({2, 2}),
+          direction == "bidirectional" ? 2 : 1,
+          gates,
+          batch_first};
+}
+
+std::vector<Rule> recurrent_rules() {
+  return {
+      {"GRU", "X W R B? sequence_lens? initial_h?", recurrent},
+      {"LSTM", "X W R B? sequence_lens? initial_h? initial_c? P?", recurrent},
+      {"RNN", "X W R B? sequence_lens? initial_h?", recurrent},
+  };
+}
+
+}  // namespace onnxrun
