@@ -140,9 +140,7 @@ RECIPES = {
     "gpt2": Recipe(gpt2, (2, 128), BATCH | {1: "length"}, takes_tokens=True),
     "resnet18": Recipe(torchvision.models.resnet18, IMAGE, BATCH | {2: "height", 3: "width"}),
 }
-RECIPES |= {
-    f"{name}_dynamo": replace(RECIPES[name], dynamo=True) for name in ("minilm", "resnet50")
-}
+RECIPES |= {f"{n}_dynamo": replace(RECIPES[n], dynamo=True) for n in ("minilm", "resnet50")}
 
 
 def calibrate(model: nn.Module, inputs: tuple[Tensor, ...]) -> None:

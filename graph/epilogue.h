@@ -1,5 +1,7 @@
 #pragma once
 
+#include <onnxrun/tensor.h>
+
 #include <string>
 #include <vector>
 
@@ -32,6 +34,13 @@ struct Epilogue {
   std::vector<PostOp> steps;
   /// The operators that were merged into the node, for profiles.
   std::vector<std::string> absorbed;
+};
+
+/// A pointwise convolution that a depthwise one applies to its input first. No step has an operand.
+struct Expansion {
+  Tensor weights;
+  Tensor bias;
+  std::vector<PostOp> steps;
 };
 
 }  // namespace onnxrun

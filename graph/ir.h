@@ -106,6 +106,8 @@ struct Node {
   std::vector<Graph> subgraphs;
   /// Work that rewrites have fused onto the end of this node.
   Epilogue epilogue;
+  /// And onto its beginning.
+  std::optional<Expansion> expansion;
 
   bool is(std::string_view standard_op) const { return op == standard_op && domain.empty(); }
   /// "Conv", or "com.example.Conv" outside the standard.

@@ -35,6 +35,7 @@ double evaluate(const Unary& function, double x) {
     case Kind::clip: return clamp(x, a, b);
     case Kind::cos: return std::cos(x);
     case Kind::cosh: return std::cosh(x);
+    case Kind::cube: return x * x * x;
     case Kind::elu: return b * (x > 0 ? x : a * std::expm1(x));
     case Kind::erf: return std::erf(x);
     case Kind::exp: return std::exp(x);

@@ -10,7 +10,8 @@ struct Unary {
     affine,  ///< alpha * x + beta
     ceil,
     clip,  ///< Between alpha and beta.
-    elu,   ///< x > 0 ? beta * x : beta * alpha * (exp(x) - 1)
+    cube,
+    elu,  ///< x > 0 ? beta * x : beta * alpha * (exp(x) - 1)
     erf,
     exp,
     floor,

@@ -7,6 +7,7 @@
 #include "graph/types.h"
 #include "kernels/dnnl/reorder.h"
 #include "kernels/map.h"
+#include "kernels/transpose.h"
 
 namespace onnxrun {
 
@@ -38,7 +39,8 @@ Operand Routine::scalar(DType type, double value) {
 void Routine::copy(const Operand& from, const Operand& to) {
   if (to.size() == 0) return;
   const Operand source = from.broadcast_to(to.shape);
-  if (!try_reorder(*this, source, to)) add_strided_copy(*this, source, to);
+  if (!try_reorder(*this, source, to) && !try_transposition(*this, source, to))
+    add_strided_copy(*this, source, to);
 }
 
 Operand Routine::read_as(const Operand& operand, DType type, const Layout& layout) {

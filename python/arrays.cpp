@@ -1,11 +1,11 @@
 #include "python/arrays.h"
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <onnxrun/error.h>
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 
 #include "graph/types.h"
@@ -44,15 +44,17 @@ DType type_of(const Py_buffer& view) {
   return type_where(&TypeTraits::numpy, kind + std::to_string(view.itemsize));
 }
 
-nb::dlpack::dtype_code code_of(char numpy_kind) {
-  switch (numpy_kind) {
-    case 'f': return nb::dlpack::dtype_code::Float;
-    case 'i': return nb::dlpack::dtype_code::Int;
-    case 'b': return nb::dlpack::dtype_code::Bool;
-    case 'c': return nb::dlpack::dtype_code::Complex;
-    default: return nb::dlpack::dtype_code::UInt;
-  }
+int export_bytes(PyObject* object, Py_buffer* view, int flags) {
+  Tensor& tensor = *nb::inst_ptr<Tensor>(object);
+  return PyBuffer_FillInfo(view, object, tensor.mutable_data(),
+                           static_cast<Py_ssize_t>(tensor.bytes()), 0, flags);
 }
+
+/// Looking these up would take longer than a small model does. They live as long as the process.
+struct NumPy {
+  nb::handle ndarray;
+  std::array<nb::handle, type_traits.size()> dtypes;
+} numpy;
 
 }  // namespace
 
@@ -94,21 +96,21 @@ Tensor BorrowedFeeds::borrow(nb::handle array, DType raw_type) {
   return Tensor::borrow(type, Shape(view.shape, view.shape + view.ndim), view.buf);
 }
 
+void prepare_arrays(nb::module_& module) {
+  static const std::array<PyType_Slot, 2> slots = {
+      {{Py_bf_getbuffer, reinterpret_cast<void*>(export_bytes)}, {}}};
+  const nb::class_<Tensor> memory(module, "Memory", nb::type_slots(slots.data()));
+  numpy.ndarray = nb::object(nb::module_::import_("numpy").attr("ndarray")).release();
+}
+
 nb::object to_array(const Tensor& tensor) {
-  // NumPy knows the narrow floats only through ml_dtypes, so they cross over as their bits.
-  const TypeTraits& type = traits(tensor.type());
-  const bool is_native =
-      is_arithmetic(tensor.type()) ? tensor.type() != DType::bfloat16 : type.numpy.starts_with('c');
-  const nb::dlpack::dtype dtype{static_cast<uint8_t>(code_of(is_native ? type.numpy[0] : 'u')),
-                                static_cast<uint8_t>(8 * size_of(tensor.type())), 1};
-  auto* kept = new Tensor(tensor);
-  const nb::capsule owner(kept,
-                          [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
-  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  nb::object array = nb::ndarray<nb::numpy>(kept->mutable_data(), shape.size(), shape.data(), owner,
-                                            nullptr, dtype)
-                         .cast();
-  return is_native ? array : helper("from_bits")(array, std::string(type.name));
+  nb::handle& dtype = numpy.dtypes.at(static_cast<size_t>(tensor.type()));
+  if (!dtype) dtype = helper("dtype_named")(to_string(tensor.type())).release();
+  const auto shape = nb::steal<nb::tuple>(PyTuple_New(std::ssize(tensor.shape())));
+  if (!shape.is_valid()) throw nb::python_error();
+  for (Py_ssize_t axis = 0; const int64_t size : tensor.shape())
+    PyTuple_SET_ITEM(shape.ptr(), axis++, nb::int_(size).release().ptr());
+  return numpy.ndarray(shape, dtype, nb::cast(tensor, nb::rv_policy::copy));
 }
 
 }  // namespace onnxrun::python

@@ -35,6 +35,9 @@ class BorrowedFeeds {
   NamedTensors tensors_;
 };
 
+/// Must be called before `to_array`.
+void prepare_arrays(nanobind::module_& module);
+
 /// An array that keeps the tensor's memory alive.
 nanobind::object to_array(const Tensor& tensor);
 

@@ -123,6 +123,7 @@ Session from_bytes(const nb::bytes& model, int threads, bool optimize, bool dire
 
 void bind(nb::module_& module) {
   nb::register_exception_translator(translate);
+  prepare_arrays(module);
   module.def("version", version);
   module.def("shapes", find_shapes, nb::arg(), nb::arg(), nb::arg().none());
   module.def("check", check_model);

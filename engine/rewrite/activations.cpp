@@ -23,8 +23,8 @@ class Chain {
     return accept(node != nullptr && has_scalar(*node, tip(), constant) ? node : nullptr);
   }
 
-  bool take_times_x() {
-    Node* node = next("Mul");
+  bool take_with_x(std::string_view op) {
+    Node* node = next(op);
     return accept(node != nullptr && other_input(*node, tip()) == x_ ? node : nullptr);
   }
 
@@ -42,7 +42,8 @@ class Chain {
 
   /// Whether the node combines `id` with a constant that is `constant`, as far as floats go.
   bool has_scalar(const Node& node, ValueId id, float constant) const {
-    const bool reads_it = node.input(0) == id || (node.input(1) == id && !node.is("Div"));
+    const bool reads_it =
+        node.input(0) == id || (node.input(1) == id && !node.is("Div") && !node.is("Pow"));
     const auto value = editor_->scalar(other_input(node, id), rank_);
     return reads_it && value && std::abs(*value - constant) <= 3e-7F * constant;
   }
@@ -67,15 +68,28 @@ class Chain {
   std::vector<Node*> nodes_;
 };
 
-/// 0.5 * x * (1 + erf(x / sqrt(2))), with the product in any order.
+/// 0.5 * x * (1 + what the chain has so far), with the product in any order.
+bool ends_like_gelu(Chain& chain) {
+  if (!chain.take("Add", 1)) return false;
+  if (chain.take_with_x("Mul")) return chain.take("Mul", 0.5F);
+  if (chain.take("Mul", 0.5F)) return chain.take_with_x("Mul");
+  return chain.take_times_scaled_x(0.5F);
+}
+
+/// With erf(x / sqrt(2)).
 bool is_gelu(Chain& chain, const Node& first, ValueId x) {
   constexpr float root_two = std::numbers::sqrt2_v<float>;
   const bool scales = (first.is("Div") && chain.has_scalar(first, x, root_two)) ||
                       (first.is("Mul") && chain.has_scalar(first, x, 1 / root_two));
-  if (!scales || !chain.take("Erf") || !chain.take("Add", 1)) return false;
-  if (chain.take_times_x()) return chain.take("Mul", 0.5F);
-  if (chain.take("Mul", 0.5F)) return chain.take_times_x();
-  return chain.take_times_scaled_x(0.5F);
+  return scales && chain.take("Erf") && ends_like_gelu(chain);
+}
+
+/// With tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)).
+bool is_tanh_gelu(Chain& chain, const Node& first, ValueId x) {
+  return chain.has_scalar(first, x, 3) && chain.take("Mul", 0.044715F) &&
+         chain.take_with_x("Add") &&
+         chain.take("Mul", std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>) &&
+         chain.take("Tanh") && ends_like_gelu(chain);
 }
 
 bool is_hard_swish_gate(const Node& node) {
@@ -84,8 +98,9 @@ bool is_hard_swish_gate(const Node& node) {
 }
 
 std::string_view match(Chain& chain, const Node& first, ValueId x) {
-  if (first.is("Sigmoid")) return chain.take_times_x() ? "Swish" : "";
-  if (is_hard_swish_gate(first)) return chain.take_times_x() ? "HardSwish" : "";
+  if (first.is("Sigmoid")) return chain.take_with_x("Mul") ? "Swish" : "";
+  if (is_hard_swish_gate(first)) return chain.take_with_x("Mul") ? "HardSwish" : "";
+  if (first.is("Pow")) return is_tanh_gelu(chain, first, x) ? "Gelu" : "";
   return is_gelu(chain, first, x) ? "Gelu" : "";
 }
 
@@ -107,6 +122,7 @@ void recognize_activations(Model& model, Graph& graph, const Inference& facts) {
                 .origin = last.origin,
                 .inputs = {x},
                 .outputs = last.outputs};
+    if (first.is("Pow")) merged.attributes.set("approximate", std::string("tanh"));
     for (Node* node : chain.nodes()) editor.remove(*node);
     editor.replace(last, std::move(merged));
   }

@@ -24,6 +24,10 @@ struct ChannelAffine {
 
 bool is_convolution(const Node& node) { return node.is("Conv") || node.is("ConvTranspose"); }
 
+bool is_normalization(const Node& node) {
+  return node.is("InstanceNormalization") || (node.is("BatchNormalization") && !is_training(node));
+}
+
 /// Grows one node by taking in its neighbours.
 class Fusion {
  public:
@@ -213,7 +217,7 @@ class Fusion {
       fused_.epilogue.steps.push_back(*activation);
       return true;
     }
-    if (!next.is("Add") || fused_.is("InstanceNormalization")) return false;
+    if (!next.is("Add") || is_normalization(fused_)) return false;
     const ValueId residual = other_input(next, result());
     if (editor_.fact(residual).shape != shape()) return false;
     fused_.inputs.resize(std::max(fused_.inputs.size(), first_fused_operand), no_value);
@@ -232,8 +236,8 @@ class Fusion {
 void fuse(Model& model, Graph& graph, const Inference& facts) {
   Editor editor(model, graph, facts);
   for (Node& node : graph.nodes) {
-    const bool is_anchor = is_convolution(node) || node.is("Gemm") || node.is("MatMul") ||
-                           node.is("InstanceNormalization");
+    const bool is_anchor =
+        is_convolution(node) || node.is("Gemm") || node.is("MatMul") || is_normalization(node);
     if (is_anchor && node.epilogue.absorbed.empty() && editor.is_ranked_float(node.output(0))) {
       Fusion(editor, node).run();
     }

@@ -18,6 +18,10 @@ void optimize(Model& model) {
     recognize_attention(model, graph, facts);
     fuse(model, graph, facts);
   });
+  // Fusion has made new constants.
+  Inference fused_facts(model, any_inputs(model).facts);
+  fused_facts.run();
+  for_each_graph(model.graph, [&](Graph& graph) { fuse_expansions(model, graph, fused_facts); });
 }
 
 }  // namespace onnxrun

@@ -22,6 +22,9 @@ void recognize_attention(Model& model, Graph& graph, const Inference& facts);
 /// heavy work next to them.
 void fuse(Model& model, Graph& graph, const Inference& facts);
 
+/// Merges a pointwise convolution into the depthwise one that reads its large result.
+void fuse_expansions(Model& model, Graph& graph, const Inference& facts);
+
 /// All of the above but `prune`.
 void optimize(Model& model);
 

@@ -105,13 +105,12 @@ class Attention {
                 .x_stride = q_.strides[batch_rank_],
                 .y_stride = score_stride_},
                keys_, keys);
-      const float* mask = mask_ ? row_of(call, *mask_, head, row) : nullptr;
-      for (int64_t i = 0; i < rows; ++i) {
-        float* weights = scores + (i * score_stride_);
-        simd::masked_softmax(weights, scale_,
-                             mask_ ? mask + (i * mask_->strides[batch_rank_]) : nullptr,
-                             keys_.columns);
-        if (zeroes_nan_ && std::isnan(weights[0])) std::fill_n(weights, keys_.columns, 0);
+      simd::masked_softmax(scores, score_stride_, scale_,
+                           mask_ ? row_of(call, *mask_, head, row) : nullptr,
+                           mask_ ? mask_->strides[batch_rank_] : 0, rows, keys_.columns);
+      for (int64_t i = 0; zeroes_nan_ && i < rows; ++i) {
+        if (std::isnan(scores[i * score_stride_]))
+          std::fill_n(scores + (i * score_stride_), keys_.columns, 0);
       }
       multiply({.x = scores,
                 .y = row_of(call, y_, head, row),

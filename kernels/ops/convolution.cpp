@@ -173,6 +173,7 @@ std::shared_ptr<PackedWeights> tuned_weights(const NodeView& node, const Tensor&
   const ConvolutionFacts facts(node, weights);
   if (weights.size() == 0) return nullptr;
   if (node.node().is("ConvTranspose")) return upsampling_convolution(node, facts);
+  if (node.node().expansion) return expanded_convolution(*node.node().expansion, facts);
   auto chosen = depthwise_convolution(facts);
   if (!chosen && !tuning.direct_convolution) chosen = winograd_convolution(facts);
   return chosen ? chosen : direct_convolution(facts);

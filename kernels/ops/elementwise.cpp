@@ -125,8 +125,9 @@ void sum(const Site& site, Routine& routine) {
 }
 
 void power(const Site& site, Routine& routine) {
-  if (site.type(0) == DType::float32 && known_scalar(site, 1) == 2)
-    return apply(site, routine, {Kind::square});
+  const auto exponent = site.type(0) == DType::float32 ? known_scalar(site, 1) : std::nullopt;
+  if (exponent == 2) return apply(site, routine, {Kind::square});
+  if (exponent == 3) return apply(site, routine, {Kind::cube});
   binary<Binary::power>(site, routine);
 }
 

@@ -98,10 +98,9 @@ std::vector<Unary> activations_of(const Site& site) {
   return functions;
 }
 
-/// Normalises channels-last data by its own statistics, and returns them.
-Statistics normalize_pixels(const Site& site, Routine& routine, const Place& x, const Place& y,
-                            const PixelBlocks& blocks) {
-  const Statistics statistics = add_statistics(routine, x, blocks);
+/// Normalises channels-last data.
+void normalize_pixels(const Site& site, Routine& routine, const Place& x, const Place& y,
+                      const PixelBlocks& blocks, const Statistics& statistics) {
   const Place shift = routine.read_as(site.in(2), float32).place;
   const Operand factors = routine.temporary(float32, statistics.variance.shape);
   add_unary(routine, {Unary::Kind::affine, 1, epsilon_of(site)}, statistics.variance, factors);
@@ -120,7 +119,6 @@ Statistics normalize_pixels(const Site& site, Routine& routine, const Place& x, 
         simd::unary(function, result, result, rows * blocks.channels);
     });
   });
-  return statistics;
 }
 
 /// Calls `body(call, row, from, to)` for each row of a dense matrix.
@@ -144,7 +142,9 @@ void instance_normalization(const Site& site, Routine& routine) {
   const int64_t pixels = x.size(2);
   routine.write_as(site.out(), float32, layout, [&](const Operand& y) {
     if (!layout.empty()) {
-      normalize_pixels(site, routine, x.place, y.place, {x.shape[0], pixels, channels});
+      const PixelBlocks blocks{x.shape[0], pixels, channels};
+      normalize_pixels(site, routine, x.place, y.place, blocks,
+                       add_statistics(routine, x.place, blocks));
       return;
     }
     const Place scale = routine.read_as(site.in(1), float32).place;
@@ -167,10 +167,10 @@ void batch_normalization_in_training(const Site& site, Routine& routine, int64_t
   const Layout layout = channels_last(site.rank(0));
   const Operand x = routine.read_as(site.in(0), float32, layout);
   if (x.size() == 0) throw Fault("is in training mode, and an empty input has no statistics");
-  Statistics statistics;
+  const PixelBlocks blocks{1, x.size() / channels, channels};
+  const Statistics statistics = add_statistics(routine, x.place, blocks);
   routine.write_as(site.out(), float32, layout, [&](const Operand& y) {
-    statistics =
-        normalize_pixels(site, routine, x.place, y.place, {1, x.size() / channels, channels});
+    normalize_pixels(site, routine, x.place, y.place, blocks, statistics);
   });
   const float momentum = site.attributes().real("momentum", 0.9F);
   for (const size_t i : {1, 2}) {
@@ -195,6 +195,11 @@ void batch_normalization(const Site& site, Routine& routine) {
           ? x.reshaped({x.shape[0], channels, x.size(2)})
           : Operand::dense(float32, {1, channels, x.size() / channels}, channels_last(3), {}));
   routine.write_as(site.out(), float32, layout, [&](const Operand& y) {
+    if (!layout.empty() && !site.node().epilogue.steps.empty()) {
+      return normalize_pixels(
+          site, routine, x.place, y.place, {1, x.size() / channels, channels},
+          {routine.read_as(site.in(3), float32), routine.read_as(site.in(4), float32)});
+    }
     using Flags = dnnl::normalization_flags;
     const dnnl::batch_normalization_forward::primitive_desc primitive(
         cpu_engine(), dnnl::prop_kind::forward_inference, data, data, epsilon_of(site),
@@ -207,6 +212,7 @@ void batch_normalization(const Site& site, Routine& routine) {
       arguments.push_back({role, descriptor(parameter), parameter.place});
     }
     add_primitive(routine, primitive, arguments);
+    add_epilogue(routine, site, y);
   });
 }
 

@@ -122,7 +122,7 @@ class Unrolling {
 
   /// The gates [first_gate, last_gate) of `from_state_`, for `count` samples.
   void project(const Call& call, const Operand& state, int64_t direction, int64_t first,
-               int64_t count, int64_t first_gate, int64_t last_gate) const {
+               int64_t count, int64_t first_gate, int64_t last_gate, bool backwards) const {
     constexpr int64_t start = 0;
     const int64_t hidden = gates_.hidden();
     const int64_t per_gate = std::ssize(weights_.layout.panels) / y_.shape[1] / gates_.count();
@@ -131,7 +131,8 @@ class Unrolling {
     // The threads meet once for each time step, which only a large matrix repays.
     parallel_for((last_gate - first_gate) * per_gate, count * hidden * panels->width / 8,
                  [&](int64_t begin, int64_t end) {
-                   for (const Panel& panel : std::span(panels + begin, panels + end)) {
+                   for (int64_t i = begin; i < end; ++i) {
+                     const Panel& panel = panels[backwards ? begin + end - 1 - i : i];
                      const int64_t column = (panel.group % gates_.count() * hidden) + panel.column;
                      simd::multiply({.x = row_of(call, state, {direction, first}),
                                      .y = row_of(call, from_state_, {direction, first, column}),
@@ -163,11 +164,13 @@ class Unrolling {
                 step < length, row_of(call, y_, {time, direction, sample}));
         }
       };
+      // Going to and fro over the weights begins with those that are still cached.
+      const bool backwards = step % 2 == 1;
       project(call, states_[0], direction, first, count, 0,
-              gates_.count() - (gates_.resets_first() ? 1 : 0));
+              gates_.count() - (gates_.resets_first() ? 1 : 0), backwards);
       if (gates_.resets_first()) {
         for_each_sample([&](const Cell& cell, bool, float*) { gates_.reset(cell); });
-        project(call, spare_, direction, first, count, 2, 3);
+        project(call, spare_, direction, first, count, 2, 3, backwards);
       }
       for_each_sample([&](const Cell& cell, bool is_running, float* result) {
         if (is_running) {

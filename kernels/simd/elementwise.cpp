@@ -44,6 +44,7 @@ void unary(const Unary& function, const float* in, float* out, int64_t count, in
     case affine: return each([=](V x) HWY_ATTR { return polynomial(x, a, b); });
     case ceil: return each([](V x) HWY_ATTR { return hn::Ceil(x); });
     case clip: return each([=](V x) HWY_ATTR { return clamp(x, a, b); });
+    case cube: return each([](V x) HWY_ATTR { return hn::Mul(hn::Mul(x, x), x); });
     case elu:
       return each([=](V x) HWY_ATTR {
         return hn::Mul(all(b), hn::IfThenElse(hn::Gt(x, all(0)), x, hn::Mul(all(a), expm1(x))));

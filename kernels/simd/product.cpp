@@ -95,7 +95,12 @@ class Multiplication {
   template <int height, int vectors>
   HWY_NOINLINE void tile(int64_t first) {
     V sums[height][vectors];
-    for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR { sums[r][c] = all(0); });
+    unrolled<vectors>([&](int c) HWY_ATTR {
+      const V start = slice_.is_first && finish_.bias != nullptr
+                          ? load_column<vectors>(finish_.bias, c)
+                          : all(0);
+      unrolled<height>([&](int r) HWY_ATTR { sums[r][c] = start; });
+    });
     uint64_t any_outside = 0;
     uint64_t all_outside = 0;
     if (rows_.padding != nullptr) {
@@ -112,7 +117,25 @@ class Multiplication {
     const uintptr_t ahead_step = ahead_step_;
     const float* runs[height];
     unrolled<height>([&](int r) { runs[r] = rows_.x + source_of(first + r); });
-    for (int64_t tap = slice_.first_tap; tap < slice_.last_tap; ++tap) {
+    const auto accumulate = [&](int64_t k) HWY_ATTR {
+      V weights[vectors];
+      unrolled<vectors>([&](int c) HWY_ATTR { weights[c] = load(panel + (c * lanes)); });
+      unrolled<height>([&](int r) HWY_ATTR {
+        const V x = all(runs[r][k]);
+        unrolled<vectors>([&](int c)
+                              HWY_ATTR { sums[r][c] = hn::MulAdd(x, weights[c], sums[r][c]); });
+      });
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0,
+                         2);  // NOLINT(performance-no-int-to-ptr)
+      ahead += ahead_step;
+      panel += vectors * lanes;
+    };
+
+    int64_t tap = slice_.first_tap;
+    if (length == 1 && slice_.begin == 0 && any_outside == 0) {
+      for (; tap < slice_.last_tap; ++tap) accumulate(rows_.tap_offsets[tap]);
+    }
+    for (; tap < slice_.last_tap; ++tap) {
       const int64_t offset = rows_.tap_offsets[tap];
       if (HWY_UNLIKELY(any_outside != 0)) {
         if (((all_outside >> tap) & 1) != 0) {
@@ -125,19 +148,7 @@ class Multiplication {
         });
       }
 #pragma GCC unroll 2
-      for (int64_t k = offset + slice_.begin, end = k + length; k < end; ++k) {
-        V weights[vectors];
-        unrolled<vectors>([&](int c) HWY_ATTR { weights[c] = load(panel + (c * lanes)); });
-        unrolled<height>([&](int r) HWY_ATTR {
-          const V x = all(runs[r][k]);
-          unrolled<vectors>([&](int c)
-                                HWY_ATTR { sums[r][c] = hn::MulAdd(x, weights[c], sums[r][c]); });
-        });
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0,
-                           2);  // NOLINT(performance-no-int-to-ptr)
-        ahead += ahead_step;
-        panel += vectors * lanes;
-      }
+      for (int64_t k = offset + slice_.begin, end = k + length; k < end; ++k) accumulate(k);
     }
     ahead_ = ahead;
     write<height, vectors>(first, sums);
@@ -147,16 +158,15 @@ class Multiplication {
   HWY_INLINE void write(int64_t first, V (&sums)[height][vectors]) const {
     int64_t targets[height];
     unrolled<height>([&](int r) { targets[r] = target_of(first + r); });
-    const auto add = [&](const float* from, int64_t spread) HWY_ATTR {
+    const auto add = [&](const float* from) HWY_ATTR {
       for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR {
-        sums[r][c] = hn::Add(sums[r][c], load_column<vectors>(from + (spread * targets[r]), c));
+        sums[r][c] = hn::Add(sums[r][c], load_column<vectors>(from + targets[r], c));
       });
     };
     float* y = rows_.y;
-    if (!slice_.is_first) add(y, 1);
+    if (!slice_.is_first) add(y);
     if (slice_.is_last) {
-      if (finish_.bias != nullptr) add(finish_.bias, 0);
-      if (finish_.residual != nullptr) add(finish_.residual, 1);
+      if (finish_.residual != nullptr) add(finish_.residual);
       if (finish_.low != -INFINITY || finish_.high != INFINITY) {
         for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR {
           sums[r][c] = clamp(sums[r][c], finish_.low, finish_.high);
@@ -178,6 +188,7 @@ class Multiplication {
   const Finish finish_;
   const int64_t last_lanes_;
   Slice slice_{};
+
   /// An address that is only prefetched, and may lie beyond the panel's memory.
   uintptr_t ahead_ = 0;
   uintptr_t ahead_step_ = 0;

@@ -56,6 +56,9 @@ void multiply(const Rows& rows, const float* panel, int64_t width, const Finish&
 /// These treat each of the `length` channels by itself, and need `positions`.
 /// `weights` has a run for each tap.
 void convolve_depthwise(const Rows& rows, const float* weights, const Finish& finish);
+/// Likewise for groups of `width` channels, which must divide the lanes. For each tap, `weights`
+/// has a run for each channel of a group.
+void convolve_groups(const Rows& rows, const float* weights, int64_t width, const Finish& finish);
 /// Skips NaN.
 void pool_maximum(const Rows& rows);
 void pool_mean(const Rows& rows, bool counts_padding);

@@ -18,6 +18,10 @@ void unary(const Unary& function, const float* x, float* y, int64_t count, int64
 void binary(Binary function, const float* a, const float* b, float* y, int64_t count,
             int64_t rows = 1);
 
+/// to[c][r] = from[r][c], for any elements of four bytes. `from` need not be aligned. No overlap.
+void transpose(const void* from, int64_t from_stride, void* to, int64_t to_stride, int64_t rows,
+               int64_t columns);
+
 /// `function` is add, minimum or maximum, and there is at least one element.
 float fold(Binary function, const float* x, int64_t count);
 /// y[c] is the fold of x[r * stride + c] over the rows.
@@ -25,8 +29,9 @@ void fold_columns(Binary function, const float* x, int64_t rows, int64_t stride,
                   int64_t columns);
 
 void softmax(const float* x, float* y, int64_t count);
-/// x = softmax(scale * x + mask). The mask may be null.
-void masked_softmax(float* x, float scale, const float* mask, int64_t count);
+/// x = softmax(scale * x + mask), for rows that are padded to whole vectors. The mask may be null.
+void masked_softmax(float* x, int64_t stride, float scale, const float* mask, int64_t mask_stride,
+                    int64_t rows, int64_t count);
 void log_softmax(const float* x, float* y, int64_t count);
 
 struct Moments {

@@ -70,7 +70,8 @@ HWY_INLINE V largest(const float* x, int64_t count) {
   return hn::MaxOfLanes(tag, best);
 }
 
-HWY_INLINE void softmax_below(V top, const float* x, float* y, int64_t count) {
+void softmax(const float* x, float* y, int64_t count) {
+  const V top = largest(x, count);
   const double total = sum_of(count, [&](int64_t i, auto access) HWY_ATTR {
     const V power = exp(hn::Sub(access.load_or(all(-INFINITY), x + i), top));
     access.store(power, y + i);
@@ -82,19 +83,42 @@ HWY_INLINE void softmax_below(V top, const float* x, float* y, int64_t count) {
   });
 }
 
-void softmax(const float* x, float* y, int64_t count) {
-  softmax_below(largest(x, count), x, y, count);
-}
-
-void masked_softmax(float* x, float scale, const float* mask, int64_t count) {
-  V best = all(-INFINITY);
-  for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
-    const V offset = mask != nullptr ? access.load(mask + i) : all(0);
-    const V score = hn::MulAdd(access.load(x + i), all(scale), offset);
-    access.store(score, x + i);
-    best = hn::Max(best, access.inside_or(best, score));
-  });
-  softmax_below(hn::MaxOfLanes(tag, best), x, x, count);
+void masked_softmax(float* x, int64_t stride, float scale, const float* mask, int64_t mask_stride,
+                    int64_t rows, int64_t count) {
+  // Each pass waits for a reduction, so it is made for several rows before the next begins.
+  constexpr int64_t group = 8;
+  float reduced[group];
+  for (int64_t first = 0; first < rows; first += group) {
+    const auto for_each_row = [&](const auto& pass) HWY_ATTR {
+      for (int64_t r = first; r < HWY_MIN(first + group, rows); ++r)
+        pass(x + (r * stride), r, reduced[r - first]);
+    };
+    for_each_row([&](float* row, int64_t r, float& top) HWY_ATTR {
+      V best = all(-INFINITY);
+      for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
+        const V offset = mask != nullptr ? access.load(mask + (r * mask_stride) + i) : all(0);
+        const V score =
+            access.inside_or(all(-INFINITY), hn::MulAdd(access.load(row + i), all(scale), offset));
+        store(score, row + i);
+        best = hn::Max(best, score);
+      });
+      top = hn::ReduceMax(tag, best);
+    });
+    for_each_row([&](float* row, int64_t, float& top_then_factor) HWY_ATTR {
+      const V top = all(top_then_factor);
+      V total = all(0);
+      for (int64_t i = 0; i < count; i += lanes) {
+        const V power = exp(hn::Sub(load(row + i), top));
+        store(power, row + i);
+        total = hn::Add(total, power);
+      }
+      top_then_factor = 1 / hn::ReduceSum(tag, total);
+    });
+    for_each_row([&](float* row, int64_t, float factor) HWY_ATTR {
+      for (int64_t i = 0; i < count; i += lanes)
+        store(hn::Mul(load(row + i), all(factor)), row + i);
+    });
+  }
 }
 
 void log_softmax(const float* x, float* y, int64_t count) {
@@ -177,8 +201,9 @@ void softmax(const float* x, float* y, int64_t count) {
 }
 
 HWY_EXPORT(masked_softmax);
-void masked_softmax(float* x, float scale, const float* mask, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(masked_softmax)(x, scale, mask, count);
+void masked_softmax(float* x, int64_t stride, float scale, const float* mask, int64_t mask_stride,
+                    int64_t rows, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(masked_softmax)(x, stride, scale, mask, mask_stride, rows, count);
 }
 
 HWY_EXPORT(log_softmax);

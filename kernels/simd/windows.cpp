@@ -16,6 +16,11 @@ namespace {
 constexpr int64_t most_taps = 64;
 /// Positions are taken in groups, which share each load of a weight.
 constexpr int group = 4;
+constexpr int wide_group = 6;
+
+HWY_INLINE const float* run_at(const Rows& rows, const Position& at, int64_t tap) {
+  return ((at.outside >> tap) & 1) != 0 ? rows.padding : rows.x + at.source + rows.tap_offsets[tap];
+}
 
 /// Folds each window: `step(sum, x, weight_index, access)` takes in a tap, and
 /// `finish(sum, position, channel, access)` gives the result.
@@ -67,11 +72,7 @@ HWY_INLINE void fold_windows(const Rows& rows, float start, const Step& step, co
     }
     const float* runs[most_taps][group];
     for (int64_t tap = 0; tap < taps; ++tap) {
-      unrolled<group>([&](int i) {
-        runs[tap][i] = ((at[i]->outside >> tap) & 1) != 0
-                           ? rows.padding
-                           : rows.x + at[i]->source + rows.tap_offsets[tap];
-      });
+      unrolled<group>([&](int i) { runs[tap][i] = run_at(rows, *at[i], tap); });
     }
     fold_all([&](int64_t tap, int i) { return runs[tap][i]; });
   }
@@ -84,6 +85,42 @@ void convolve_depthwise(const Rows& rows, const float* weights, const Finish& fi
           HWY_ATTR { return hn::MulAdd(x, access.load(weights + index), sum); },
       [finish](V sum, const Position& at, int64_t channel, auto access)
           HWY_ATTR { return finished(sum, finish, channel, at.target + channel, access); });
+}
+
+void convolve_groups(const Rows& rows, const float* weights, int64_t width, const Finish& finish) {
+  const hn::RebindToSigned<Floats> integers;
+  const auto group_starts =
+      hn::And(hn::Iota(integers, 0), hn::Set(integers, static_cast<int32_t>(-width)));
+  for (int64_t first = 0; first < rows.count; first += wide_group) {
+    const Position* at[wide_group];
+    unrolled<wide_group>(
+        [&](int i) { at[i] = &rows.positions[HWY_MIN(first + i, rows.count - 1)]; });
+    const float* runs[most_taps][wide_group];
+    for (int64_t tap = 0; tap < rows.taps; ++tap) {
+      unrolled<wide_group>([&](int i) { runs[tap][i] = run_at(rows, *at[i], tap); });
+    }
+    for_each_vector(rows.length, [&](int64_t channel, auto access) HWY_ATTR {
+      V sums[wide_group];
+      unrolled<wide_group>([&](int i) HWY_ATTR { sums[i] = all(0); });
+      const float* next = weights + channel;
+      for (int64_t tap = 0; tap < rows.taps; ++tap) {
+        V x[wide_group];
+        unrolled<wide_group>([&](int i) HWY_ATTR { x[i] = access.load(runs[tap][i] + channel); });
+        for (int32_t member = 0; member < width; ++member, next += rows.length) {
+          const auto spread =
+              hn::IndicesFromVec(tag, hn::Add(group_starts, hn::Set(integers, member)));
+          const V weight = access.load(next);
+          unrolled<wide_group>([&](int i) HWY_ATTR {
+            sums[i] = hn::MulAdd(hn::TableLookupLanes(x[i], spread), weight, sums[i]);
+          });
+        }
+      }
+      unrolled<wide_group>([&](int i) HWY_ATTR {
+        access.store(finished(sums[i], finish, channel, at[i]->target + channel, access),
+                     rows.y + at[i]->target + channel);
+      });
+    });
+  }
 }
 
 void pool_maximum(const Rows& rows) {
@@ -111,6 +148,11 @@ namespace onnxrun::simd {
 HWY_EXPORT(convolve_depthwise);
 void convolve_depthwise(const Rows& rows, const float* weights, const Finish& finish) {
   HWY_DYNAMIC_DISPATCH(convolve_depthwise)(rows, weights, finish);
+}
+
+HWY_EXPORT(convolve_groups);
+void convolve_groups(const Rows& rows, const float* weights, int64_t width, const Finish& finish) {
+  HWY_DYNAMIC_DISPATCH(convolve_groups)(rows, weights, width, finish);
 }
 
 HWY_EXPORT(pool_maximum);

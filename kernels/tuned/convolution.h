@@ -35,6 +35,14 @@ std::shared_ptr<TunedConvolution> depthwise_convolution(const ConvolutionFacts& 
 std::shared_ptr<TunedConvolution> winograd_convolution(const ConvolutionFacts& facts);
 std::shared_ptr<TunedConvolution> direct_convolution(const ConvolutionFacts& facts);
 
+/// For a depthwise convolution into which a rewrite has merged an expansion.
+std::shared_ptr<TunedConvolution> expanded_convolution(const Expansion& expansion,
+                                                       const ConvolutionFacts& facts);
+
+/// The weights of narrow groups as `simd::convolve_depthwise` and `simd::convolve_groups` take
+/// them.
+std::shared_ptr<float> pack_channelwise(const Tensor& weights);
+
 /// For a ConvTranspose whose windows lie side by side.
 std::shared_ptr<TunedConvolution> upsampling_convolution(const NodeView& node,
                                                          const ConvolutionFacts& facts);

@@ -8,7 +8,7 @@
 namespace onnxrun {
 namespace {
 
-/// With fewer channels than this, runs along a row of the image are the longer ones.
+/// With fewer channels than this, it is not worth bringing them side by side.
 constexpr int64_t least_interleaved_channels = 8;
 
 class Direct : public TunedConvolution {
@@ -43,14 +43,11 @@ class Direct : public TunedConvolution {
                          .finisher = Finisher(site, routine, bias, layout)};
     for (int64_t group = 1; group < groups_; ++group)
       product.groups.push_back({group * taken_ * x.strides[1], group * made_, group * made_});
-    const bool is_pointwise = std::ranges::all_of(window, [](const WindowAxis& axis) {
-      return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.pad_end == 0;
-    });
-    if (!is_pointwise) {
+    if (!is_pointwise(window)) {
       const Walk& walk = product.walk.emplace(window, x, y);
-      product.run_offsets = is_planar_ ? planar_runs(walk, window.back(), x) : walk.tap_offsets();
+      product.run_offsets = is_planar_ ? planar_runs(walk, x) : walk.tap_offsets();
     }
-    add_panel_product(routine, is_pointwise ? "pointwise" : "direct", std::move(product));
+    add_panel_product(routine, is_pointwise(window) ? "pointwise" : "direct", std::move(product));
   }
 
  private:
@@ -71,13 +68,11 @@ class Direct : public TunedConvolution {
     return padded;
   }
 
-  std::vector<int64_t> planar_runs(const Walk& walk, const WindowAxis& last,
-                                   const Operand& x) const {
-    const int64_t length = last.dilation == 1 ? last.kernel.number() : 1;
+  std::vector<int64_t> planar_runs(const Walk& walk, const Operand& x) const {
     std::vector<int64_t> offsets;
     for (int64_t channel = 0; channel < taken_; ++channel) {
-      for (size_t tap = 0; tap < walk.tap_offsets().size(); tap += length)
-        offsets.push_back((channel * x.strides[1]) + walk.tap_offsets()[tap]);
+      for (const int64_t tap : walk.tap_offsets())
+        offsets.push_back((channel * x.strides[1]) + tap);
     }
     return offsets;
   }

@@ -19,6 +19,16 @@ Finisher::Finisher(const Site& site, Routine& routine, const std::optional<Opera
       later_.push_back({std::nullopt, to_unary(step)});
     }
   }
+  move_into_registers();
+}
+
+Finisher::Finisher(Routine& routine, const Expansion& expansion)
+    : Finisher(routine, routine.constant(expansion.bias)) {
+  for (const PostOp& step : expansion.steps) later_.push_back({std::nullopt, to_unary(step)});
+  move_into_registers();
+}
+
+void Finisher::move_into_registers() {
   const auto take_first = [&] { later_.erase(later_.begin()); };
   if (!later_.empty() && later_[0].addend) {
     residual_ = later_[0].addend;

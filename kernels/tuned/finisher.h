@@ -20,6 +20,8 @@ class Finisher {
   /// Adds a bias, and no more.
   Finisher(Routine& routine, const std::optional<Operand>& bias);
 
+  Finisher(Routine& routine, const Expansion& expansion);
+
   /// For results that begin at `column`, and `offset` elements into the whole.
   simd::Finish in_registers(const Call& call, int64_t column = 0, int64_t offset = 0) const;
 
@@ -33,6 +35,9 @@ class Finisher {
     std::optional<Place> addend;
     Unary function;
   };
+
+  /// Takes as many of the first steps as fit a `simd::Finish`.
+  void move_into_registers();
 
   std::optional<Place> bias_;
   std::optional<Place> residual_;

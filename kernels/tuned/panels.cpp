@@ -1,11 +1,11 @@
 #include "kernels/tuned/panels.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "graph/memory.h"
 #include "kernels/simd/product.h"
+#include "kernels/simd/simd.h"
 
 namespace onnxrun {
 
@@ -25,28 +25,25 @@ PanelLayout::PanelLayout(int64_t groups, int64_t matrix_depth, int64_t matrix_co
 }
 
 void pack_panel(const MatrixSource& source, int64_t depth, const Panel& panel, float* to) {
-  // So many rows at a time keep a transposition within a few cache lines on both sides.
-  constexpr int64_t block = 16;
   const int64_t channels = depth / source.taps;
+  const MatrixSource corner = source.advanced(panel.column * source.column_stride);
   if (panel.width < panel.padded_width) std::fill_n(to, depth * panel.padded_width, 0);
-  for (int64_t first = 0, channel = 0, tap = 0; first < depth; first += block) {
-    const int64_t count = std::min(block, depth - first);
-    std::array<float*, block> rows{};
-    for (int64_t i = 0; i < count; ++i) {
-      rows[i] = to + (((tap * channels) + channel) * panel.padded_width);
-      if (++tap == source.taps) std::tie(tap, channel) = std::pair(0, channel + 1);
+  if (source.row_stride == 1) {
+    // A channel's taps lie side by side, and go to rows that are far apart.
+    const bool has_taps = source.taps > 1;
+    for (int64_t channel = 0; channel < (has_taps ? channels : 1); ++channel) {
+      simd::transpose(corner.advanced(channel * source.taps).data, source.column_stride,
+                      to + (channel * panel.padded_width),
+                      (has_taps ? channels : 1) * panel.padded_width, panel.width,
+                      has_taps ? source.taps : depth);
     }
-    const MatrixSource corner =
-        source.advanced((first * source.row_stride) + (panel.column * source.column_stride));
-    if (source.column_stride == 1) {
-      for (int64_t i = 0; i < count; ++i)
-        std::memcpy(rows[i], corner.advanced(i * source.row_stride).data, panel.width * 4);
-      continue;
-    }
-    for (int64_t column = 0; column < panel.width; ++column) {
-      const MatrixSource top = corner.advanced(column * source.column_stride);
-      for (int64_t i = 0; i < count; ++i)
-        std::memcpy(rows[i] + column, top.advanced(i * source.row_stride).data, 4);
+    return;
+  }
+  for (int64_t row = 0; row < depth; ++row, to += panel.padded_width) {
+    const MatrixSource from = corner.advanced(row * source.row_stride);
+    if (source.column_stride == 1) std::memcpy(to, from.data, panel.width * sizeof(float));
+    for (int64_t column = 0; source.column_stride != 1 && column < panel.width; ++column) {
+      std::memcpy(to + column, from.advanced(column * source.column_stride).data, sizeof(float));
     }
   }
 }

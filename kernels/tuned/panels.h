@@ -36,8 +36,8 @@ struct MatrixSource {
   const void* data;
   int64_t row_stride;
   int64_t column_stride;
-  /// If its rows run over channels and then taps, so many of the latter. They are packed taps
-  /// first.
+  /// Its rows may run over channels and then over so many taps, if `row_stride` is 1. They are
+  /// packed by tap, and then by channel.
   int64_t taps = 1;
 
   MatrixSource advanced(int64_t elements) const {

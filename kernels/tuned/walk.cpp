@@ -10,6 +10,12 @@ int64_t tap_count(const Window& window) {
   return taps.number();
 }
 
+bool is_pointwise(const Window& window) {
+  return std::ranges::all_of(window, [](const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.pad_end == 0;
+  });
+}
+
 Walk::Walk(const Window& window, const Operand& x, const Operand& y)
     : size_(y.shape[0] * y.size(2)), tap_offsets_(tap_count(window)) {
   axes_.push_back({x.strides[0], y.strides[0], std::vector<uint64_t>(y.shape[0])});

@@ -12,7 +12,13 @@ namespace onnxrun {
 /// With more taps than this, padding cannot be told by `simd::Position::outside`.
 inline constexpr int64_t most_masked_taps = 64;
 
+/// A block of positions that the channelwise loops can cut into their groups with none left over.
+inline constexpr int64_t channelwise_block = 24;
+
 int64_t tap_count(const Window& window);
+
+/// Whether each position reads its own pixel alone.
+bool is_pointwise(const Window& window);
 
 class Walk {
  public:
@@ -36,6 +42,7 @@ class Walk {
   std::vector<Axis> axes_;
   int64_t origin_ = 0;
   int64_t size_;
+
   bool meets_padding_ = false;
   std::vector<int64_t> tap_offsets_;
 };

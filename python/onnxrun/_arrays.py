@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from onnxrun._error import Error
 
+_NUMPY_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
 # Where the package ml_dtypes, which gives NumPy the narrow types, spells them its own way.
 _ONNX_NAMES = {
     "float8_e4m3fn": "float8e4m3fn",
@@ -41,11 +42,13 @@ def as_bits(feed: str, value: ArrayLike) -> tuple[NDArray[Any], str]:
     return array.view(f"u{array.itemsize}") if is_extension else array, name
 
 
-def from_bits(bits: NDArray[Any], name: str) -> NDArray[Any]:
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name in _NUMPY_TYPES:
+        return np.dtype(name)
     try:
         ml_dtypes = importlib.import_module("ml_dtypes")
     except ImportError as error:
         message = f"an output is {name}, for which NumPy needs the package ml_dtypes"
         raise Error(message, "unsupported") from error
     spelling = next((theirs for theirs, ours in _ONNX_NAMES.items() if ours == name), name)
-    return bits.view(getattr(ml_dtypes, spelling))
+    return np.dtype(getattr(ml_dtypes, spelling))

@@ -135,7 +135,9 @@ void finish_convolution(const NodeView& node, const Window& window, const Dim& t
 
 void conv(const NodeView& node) {
   const Window window = conv_window(node);
-  finish_convolution(node, window, node.size({1, 1}) * groups_of(node), node.size({1, 0}));
+  const auto& expansion = node.node().expansion;
+  const Dim taken = expansion ? expansion->weights.shape()[1] : node.size({1, 1}) * groups_of(node);
+  finish_convolution(node, window, taken, node.size({1, 0}));
 }
 
 void conv_transpose(const NodeView& node) {
