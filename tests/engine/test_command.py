@@ -376,3 +376,12 @@ def test_bench_needs_a_file_for_an_input_without_a_shape():
     arguments = echo(A, "float[]")
     assert "needs an --input" in fail("bench", "echo.onnx")
     assert "x  float32[2, 3]" in succeed("bench", *arguments, "--runs", "1").stdout
+
+
+def test_bench_writes_a_trace_whose_nodes_lie_within_their_runs(folder):
+    onnx.save(build("g (float[9] x) => (y) { [one] a = Neg(x) [two] y = Abs(a) }"), "pair.onnx")
+    assert command("bench", "pair.onnx", "--runs", 3, "--profile", "trace.json").returncode == 0
+    events = json.loads((folder / "trace.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events[:4]] == ["run 1", "one", "two", "run 2"]
+    run, one, two = ((event["ts"], event["ts"] + event["dur"]) for event in events[:3])
+    assert run[0] <= one[0] <= one[1] <= two[0] <= two[1] <= run[1]

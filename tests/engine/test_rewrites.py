@@ -250,7 +250,7 @@ def test_chains_of_post_ops_keep_their_order(seed):
 def test_channels_last_lasts_through_a_network(steps):
     body = """r = Abs(c) p = MaxPool<kernel_shape = [2, 2]>(r) j = Concat<axis = 2>(p, p)
               s = Softmax<axis = 1>(j) y = Conv(s, w)"""
-    expected = ["Reorder", "Conv", "Abs", "MaxPool", "Concat", "Softmax", "Conv", "Reorder"]
+    expected = ["Conv", "Abs", "MaxPool", "Concat", "Softmax", "Conv", "Reorder"]
     assert steps(CONV + body) == expected
 
 
@@ -263,11 +263,11 @@ def test_the_transposes_of_a_channels_last_model_cost_nothing(steps):
 
 def test_pixels_become_tokens_without_a_copy(steps):
     body = CONV + "r = Reshape(c, target) y = Transpose<perm = [0, 2, 1]>(r)"
-    assert steps(body, target=np.int64([0, 0, -1])) == ["Reorder", "Conv"]
+    assert steps(body, target=np.int64([0, 0, -1])) == ["Conv"]
 
 
 def test_flattening_channels_needs_a_copy(steps):
-    assert steps(CONV + "y = Flatten(c)") == ["Reorder", "Conv", "Reorder"]
+    assert steps(CONV + "y = Flatten(c)") == ["Conv", "Reorder"]
 
 
 def test_no_optimize_runs_the_model_as_written(tmp_path):

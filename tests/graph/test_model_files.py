@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import onnxrun
-from support import build, load
+from support import assert_close, build, load, normal, reference
 
 W = np.float32([1, 2, 3])
 FEEDS = {"x": np.float32([10, 20, 30])}
@@ -229,3 +229,22 @@ def test_says_why_a_path_cannot_be_read(tmp_path):
         with pytest.raises(onnxrun.Error, match=reason) as caught:
             onnxrun.Session(path)
         assert caught.value.kind == "file"
+
+
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize("shift", ["", "a", "ab", "abc"])
+def test_large_weights_are_read_at_any_offset_and_outlive_their_file(tmp_path, external, shift):
+    graph = """g (float[1, 96, 3, 3] x, int64[2] i) => (a, b, c, d) {
+        conv = Conv(x, w) a = BatchNormalization(conv, each, each, each, each)
+        b = ConvTranspose(x, w) c = Gather(table, i) e = Exp(table) d = MatMul(table, e) }"""
+    model = build(graph, w=normal(96, 96, 2, 2), table=normal(128, 128), each=1 + normal(96) ** 2)
+    model.producer_name = shift
+    feeds = {"x": normal(1, 96, 3, 3), "i": np.int64([127, 0])}
+    expected = reference(model, feeds)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=external, location="w.bin")
+    sessions = [onnxrun.Session(tmp_path / "m.onnx", optimize=flag) for flag in (True, False)]
+    for path in tmp_path.iterdir():
+        path.write_bytes(b"")
+    for session in sessions:
+        for name, actual in session.run(feeds).items():
+            assert_close(actual, expected[name])

@@ -75,6 +75,7 @@ const auto unary_cases = std::to_array<UnaryCase>({
     {{Kind::affine, 0.75F, -2}, [](double x) { return (0.75 * x) - 2; }, cancellation},
     {{Kind::ceil}, [](double x) { return std::ceil(x); }},
     {{Kind::clip, -1, 6}, [](double x) { return std::clamp(x, -1.0, 6.0); }},
+    {{Kind::cube}, [](double x) { return x * x * x; }},
     {{Kind::elu, 1.5F, 0.5F}, [](double x) { return 0.5 * (x > 0 ? x : 1.5 * std::expm1(x)); }},
     {{Kind::erf}, [](double x) { return std::erf(x); }},
     {{Kind::exp}, [](double x) { return std::exp(x); }},
@@ -108,6 +109,7 @@ const auto unary_cases = std::to_array<UnaryCase>({
     {{Kind::square}, [](double x) { return x * x; }},
     // A sigmoid may flush to 0 below FLT_MIN, which swish then multiplies by x.
     {{Kind::swish, 2}, [](double x) { return x * logistic(2 * x); }, 64 * FLT_MIN},
+    {{Kind::thresholded_relu, 0.5F}, [](double x) { return x > 0.5 ? x : 0; }},
     {{Kind::tanh}, [](double x) { return std::tanh(x); }},
 });
 

@@ -70,3 +70,36 @@ def test_large_gathers_are_split_over_threads(threads):
     for op, shape in (("Gather", [5, 47]), ("GatherElements", [3, 235, 67])):
         runs = [{"x": x, "i": indices(draw, shape, 100)}]
         check(node(op, "x, i", axis=1), runs, threads=threads, close=assert_equal)
+
+
+def tuples(draw, lead, sizes):
+    return np.stack([indices(draw, lead, size) for size in sizes], axis=-1)
+
+
+@seeds(30)
+def test_gather_nd_picks_slices(seed):
+    draw = Draw(seed)
+    x = draw.array(draw.ints(draw.int(1, 4), 1, 5), draw.pick(np.float32, np.int64, bool))
+    shared = draw.int(0, x.ndim - 1)
+    lead = [*x.shape[:shared], *draw.ints(draw.int(0, 2), 1, 3)]
+    picks = tuples(draw, lead, x.shape[shared : draw.int(shared + 1, x.ndim)])
+    check(node("GatherND", "x, i", batch_dims=shared), [{"x": x, "i": picks}], close=assert_equal)
+
+
+@seeds(10)
+@pytest.mark.parametrize("reduction", ["none", "add", "mul", "min", "max"])
+def test_scatter_nd_applies_updates_in_order(seed, reduction):
+    draw = Draw(seed)
+    x = draw.array(draw.ints(draw.int(1, 4), 1, 5), draw.pick(np.float32, np.int32))
+    depth, lead = draw.int(1, x.ndim), draw.ints(draw.int(1, 2), 1, 4)
+    feeds = {"x": x, "i": tuples(draw, lead, x.shape[:depth])}
+    feeds["u"] = draw.array([*lead, *x.shape[depth:]], x.dtype)
+    combine = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+
+    def judge(x, i, u):
+        y = x.copy()
+        for at in np.ndindex(*lead):
+            y[tuple(i[at])] = combine.get(reduction, lambda _, new: new)(y[tuple(i[at])], u[at])
+        return [y]
+
+    check(node("ScatterND", "x, i, u", reduction=reduction), [feeds], judge=judge)

@@ -64,6 +64,10 @@ def shufflenet():
     return torchvision.models.ShuffleNetV2([2, 2, 2], [8, 16, 32, 64, 64], 5)
 
 
+def swin():
+    return torchvision.models.SwinTransformer([2, 2], 8, [2, 2], [2, 2], [2, 2], num_classes=5)
+
+
 def images(*shape):
     return {"x": torch.randn(shape)}
 
@@ -91,6 +95,7 @@ CASES = {
     "deit": (vision("DeiT"), images, (3, 16, 16), {0: ("batch", 3)}),
     "frames": (frames, images, (4, 3, 6, 6), {0: ("batch", 3), 1: ("time", 5)}),
     "shufflenet": (shufflenet, images, (3, 32, 32), {0: ("batch", 3)}),
+    "swin": (swin, images, (3, 16, 16), {0: ("batch", 3)}),
     "vit": (vision("ViT"), images, (3, 16, 16), {0: ("batch", 3)}),
 }
 

@@ -22,12 +22,21 @@ SHAPES = {
     "vit_b_16": IMAGES[:2],
     "minilm": [(1, 128), (3, 7), (1, 16), (2, 200), (1, 1)],
     "mlp": [(1, 259), (77, 259), (0, 259)],
+    "densenet121": IMAGES[:2],
+    "resnext50": IMAGES[:2],
+    "shufflenet_v2": IMAGES,
+    "deeplabv3": [(1, 3, 320, 320), (2, 3, 320, 320)],
+    "lstm": [(1, 100, 80), (3, 7, 80)],
+    "gpt2": [(1, 128), (3, 7)],
+    "resnet18": [(1, 3, 224, 224), (2, 3, 97, 33), (1, 3, 1, 1)],
+    "minilm_dynamo": [(1, 128), (3, 7)],
+    "resnet50_dynamo": IMAGES[:2],
 }
 each_model = pytest.mark.parametrize("name", SHAPES)
 
 
 def feeds_for(name, shape):
-    if name != "minilm":
+    if not name.startswith(("minilm", "gpt2")):
         return {"input": normal(*shape)}
     mask = np.ones(shape, np.int64)
     mask[-1, 1 + shape[1] // 2 :] = 0

@@ -12,7 +12,7 @@ import onnxrun
 from support import assert_close, reference
 
 TRACED = Path(os.environ["ONNXRUN_MODELS"], "traced")
-NETWORKS = ("anchors", "attention", "bert", "deit", "frames", "shufflenet", "vit")
+NETWORKS = ("anchors", "attention", "bert", "deit", "frames", "shufflenet", "swin", "vit")
 
 
 @pytest.fixture(params=[f"{name}_{batch}" for name in NETWORKS for batch in (1, 2)])
