@@ -69,13 +69,26 @@ ArenaLayout plan_arena(std::span<const Lifetime> lifetimes) {
     return place_in_order(lifetimes, order, first_step, steps);
   };
 
-  // Largest first is nearly always perfect. Where it is not, long-lived tensors were in the way.
-  ArenaLayout by_size = place_by([](const Lifetime& life) { return life.bytes; });
-  if (by_size.bytes == by_size.peak_live_bytes) return by_size;
-  ArenaLayout by_area = place_by([](const Lifetime& life) {
+  // Largest first is nearly always perfect.
+  ArenaLayout best = place_by([](const Lifetime& life) { return life.bytes; });
+  const auto also_try = [&](const auto& weight) {
+    if (best.bytes == best.peak_live_bytes) return;
+    if (ArenaLayout other = place_by(weight); other.bytes < best.bytes) best = std::move(other);
+  };
+  // Where it is not, long-lived tensors were in the way, or small ones that live at a crowded step.
+  also_try([](const Lifetime& life) {
     return static_cast<double>(life.bytes) * static_cast<double>(life.last - life.first + 1);
   });
-  return by_area.bytes < by_size.bytes ? by_area : by_size;
+  std::vector<size_t> live_bytes(steps);
+  const auto during = [&](const Lifetime& life) {
+    return std::span(live_bytes).subspan(life.first - first_step, life.last - life.first + 1);
+  };
+  for (const Lifetime& life : lifetimes) {
+    for (size_t& live : during(life)) live += life.bytes;
+  }
+  also_try(
+      [&](const Lifetime& life) { return std::pair(std::ranges::max(during(life)), life.bytes); });
+  return best;
 }
 
 }  // namespace onnxrun

@@ -1,15 +1,13 @@
 #include "engine/plan.h"
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "engine/layouts.h"
-#include "graph/memory.h"
+#include "engine/weights.h"
 #include "graph/types.h"
-#include "kernels/threads.h"
 
 namespace onnxrun {
 namespace {
@@ -62,8 +60,14 @@ struct Demand {
 
 class Planner {
  public:
-  Planner(const Model& model, const Inference& facts, const Options& options, const Graph& graph)
-      : model_(model), facts_(facts), options_(options), graph_(graph), demand_(graph) {}
+  Planner(const Model& model, const Inference& facts, bool optimize, WeightStore& weights,
+          const Graph& graph)
+      : model_(model),
+        facts_(facts),
+        optimize_(optimize),
+        weights_(weights),
+        graph_(graph),
+        demand_(graph) {}
 
   Plan build(const std::vector<ValueId>& captured) && {
     for (const auto* inputs : {&graph_.inputs, &captured}) {
@@ -93,7 +97,7 @@ class Planner {
     Step step{.kind = kind_of(node), .node = node, .rule = &rule, .kernel = find_kernel(node)};
     LayoutChoice layouts = layouts_for(step);
     if (step.kind == Kind::compute && layouts.is_view) step.kind = Kind::view;
-    if (step.kind == Kind::compute) step.weights = adopt_weights(step);
+    if (step.kind == Kind::compute) step.weights = weights_.adopt(step, model_, facts_);
     if (step.weights && step.weights->takes_any_layout()) layouts.inputs[0].reset();
 
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -108,18 +112,6 @@ class Planner {
     for (const SlotId slot : add_step(std::move(step), layouts.outputs)) {
       if (plan_.slots[slot].value != no_value) current_[plan_.slots[slot].value] = slot;
     }
-  }
-
-  std::shared_ptr<PackedWeights> adopt_weights(const Step& step) const {
-    // Without a type for its result, the node is in a branch that fails if it is ever taken.
-    if (step.kernel->adopt == nullptr || step.node.outputs.empty() ||
-        facts_[step.node.outputs.back()].type == DType::undefined)
-      return nullptr;
-    std::vector<const Tensor*> constants;
-    for (const ValueId id : step.node.inputs) constants.push_back(model_.constant(id));
-    return step.kernel->adopt(
-        NodeView(step.node, facts_.inputs_of(step.node)), constants,
-        {.direct_convolution = options_.direct_convolution || !options_.optimize});
   }
 
   Kind kind_of(const Node& node) {
@@ -144,7 +136,7 @@ class Planner {
               std::vector<Layout>(node.outputs.size())};
     }
     if (step.kind != Kind::compute) return row_major_layouts(node, {});
-    if (!options_.optimize) return row_major_layouts(node, *step.kernel);
+    if (!optimize_) return row_major_layouts(node, *step.kernel);
     std::vector<Layout> current;
     std::vector<Fact> outputs;
     for (const ValueId id : node.inputs)
@@ -163,7 +155,8 @@ class Planner {
     }
     for (const ValueId id : captured) step.inputs.push_back(slot_in(id, {}));
     for (const Graph& subgraph : step.node.subgraphs) {
-      step.subplans.push_back(Planner(model_, facts_, options_, subgraph).build(captured));
+      step.subplans.push_back(
+          Planner(model_, facts_, optimize_, weights_, subgraph).build(captured));
     }
   }
 
@@ -244,7 +237,8 @@ class Planner {
 
   const Model& model_;
   const Inference& facts_;
-  const Options& options_;
+  bool optimize_;
+  WeightStore& weights_;
   const Graph& graph_;
   Demand demand_;
   Plan plan_;
@@ -252,40 +246,15 @@ class Planner {
   std::map<std::pair<ValueId, Layout>, SlotId> reordered_;
 };
 
-Tensor clone_in_parallel(const Tensor& tensor) {
-  Tensor copy = uninitialized_tensor(tensor.type(), tensor.shape());
-  parallel_for(static_cast<int64_t>(tensor.bytes()), 1, [&](int64_t begin, int64_t end) {
-    std::memcpy(static_cast<std::byte*>(copy.mutable_data()) + begin,
-                static_cast<const std::byte*>(tensor.data()) + begin, end - begin);
-  });
-  return copy;
-}
-
-/// A weight that several graphs read is copied once.
-using Copies = std::unordered_map<ValueId, Tensor>;
-
-/// Large weights may still lie in the model's file, which a run must not depend on.
-void take_weights(Plan& plan, Copies& copies) {
-  for (Slot& slot : plan.slots) {
-    if (!may_be_borrowed(slot.constant)) continue;
-    const auto [copy, is_new] = copies.try_emplace(slot.value);
-    if (is_new) copy->second = clone_in_parallel(slot.constant);
-    slot.constant = copy->second;
-  }
-  for (Step& step : plan.steps) {
-    if (step.weights) step.weights->pack();
-    for (Plan& subplan : step.subplans) take_weights(subplan, copies);
-  }
-}
-
 }  // namespace
 
 Plan make_plan(Model model, const Options& options) {
-  Plan plan = Planner(model, Inference(model, any_inputs(model).facts).run(), options, model.graph)
+  WeightStore weights({.direct_convolution = options.direct_convolution || !options.optimize});
+  Plan plan = Planner(model, Inference(model, any_inputs(model).facts).run(), options.optimize,
+                      weights, model.graph)
                   .build({});
   model = {};
-  Copies copies;
-  take_weights(plan, copies);
+  weights.take_all(plan);
   return plan;
 }
 

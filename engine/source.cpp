@@ -11,10 +11,12 @@ ModelSource::ModelSource(std::span<const std::byte> bytes, const std::filesystem
 Model ModelSource::load() {
   const auto require_unchanged = [&] {
     for (const FileStamp& stamp : files_.value_or(std::vector<FileStamp>{})) {
-      if (InputFile(stamp.path).stamp() == stamp) continue;
+      std::error_code missing;
+      if (std::filesystem::exists(stamp.path, missing) && InputFile(stamp.path).stamp() == stamp)
+        continue;
       throw file_error(
           stamp.path,
-          "has changed since the session was created, and this run needs to read it again");
+          "has changed or gone since the session was created, and this run needs to read it again");
     }
   };
   require_unchanged();

@@ -23,6 +23,22 @@ void Attributes::set(std::string_view name, Entry entry) {
   entries_.emplace_back(name, std::move(entry));
 }
 
+bool Attributes::are_same_as(const Attributes& other) const {
+  return entries_.size() == other.entries_.size() &&
+         std::ranges::all_of(entries_, [&](const auto& entry) {
+           const Entry* theirs = other.lookup(entry.first);
+           return std::visit(
+               [&]<class T>(const T& value) {
+                 if constexpr (std::is_same_v<T, Tensor>) {
+                   return false;
+                 } else {
+                   return std::get_if<T>(theirs) != nullptr && std::get<T>(*theirs) == value;
+                 }
+               },
+               entry.second);
+         });
+}
+
 const Attributes::Entry* Attributes::lookup(std::string_view name) const {
   for (const auto& [key, entry] : entries_) {
     if (key == name) return &entry;

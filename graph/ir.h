@@ -58,6 +58,8 @@ class Attributes {
                              std::vector<std::string>, Tensor>;
 
   void set(std::string_view name, Entry entry);
+  /// Tensors count as different.
+  bool are_same_as(const Attributes& other) const;
   bool has(std::string_view name) const { return lookup(name) != nullptr; }
   const std::vector<std::pair<std::string, Entry>>& all() const { return entries_; }
 

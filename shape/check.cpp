@@ -81,6 +81,7 @@ class Examiner {
       if (!is_hidden(*finding.node) || is_about_support(finding) ||
           !analysis_.is_live(*finding.node))
         return;
+      failing_.insert(finding.node);
       checkup_.problems.push_back(
           problem_of(explain(model_, finding, solution_->facts()), finding.reach == Reach::always));
       add_help(checkup_.problems.back());
@@ -100,6 +101,7 @@ class Examiner {
 
   void add_lesser_faults() {
     for (const Finding& finding : analysis_.facts().findings()) {
+      failing_.insert(finding.node);
       std::string_view note = "it fails whenever axes with one name have one size";
       if (finding.reach == Reach::sometimes) note = "it fails whenever its branch or loop runs";
       if (finding.reach == Reach::never)
@@ -121,11 +123,7 @@ class Examiner {
   /// A constant is to blame if changing it frees a size. Else only the node that needs it is known.
   void add_frozen_constants() {
     std::vector<const Site*> culprits = solution_->changes();
-    std::erase_if(culprits, [&](const Site* site) {
-      return std::ranges::any_of(checkup_.problems, [&](const Problem& problem) {
-        return !problem.node.empty() && problem.node == site->node->name;
-      });
-    });
+    std::erase_if(culprits, [&](const Site* site) { return failing_.contains(site->node); });
     std::map<std::string, std::vector<const Site*>> by_reason;
     for (const Site* site : culprits) {
       if (site->edit().kind != Edit::Kind::perm) by_reason[site->edit().reason].push_back(site);
@@ -236,6 +234,8 @@ class Examiner {
   const Model& model_;
   Analysis analysis_;
   std::shared_ptr<const Trial> solution_;
+  /// The nodes that have been reported for a fault of their own.
+  std::unordered_set<const Node*> failing_;
   Checkup checkup_;
 };
 

@@ -114,6 +114,7 @@ std::optional<int64_t> evaluate(const Dim& dim, const std::map<std::string, int6
 /// Two Dims that compare as `a` and `b` do, without common terms, positive factors or minus signs.
 std::pair<Dim, Dim> cancel(const Dim& a, const Dim& b);
 
+Dim constant_term(const Dim& dim);
 /// The largest number that divides all of its terms.
 int64_t common_divisor(const Dim& dim);
 

@@ -10,7 +10,8 @@ namespace {
 
 /// A scalar condition as 1, 0 or an expression of sizes.
 std::optional<Dim> truth(const Fact& fact) {
-  if (!fact.values || fact.values->size() != 1 || is_floating(fact.type)) return std::nullopt;
+  if (!fact.values || fact.values->size() != 1) return std::nullopt;
+  if (const auto real = fact.values->front().real) return *real != 0 ? 1 : 0;
   const Dim& value = fact.values->front().numerator;
   return fact.type == DType::boolean ? value : 1 - is_equal(value, 0);
 }
@@ -204,13 +205,23 @@ void Inference::visit_loop(const Node& node, Reach reach, std::vector<Fact>& out
   set(body.inputs[1], {DType::boolean, Dims{}});
 
   const auto findings = std::ssize(findings_);
-  const auto conditions = std::ssize(conditions_);
+  auto conditions = std::ssize(conditions_);
+  const auto is_met = [&](ValueId id, const auto& test) {
+    return id == no_value || test(facts_[id]);
+  };
+  bool is_sure_to_run =
+      is_met(node.input(0),
+             [](const Fact& trips) {
+               return trips.values && provably_at_least(trips.values->front().numerator, 1);
+             }) &&
+      is_met(node.input(1), [](const Fact& condition) { return truth(condition) == 1; });
   for (bool changed = true; changed;) {
     findings_.erase(findings_.begin() + findings, findings_.end());
     conditions_.erase(conditions_.begin() + conditions, conditions_.end());
     for (size_t i = 0; i < carried.size(); ++i) set(body.inputs[2 + i], carried[i].fact());
     // A body that fails on its first pass has no second, and what it would give does not matter.
-    if (!visit(body, std::max(reach, Reach::sometimes))) break;
+    if (!visit(body, is_sure_to_run ? reach : std::max(reach, Reach::sometimes))) break;
+    if (std::exchange(is_sure_to_run, false)) conditions = std::ssize(conditions_);
     changed = false;
     for (size_t i = 0; i < carried.size(); ++i)
       changed |= carried[i].widen(facts_[body.outputs[1 + i]]);

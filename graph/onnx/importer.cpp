@@ -177,7 +177,7 @@ class Importer {
     const auto tensor = [&](auto& message) {
       const Tensor value = take(message, "a tensor of " + describe(node, model_), proto.name());
       // Only weights may stay in a file.
-      return node.is("Constant") || value.data() == nullptr ? value : clone(value);
+      return node.is("Constant") || index_ != nullptr ? value : clone(value);
     };
     switch (type_of(proto)) {
       case Proto::INT: return set(proto.i());

@@ -32,7 +32,7 @@ Model borrow_model(const SharedBytes& bytes, const std::string& subject, Externa
 /// Moves the weights out of `proto`.
 Model take_model(onnx::ModelProto& proto, ExternalData& external);
 
-/// Leaves `proto` as it is, and large weights without their data.
+/// Leaves `proto` as it is, and large weights borrow their data from there, or have none.
 Model outline_model(onnx::ModelProto& proto, ExternalData& external, ProtoIndex& index);
 
 }  // namespace onnxrun

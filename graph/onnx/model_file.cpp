@@ -249,6 +249,13 @@ void ModelFile::tidy(bool everything) {
   };
   Names used;
   drop_nodes(main, used, may_drop);
+  // An input with a default that edits have cut off must not pretend to matter.
+  Names weights;
+  for (const auto& weight : main.initializer()) weights.insert(weight.name());
+  remove_from(*main.mutable_input(), [&](const auto& info) {
+    return weights.contains(info.name()) && !used.contains(info.name()) &&
+           state_->once_used.contains(info.name());
+  });
   for (const auto& info : main.input()) used.insert(info.name());
   for_each_graph_proto(main, [&](onnx::GraphProto& graph) {
     remove_from(*graph.mutable_initializer(), [&](const auto& weight) {

@@ -18,8 +18,9 @@ class ModelFile {
   ModelFile& operator=(const ModelFile&) = delete;
   ~ModelFile();
 
-  /// The model as it now stands, without the data of large weights. Edits name the nodes and values
-  /// of the latest outline, or of one that was made from the same contents.
+  /// The model as it now stands, with large weights that are valid until the next `tidy`, or have
+  /// no data. Edits name the nodes and values of the latest outline, or of one that was made from
+  /// the same contents.
   Model outline();
   /// With all its weights.
   Model load() const;

@@ -201,7 +201,9 @@ Tensor outline_tensor(const onnx::TensorProto& proto, ExternalData& external) {
   } else {
     claim.require(claim.stored_bytes(), proto.raw_data().size(), "bytes");
   }
-  return Tensor::borrow(claim.type, claim.shape, nullptr);
+  return Tensor::borrow(
+      claim.type, claim.shape,
+      is_external || !is_arithmetic(claim.type) ? nullptr : proto.raw_data().data());
 }
 
 Tensor outline_tensor(const onnx::SparseTensorProto& proto, ExternalData& external) {

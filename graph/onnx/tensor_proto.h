@@ -17,7 +17,7 @@ Tensor borrow_tensor(const onnx::TensorProto& proto, const SharedBytes& bytes,
 /// The dense form of a sparse tensor.
 Tensor take_tensor(onnx::SparseTensorProto& proto, ExternalData& external);
 
-/// These leave `proto` as it is, and give a large tensor without its data.
+/// These leave `proto` as it is, and a large tensor borrows its data from there, or has none.
 Tensor outline_tensor(const onnx::TensorProto& proto, ExternalData& external);
 Tensor outline_tensor(const onnx::SparseTensorProto& proto, ExternalData& external);
 

@@ -115,10 +115,11 @@ class PlainPooling {
       return;
     }
     for (int64_t c = 0; chosen != nullptr && c < count; ++c) {
-      const bool wins = chosen[c] < 0 ? source[c] >= result[c] : source[c] > result[c];
+      const bool wins = chosen[c] < 0 || source[c] > result[c] || std::isnan(source[c]);
       if (wins) chosen[c] = index + (c * index_strides_[1]);
     }
-    for (int64_t c = 0; c < count; ++c) result[c] = std::max(result[c], source[c]);
+    for (int64_t c = 0; c < count; ++c)
+      result[c] = std::isnan(source[c]) ? source[c] : std::max(result[c], source[c]);
   }
 
   Pooling kind_;

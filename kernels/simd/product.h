@@ -59,7 +59,7 @@ void convolve_depthwise(const Rows& rows, const float* weights, const Finish& fi
 /// Likewise for groups of `width` channels, which must divide the lanes. For each tap, `weights`
 /// has a run for each channel of a group.
 void convolve_groups(const Rows& rows, const float* weights, int64_t width, const Finish& finish);
-/// Skips NaN.
+/// A NaN wins.
 void pool_maximum(const Rows& rows);
 void pool_mean(const Rows& rows, bool counts_padding);
 

@@ -125,7 +125,7 @@ void convolve_groups(const Rows& rows, const float* weights, int64_t width, cons
 
 void pool_maximum(const Rows& rows) {
   fold_windows(
-      rows, -INFINITY, [](V best, V x, int64_t, auto) HWY_ATTR { return at_least(best, x); },
+      rows, -INFINITY, [](V best, V x, int64_t, auto) HWY_ATTR { return maximum(best, x); },
       [](V best, const Position&, int64_t, auto) HWY_ATTR { return best; });
 }
 

@@ -2,6 +2,7 @@
 // of its 36 points is a matrix product over the channels, and in 3-D also over the taps in depth.
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <numeric>
 
 #include "kernels/threads.h"
@@ -301,6 +302,19 @@ bool pays_off(const ConvolutionFacts& facts) {
          9 * pixels_per_tile * filters;
 }
 
+/// Such filters count or average a mask, and what follows relies on exact zeros and on their sign.
+bool has_one_sign(const Tensor& weights) {
+  bool has_positive = false;
+  bool has_negative = false;
+  for (int64_t i = 0; i < weights.size() && !(has_positive && has_negative); ++i) {
+    float weight = 0;
+    std::memcpy(&weight, MatrixSource{weights.data()}.advanced(i).data, sizeof(weight));
+    has_positive |= weight > 0;
+    has_negative |= weight < 0;
+  }
+  return !has_positive || !has_negative;
+}
+
 }  // namespace
 
 std::shared_ptr<TunedConvolution> winograd_convolution(const ConvolutionFacts& facts) {
@@ -309,7 +323,9 @@ std::shared_ptr<TunedConvolution> winograd_convolution(const ConvolutionFacts& f
                               facts.kernel == Shape{1, 3, 3};
   const bool suits = has_its_kernel && facts.groups == 1 && facts.strides == ones &&
                      facts.dilations == ones && facts.weights.shape()[1] >= 8;
-  return suits && pays_off(facts) ? std::make_shared<Winograd>(facts) : nullptr;
+  return suits && pays_off(facts) && !has_one_sign(facts.weights)
+             ? std::make_shared<Winograd>(facts)
+             : nullptr;
 }
 
 }  // namespace onnxrun

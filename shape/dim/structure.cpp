@@ -79,6 +79,11 @@ std::pair<Dim, Dim> cancel(const Dim& a, const Dim& b) {
   return {larger, larger - difference};
 }
 
+Dim constant_term(const Dim& dim) {
+  const Terms terms = Polynomial::terms_of(dim);
+  return !terms.empty() && terms.back().factors.empty() ? terms.back().coefficient : 0;
+}
+
 int64_t common_divisor(const Dim& dim) { return content(Polynomial::terms_of(dim)); }
 
 std::optional<std::pair<Dim, Dim>> as_remainder(const Dim& dim) {

@@ -26,6 +26,22 @@ class InputBuilder {
     return file_.add_node(node_, hint_, "Reshape", {range, list(target)});
   }
 
+  /// The first slice of an input along each of the axes.
+  std::string collapse(size_t input, const std::vector<size_t>& axes) {
+    std::string tensor = model_.name(node_.input(input));
+    for (const size_t axis : axes)
+      tensor = file_.add_node(node_, hint_, "Gather", {tensor, list({0})}, along(axis));
+    return tensor;
+  }
+
+  std::string repeat(const Edit& edit) {
+    std::vector<std::string> sizes;
+    for (const Dim& size : edit.entries) sizes.push_back(compute(size));
+    return file_.add_node(node_, hint_, "Expand",
+                          {collapse(edit.input, edit.collapsed),
+                           file_.add_node(node_, hint_, "Concat", sizes, along(0))});
+  }
+
   std::string size_list(Dims entries) {
     if (node_.is("Reshape")) abbreviate(entries);
     if (are_numbers(entries)) return list(numbers(entries));
@@ -36,12 +52,16 @@ class InputBuilder {
       parts.push_back(is_kept ? pick(model_.name(node_.input(size_list_input(node_).value())), i)
                               : compute(entries[i]));
     }
-    Attributes attributes;
-    attributes.set("axis", int64_t{0});
-    return file_.add_node(node_, hint_, "Concat", parts, attributes);
+    return file_.add_node(node_, hint_, "Concat", parts, along(0));
   }
 
  private:
+  static Attributes along(size_t axis) {
+    Attributes attributes;
+    attributes.set("axis", static_cast<int64_t>(axis));
+    return attributes;
+  }
+
   /// A constant with 0 and -1 in it is easier on other tools than a computed target.
   void abbreviate(Dims& entries) const {
     const Dims& data = trial_.facts()[node_.input(0)].shape.value();
@@ -133,9 +153,14 @@ std::vector<Change> apply_edits(const Trial& trial, ModelFile& file) {
       file.set_attributes(node, attributes);
     } else {
       InputBuilder builder(trial, node, file);
-      file.set_input(node, edit.input,
-                     edit.kind == Edit::Kind::range ? builder.range(edit.entries)
-                                                    : builder.size_list(edit.entries));
+      if (edit.replaces_constant()) {
+        file.set_input(
+            node, edit.input,
+            edit.kind == Edit::Kind::range ? builder.range(edit.entries) : builder.repeat(edit));
+      } else {
+        file.set_input(node, edit.input, builder.size_list(edit.entries));
+        if (!edit.collapsed.empty()) file.set_input(node, 0, builder.collapse(0, edit.collapsed));
+      }
     }
     changes.push_back(
         {node.name,

@@ -50,6 +50,8 @@ std::vector<Change> simplify_branches(ModelFile& file) {
   while (true) {
     const Model model = file.outline();
     Inference facts(model, any_inputs(model).facts);
+    // A weight that is also an input may be fed other values.
+    for (const ValueId id : model.optional_inputs) facts.set(id, {facts[id].type, facts[id].shape});
     const size_t before = changes.size();
     inline_known(model, model.graph, facts.run(), file, changes);
     if (changes.size() > before) continue;

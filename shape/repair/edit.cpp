@@ -44,6 +44,8 @@ int cost_of_freeing(const Dim& number, const Dim& size) {
 
 std::optional<size_t> size_list_input(const Node& node) {
   if (node.is("Reshape") || node.is("Expand") || node.is("Tile")) return 1;
+  if (node.is("Slice")) return 2;
+  if (node.is("Resize")) return 3;
   return node.is("ConstantOfShape") ? std::optional<size_t>(0) : std::nullopt;
 }
 
@@ -72,7 +74,7 @@ std::vector<Edit> possible_edits(const Node& node, const Surroundings& around) {
   try {
     if (node.output(0) == no_value || node.input(0) == no_value) return {};
     if (!written_entries(node, around.facts) || !around.facts[node.input(0)].shape) {
-      edits = range_edits(node, around);
+      edits = constant_edits(node, around);
     } else if (node.is("Transpose")) {
       edits = transpose_edits(node, around);
     } else {
@@ -85,8 +87,11 @@ std::vector<Edit> possible_edits(const Node& node, const Surroundings& around) {
   std::ranges::stable_sort(edits, {}, &Edit::cost);
   std::vector<Edit> distinct;
   for (Edit& edit : edits) {
-    if (std::ranges::count(distinct, edit.entries, &Edit::entries) == 0)
-      distinct.push_back(std::move(edit));
+    const auto is_same = [&](const Edit& other) {
+      return other.entries == edit.entries && other.input == edit.input &&
+             other.collapsed == edit.collapsed;
+    };
+    if (std::ranges::none_of(distinct, is_same)) distinct.push_back(std::move(edit));
   }
   return distinct;
 }

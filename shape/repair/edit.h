@@ -18,16 +18,21 @@ struct Edit {
     unmerge,   ///< A list of sizes is read against an earlier shape.
     unfreeze,  ///< Traced numbers in a list of sizes give way to what they stood for.
     range,     ///< A constant 0, 1, 2... gets the length that it stood for.
+    repeat,    ///< Likewise a constant that repeats itself along an axis.
     perm,
   };
 
   Kind kind = Kind::none;
-  /// The new list of sizes, the new shape of the range, or the new perm.
+  /// The new list of sizes, the new shape of the constant, or the new perm.
   Dims entries;
   int cost = 0;
   std::string reason;
   /// The input of the node that is replaced.
   size_t input = 0;
+  /// Axes along which only the first slice is kept: of that constant, or of an Expand's data.
+  std::vector<size_t> collapsed;
+
+  bool replaces_constant() const { return kind == Kind::range || kind == Kind::repeat; }
 };
 
 /// The sizes that some symbols had when the model was traced, and its constants were written.
@@ -61,14 +66,16 @@ std::optional<Dims> written_entries(const Node& node, const Inference& facts);
 
 Fact size_list(const Dims& entries);
 
+bool repeats_along(const Tensor& constant, size_t axis);
+
 /// For reading a number as a size that nothing around it suggests.
 int cost_of_freeing(const Dim& number, const Dim& size);
 
 /// Each includes the node as it is written, unless that cannot work.
 std::vector<Edit> reshape_edits(const Node& node, const Surroundings& around);
-/// For Expand, Tile and ConstantOfShape.
+/// For the other nodes with a list of sizes.
 std::vector<Edit> expansion_edits(const Node& node, const Surroundings& around);
-std::vector<Edit> range_edits(const Node& node, const Surroundings& around);
+std::vector<Edit> constant_edits(const Node& node, const Surroundings& around);
 std::vector<Edit> transpose_edits(const Node& node, const Surroundings& around);
 
 /// Those of the above that suit the node, cheapest first and without repeats.

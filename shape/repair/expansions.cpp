@@ -1,5 +1,6 @@
-// Lists of sizes that make a tensor larger: those of Expand, Tile and ConstantOfShape.
+// Lists of sizes other than a Reshape's: those of Expand, Tile, ConstantOfShape, Slice and Resize.
 #include <algorithm>
+#include <numeric>
 
 #include "shape/repair/edit.h"
 
@@ -8,41 +9,78 @@ namespace {
 
 constexpr size_t most_edits = 32;
 
+/// What one entry may have stood for.
 struct Reading {
   Dim entry;
-  int cost;
+  int cost = 0;
+  std::optional<size_t> collapsed;
 };
 
-/// What an entry may have stood for. `own` is the size that Expand's data has on that axis.
-std::vector<Reading> readings_of(const Dim& entry, const Dim& own, const Surroundings& around) {
-  const auto matches = [&](const Dim& size) { return around.trace.at(size) == entry; };
-  if (!entry.is_number() || !own.is_number()) {
-    return {{entry.is_number() && entry != 1 && matches(own) ? own : entry, 0}};
+class Entries {
+ public:
+  Entries(const Node& node, const Surroundings& around)
+      : node_(node), around_(around), data_(around.facts[node.input(0)].shape.value()) {}
+
+  std::vector<Reading> readings(const Dims& written, size_t i) const {
+    const Dim& entry = written[i];
+    if (node_.is("Slice") || node_.is("Resize")) return of_listed_axis(entry, i, written.size());
+    const size_t back = written.size() - i;
+    if (!node_.is("Expand") || back > data_.size() || data_[data_.size() - back] == 1)
+      return of_new_axis(entry, {});
+    const size_t axis = data_.size() - back;
+    const Tensor* constant = around_.history.model().constant(node_.input(0));
+    if (constant != nullptr && repeats_along(*constant, axis)) {
+      return entry.is_number() ? of_new_axis(entry, axis)
+                               : std::vector<Reading>{{entry}, {entry, 1, axis}};
+    }
+    return {{entry != 1 && around_.trace.at(data_[axis]) == entry ? data_[axis] : entry}};
   }
-  std::vector<Reading> readings;
-  for (const Dim& size : around.traced_sizes) {
-    if (own == 1 && matches(size)) readings.push_back({size, cost_of_freeing(entry, size)});
+
+ private:
+  /// It could be any size that was the same in the traced run.
+  std::vector<Reading> of_new_axis(const Dim& entry, std::optional<size_t> collapsed) const {
+    std::vector<Reading> found = {{entry}};
+    for (const Dim& size : around_.traced_sizes) {
+      if (entry.is_number() && around_.trace.at(size) == entry)
+        found.push_back({size, cost_of_freeing(entry, size), collapsed});
+    }
+    return found;
   }
-  readings.push_back({entry, 0});
-  return readings;
-}
+
+  /// An end of a Slice or a size of a Resize that leaves the axis as it is, or scales it.
+  std::vector<Reading> of_listed_axis(const Dim& entry, size_t i, size_t count) const {
+    std::vector<size_t> axes(count);
+    std::iota(axes.begin(), axes.end(), 0);
+    axes = NodeView(node_, around_.facts.inputs_of(node_))
+               .axes(node_.is("Slice") ? 3 : SIZE_MAX, data_.size())
+               .value_or(axes);
+    if (i >= axes.size() || axes[i] >= data_.size() || !entry.is_number()) return {{entry}};
+    const Dim& size = data_[axes[i]];
+    const Dim traced = around_.trace.at(size);
+    if (traced == size || !traced.is_number() || traced.number() < 1) return {{entry}};
+    if (traced == entry) return {{size}};
+    if (node_.is("Slice") || mod(entry, traced) != 0) return {{entry}};
+    return {{entry}, {size * floor_div(entry, traced)}};
+  }
+
+  const Node& node_;
+  const Surroundings& around_;
+  const Dims& data_;
+};
 
 }  // namespace
 
 std::vector<Edit> expansion_edits(const Node& node, const Surroundings& around) {
   if (around.trace.sizes.empty()) return {};
   const Dims written = written_entries(node, around.facts).value();
-  Dims own = node.is("Expand") ? around.facts[node.input(0)].shape.value() : Dims{};
-  own.insert(own.begin(), written.size(), 1);
-
   std::vector<Edit> edits(1);
   for (size_t i = 0; i < written.size(); ++i) {
     std::vector<Edit> longer;
-    for (const auto& [entry, cost] :
-         readings_of(written[i], own[own.size() - written.size() + i], around)) {
+    for (const auto& [entry, cost, collapsed] : Entries(node, around).readings(written, i)) {
       for (Edit edit : edits) {
         edit.entries.push_back(entry);
         edit.cost += cost;
+        if (collapsed) edit.collapsed.push_back(*collapsed);
         longer.push_back(std::move(edit));
       }
     }
@@ -51,7 +89,7 @@ std::vector<Edit> expansion_edits(const Node& node, const Surroundings& around) 
     edits = std::move(longer);
   }
   for (Edit& edit : edits) {
-    if (edit.entries == written) continue;
+    if (edit.entries == written && edit.collapsed.empty()) continue;
     edit.kind = Edit::Kind::unfreeze;
     edit.reason = around.trace.blame(edit.entries);
   }

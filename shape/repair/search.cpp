@@ -30,6 +30,10 @@ const Defect* first_defect(const Trial& trial, const std::set<size_t>& waived) {
   return found == trial.defects().end() ? nullptr : &*found;
 }
 
+bool is_far_behind(const Score& rival, const Score& leader) {
+  return rival.unknowns >= leader.unknowns && rival.cost > leader.cost + largest_lead;
+}
+
 bool is_traced(const Trial& trial, const Defect& defect) {
   return defect.evidence && trial.hypothesis().trace.affects(defect.evidence->a);
 }
@@ -135,12 +139,12 @@ class Search {
       const size_t position = defect->position;
       const TrialPtr mended = mend(*trial, *defect, locked, [&](const Trial& next) {
         const Defect* first = first_defect(next, waived);
-        return first == nullptr || first->position > position;
+        return (first == nullptr || first->position > position) &&
+               next.score().unknowns <= trial->score().unknowns;
       });
       // Behind a size that stays frozen, other sizes are not what they will be once it is pinned.
       if (!mended && defect->kind == frozen && is_traced(*trial, *defect)) return trial;
-      if (leader != nullptr &&
-          (!mended || mended->score().cost > leader->score().cost + largest_lead))
+      if (leader != nullptr && (!mended || is_far_behind(mended->score(), leader->score())))
         return trial;
       if (mended) {
         trial = mended;

@@ -26,10 +26,27 @@ std::map<std::string, Bounds> bounds_of(const std::map<std::string, Pin>& pinned
 
 /// "`a` equals `b`", if that ties a dynamic size to a number. The number comes second.
 std::optional<Requirement> as_evidence(const Dim& a, const Dim& b) {
-  auto [left, right] = cancel(a, b);
-  if (left.is_number()) std::swap(left, right);
-  const Requirement equation{Requirement::Kind::equal, left, right};
-  return left.is_closed() && is_freezing(equation) ? std::optional(equation) : std::nullopt;
+  const Requirement equation = cancelled({Requirement::Kind::equal, a, b});
+  return equation.a.is_closed() && is_freezing(equation) ? std::optional(equation) : std::nullopt;
+}
+
+/// What the traced run must have been like for an output to have its declared size.
+std::optional<Requirement> as_evidence_of_trace(const Dim& declared, const Dim& found) {
+  // batch*time//10 is batch for any batch only if time is 10.
+  constexpr int64_t any_size = 5040;
+  const Dim rest =
+      found.substitute([&](const Dim& symbol) { return symbol == declared ? any_size : symbol; });
+  return rest != found && !rest.is_number() ? as_evidence(rest, any_size)
+                                            : as_evidence(found, declared);
+}
+
+/// Whether the two were equal in the traced run, but part as soon as one of its sizes doubles.
+bool agree_by_chance(const Dim& a, const Dim& b, const Trace& trace) {
+  return trace.at(a) == trace.at(b) && std::ranges::any_of(trace.sizes, [&](const auto& entry) {
+           Trace larger = trace;
+           larger.sizes[entry.first] *= 2;
+           return larger.at(a) != larger.at(b);
+         });
 }
 
 /// The size of an axis that a Gather or a Slice read whole in the traced run, and would not if it
@@ -40,10 +57,9 @@ std::optional<Dim> outgrown_axis(const Node& node, const Inference& facts, const
   const auto& result = facts[node.output(0)].shape;
   if (!data || !result) return std::nullopt;
   const auto is_traced = [&](const Dim& size) { return trace.affects(size); };
-  if (std::ranges::none_of(*data, is_traced) ||
-      trace.at(product(*data)) != trace.at(product(*result)))
-    return std::nullopt;
+  if (std::ranges::none_of(*data, is_traced)) return std::nullopt;
   if (node.is("Gather")) {
+    if (trace.at(product(*data)) != trace.at(product(*result))) return std::nullopt;
     const Dim& size = (*data)[NodeView(node, facts.inputs_of(node)).axis(0)];
     const Dims followed = product(facts[node.input(1)].shape.value()).symbols();
     const auto is_ignored = [&](const Dim& symbol) {
@@ -120,9 +136,14 @@ std::optional<Node> Trial::choose(const Node& node, Reach reach) {
   if (edit.kind == Edit::Kind::perm) {
     edited.attributes.set("perm", numbers(edit.entries));
   } else {
-    const bool is_range = edit.kind == Edit::Kind::range;
+    const DType type = facts_[node.inputs[edit.input]].type;
     facts_.set(edited.inputs[edit.input] = next_value_++,
-               is_range ? Fact{DType::int64, edit.entries} : size_list(edit.entries));
+               edit.replaces_constant() ? Fact{type, edit.entries} : size_list(edit.entries));
+  }
+  if (!edit.collapsed.empty() && !edit.replaces_constant()) {
+    Fact data{facts_[node.input(0)].type, facts_[node.input(0)].shape};
+    for (const size_t axis : edit.collapsed) data.shape.value()[axis] = 1;
+    facts_.set(edited.inputs[0] = next_value_++, data);
   }
   return edited;
 }
@@ -164,13 +185,14 @@ void Trial::judge_nodes(const Subject& subject) {
     const Trace& trace = hypothesis_.trace;
     if (const auto evidence = as_evidence(a, b)) {
       add(frozen, *node, evidence);
-    } else if ((trace.affects(a) || trace.affects(b)) && !is_divisibility(requirement)) {
+    } else if (trace.affects(a) || trace.affects(b)) {
       add(doubt, *node);
     }
   }
 }
 
 void Trial::judge_outputs(const Subject& subject) {
+  size_t position = subject.positions.size();
   for (const ValueId id : model_.graph.outputs) {
     const auto& declared = model_.values[id].declared.shape;
     const auto& actual = facts_[id].shape;
@@ -178,12 +200,20 @@ void Trial::judge_outputs(const Subject& subject) {
     for (size_t axis = 0; axis < actual->size(); ++axis) {
       const auto& [size, name] = (*declared)[axis];
       const Dim& found = (*actual)[axis];
+      ++position;
       const InputSymbol* symbol = inputs_.find(name);
       if (!found.is_closed()) continue;
       if (symbol != nullptr && symbol->declared_name == name && symbol->dim != found) {
-        defects_.push_back({doubt, subject.positions.size(), id, as_evidence(symbol->dim, found)});
+        const Trace& trace = hypothesis_.trace;
+        ++score_.broken_names;
+        if (trace.affects(symbol->dim) && agree_by_chance(symbol->dim, found, trace)) {
+          defects_.push_back(
+              {frozen, position, id, as_evidence(symbol->dim, trace.at(symbol->dim))});
+        } else {
+          defects_.push_back({doubt, position, id, as_evidence_of_trace(symbol->dim, found)});
+        }
       } else if (subject.trusts_fixed_outputs && size > 0 && found != *size) {
-        defects_.push_back({doubt, subject.positions.size(), id});
+        defects_.push_back({doubt, position, id});
       }
     }
   }
@@ -199,6 +229,10 @@ void Trial::add_up() {
       frozen_names.insert(to_string(symbol));
   }
   score_.frozen_symbols = frozen_names.size() + hypothesis_.pinned.size();
+  for (ValueId id = 0; id < std::ssize(model_.values); ++id) {
+    const auto& shape = facts_[id].shape;
+    score_.unknowns += shape && std::ranges::all_of(*shape, &Dim::is_closed) ? 0 : 1;
+  }
   for (const Site& site : sites_) score_.cost += site.edit().cost;
 }
 
@@ -213,10 +247,14 @@ std::vector<const Site*> Trial::changes() const {
 std::string Trial::describe_written(const Site& site) const {
   const Node& node = *site.node;
   if (node.is("Transpose")) return format("perm {}", written_entries(node, facts_).value());
-  const size_t input = site.edit().input;
-  if (site.edit().kind == Edit::Kind::range) {
-    return format("range {} of shape {}", quote(model_.name(node.inputs[input])),
-                  facts_[node.inputs[input]].shape.value());
+  const Edit& edit = site.edit();
+  // An Expand may keep its list, and lose the repeats in its data.
+  const bool changes_data = !edit.replaces_constant() && !edit.collapsed.empty() &&
+                            edit.entries == written_entries(node, facts_);
+  const size_t input = changes_data ? 0 : edit.input;
+  if (edit.replaces_constant() || changes_data) {
+    return format("{}{} of shape {}", edit.kind == Edit::Kind::range ? "range " : "",
+                  quote(model_.name(node.inputs[input])), facts_[node.inputs[input]].shape.value());
   }
   return format("{} {}", rule_for(node).parameter(input).name,
                 written_entries(node, facts_).value());

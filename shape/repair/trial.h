@@ -63,6 +63,10 @@ struct Defect {
 /// Less is better.
 struct Score {
   size_t faults = 0;
+  /// Tensors without a closed form. Behind them, nothing can be proved.
+  size_t unknowns = 0;
+  /// Axes of outputs that do not have the size of the input axis whose name they bear.
+  size_t broken_names = 0;
   size_t frozen_symbols = 0;
   size_t doubts = 0;
   int cost = 0;

@@ -14,12 +14,25 @@ void require_indices(const NodeView& node) {
       "type int32 or int64");
 }
 
+void require_within(const NodeView& node, size_t axis) {
+  const Shape indices = numbers(node.integers(1));
+  if (indices.empty()) return;
+  const auto reach = [](int64_t index) { return index < 0 ? ~index : index; };
+  const int64_t farthest = std::ranges::max(indices, {}, reach);
+  const Dim& size = node.size({0, axis});
+  node.require({Requirement::Kind::at_least, size - 1, reach(farthest)}, [&] {
+    return Fault(format("got index {}, but axis {} of its data has size {}", farthest, axis, size),
+                 {{0, axis}});
+  });
+}
+
 void gather(const NodeView& node) {
   require_indices(node);
   const auto axis = static_cast<ptrdiff_t>(node.axis(0));
   Dims result = node.shape(0);
   result.insert(result.erase(result.begin() + axis), node.shape(1).begin(), node.shape(1).end());
   node.set_shape(0, result);
+  if (node.input(1).has_known_values()) require_within(node, axis);
 
   node.compute_values(0, {0, 1}, [&](Index at) -> std::optional<Element> {
     const auto first = at.begin() + axis;

@@ -10,19 +10,6 @@ using enum Requirement::Kind;
 
 constexpr int64_t largest_tried = 256;
 
-Requirement cancelled(Requirement requirement) {
-  if (requirement.kind == equal || requirement.kind == at_least) {
-    std::tie(requirement.a, requirement.b) = cancel(requirement.a, requirement.b);
-  }
-  const bool is_symmetric = requirement.kind == equal || requirement.kind == broadcastable;
-  // The newer symbol is the subject, and a number never is.
-  if (is_symmetric && !requirement.b.is_number() &&
-      (requirement.a.is_number() || compare_forms(requirement.a, requirement.b) < 0)) {
-    std::swap(requirement.a, requirement.b);
-  }
-  return requirement;
-}
-
 /// The requirement on `kept`, when the other symbols have their sizes in `point`.
 Requirement slice(const Requirement& requirement, const Dim& kept, const Sizes& point) {
   const auto fix = [&](const Dim& symbol) {
@@ -73,6 +60,27 @@ bool is_equivalent(const Requirement& whole, const std::vector<Requirement>& par
 
 }  // namespace
 
+Requirement cancelled(Requirement requirement) {
+  if (requirement.kind == equal || requirement.kind == at_least) {
+    std::tie(requirement.a, requirement.b) = cancel(requirement.a, requirement.b);
+  }
+  if (requirement.kind == equal && !requirement.a.is_number() && !requirement.b.is_number()) {
+    // batch*(time-2) = 5 has its symbols on both sides by now.
+    for (const Dim& difference : {requirement.a - requirement.b, requirement.b - requirement.a}) {
+      const Dim constant = constant_term(difference);
+      const Requirement gathered{equal, difference - constant, -constant};
+      if (is_freezing(gathered)) return gathered;
+    }
+  }
+  const bool is_symmetric = requirement.kind == equal || requirement.kind == broadcastable;
+  // The newer symbol is the subject, and a number never is.
+  if (is_symmetric && !requirement.b.is_number() &&
+      (requirement.a.is_number() || compare_forms(requirement.a, requirement.b) < 0)) {
+    std::swap(requirement.a, requirement.b);
+  }
+  return requirement;
+}
+
 bool holds(const Requirement& requirement, const Sizes& sizes) {
   const auto a = evaluate(requirement.a, sizes);
   const auto b = evaluate(requirement.b, sizes);
@@ -106,10 +114,14 @@ bool is_freezing(const Requirement& requirement) {
   const bool a_is_fixed = requirement.a.is_number();
   if (requirement.kind == at_least || a_is_fixed == requirement.b.is_number()) return false;
   const Dim& variable = a_is_fixed ? requirement.b : requirement.a;
-  Sizes huge;
-  for (const Dim& symbol : variable.symbols()) huge[to_string(symbol)] = INT32_MAX;
-  return evaluate(variable, huge).value_or(INT64_MAX) >
-         (a_is_fixed ? requirement.a : requirement.b).number();
+  const int64_t fixed = (a_is_fixed ? requirement.a : requirement.b).number();
+  const Dims symbols = variable.symbols();
+  return std::ranges::all_of(symbols, [&](const Dim& grown) {
+    Sizes sizes;
+    for (const Dim& symbol : symbols) sizes[to_string(symbol)] = symbol == grown ? INT32_MAX : 1024;
+    // A remainder may be above the number too, but stays far below this.
+    return evaluate(variable, sizes).value_or(INT64_MAX) > std::max<int64_t>(fixed, 1 << 14);
+  });
 }
 
 bool is_unsolvable(const Requirement& requirement) {
@@ -119,15 +131,11 @@ bool is_unsolvable(const Requirement& requirement) {
   return is_indivisible || requirement.is_refuted();
 }
 
-bool is_divisibility(const Requirement& requirement) {
-  return requirement.kind == equal && as_remainder(requirement.a - requirement.b);
-}
-
 std::string in_words(const Requirement& requirement,
                      const std::function<std::string(const Dim&)>& name) {
   const auto& [kind, a, b] = requirement;
-  if (is_divisibility(requirement)) {
-    const auto [dividend, divisor] = as_remainder(a - b).value();
+  if (const auto remainder = kind == equal ? as_remainder(a - b) : std::nullopt) {
+    const auto& [dividend, divisor] = *remainder;
     return format("{} must be a multiple of {}", name(dividend), divisor);
   }
   if (kind == at_least) {

@@ -10,6 +10,9 @@
 
 namespace onnxrun {
 
+/// The same, without what its two sides share, and with a number on the right where that may be.
+Requirement cancelled(Requirement requirement);
+
 bool holds(const Requirement& requirement, const Sizes& sizes);
 
 /// Oldest first.
@@ -24,9 +27,6 @@ bool is_freezing(const Requirement& requirement);
 
 /// Whether no sizes meet it, for plain reasons: an even number, say, is never an odd one.
 bool is_unsolvable(const Requirement& requirement);
-
-/// Whether it only asks for a multiple.
-bool is_divisibility(const Requirement& requirement);
 
 /// "h*w must be 49", with the two sides under the given names.
 std::string in_words(const Requirement& requirement,

@@ -279,7 +279,7 @@ def test_refuses_what_no_repair_fits(tmp_path, body, reason):
     assert reason in refusal(model, tmp_path)
 
 
-@pytest.mark.parametrize("body", ["y = Slice(x, @[0], @[2], @[0])", "y = Add(x, w)"])
+@pytest.mark.parametrize("body", ["y = Gather(x, @[1, 0])", "y = Add(x, w)"])
 def test_refuses_to_free_an_axis_that_would_stay_frozen(tmp_path, body):
     model, _ = variants(f"g (float[2, 4] x) => (float[2, 4] y) {{ {body} }}", w=normal(2, 4))
     assert "only while n is 2" in refusal(model, tmp_path, dynamic={("x", 0): "n"})

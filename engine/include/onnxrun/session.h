@@ -73,7 +73,7 @@ class ONNXRUN_API Session {
   /// The results own their memory, and the feeds are only read.
   Outputs run(const Feeds& feeds) const;
   /// Returns the named tensors, which may be any of the main graph's. One that is not an output
-  /// makes the Session read its model again, once.
+  /// makes the Session read its model again, unless it is among the four latest such requests.
   Outputs run(const Feeds& feeds, const std::vector<std::string>& outputs) const;
 
   /// Runs once, with a clock on each node.

@@ -1,0 +1,36 @@
+// The plan's own forms of a model's weights: one of each, however many nodes read it.
+#pragma once
+
+#include <unordered_map>
+
+#include "engine/plan.h"
+
+namespace onnxrun {
+
+class WeightStore {
+ public:
+  explicit WeightStore(Tuning tuning) : tuning_(tuning) {}
+
+  /// What the step's kernel wants to keep of its weights, not yet packed. It may be null.
+  std::shared_ptr<PackedWeights> adopt(const Step& step, const Model& model,
+                                       const Inference& facts);
+
+  /// Packs those, and copies the other weights that may still lie in the model's file.
+  void take_all(Plan& plan);
+
+ private:
+  struct Adopted {
+    Node node;
+    std::shared_ptr<PackedWeights> weights;
+  };
+
+  void copy_constants(Plan& plan);
+
+  Tuning tuning_;
+  std::unordered_multimap<ValueId, Adopted> adopted_;
+  /// In the order of the plan.
+  std::vector<PackedWeights*> to_pack_;
+  std::unordered_map<ValueId, Tensor> copies_;
+};
+
+}  // namespace onnxrun
