@@ -13,6 +13,7 @@ constexpr int written_merge_cost = 3;  ///< The author's own entry, such as a -1
 constexpr int frozen_merge_cost = 10;  ///< A number has to be read as a product with it.
 constexpr int unmerge_cost = 20;
 constexpr int scramble_cost = 90;  ///< The target is left as it is, and cuts across the axes.
+constexpr int frozen_cost = 1000;  ///< Likewise, and no -1 lets the sizes vary.
 constexpr int split_cost = 100;
 constexpr size_t most_matches = 64;
 
@@ -154,7 +155,7 @@ class ReshapeEdits {
         if (match.entries != reading.entries) mark_unfrozen(match);
         edits_.push_back(std::move(match));
       }
-      reading.cost += scramble_cost;
+      reading.cost += std::ranges::count(written_, -1) > 0 ? scramble_cost : frozen_cost;
     }
     edits_.push_back(std::move(reading));
   }

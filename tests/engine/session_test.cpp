@@ -3,6 +3,7 @@
 #include <set>
 #include <thread>
 
+#include "graph/memory.h"
 #include "tests/support.h"
 
 namespace onnxrun::test {
@@ -141,6 +142,16 @@ TEST(Session, AllocatesOnlyItsOutputsOnARepeatedRun) {
   const size_t output_bytes = 100 * sizeof(float);
   EXPECT_GT(session.profile(feeds).allocated_bytes, output_bytes);
   EXPECT_EQ(session.profile(feeds).allocated_bytes, output_bytes);
+}
+
+TEST(Session, PacksASharedWeightOnce) {
+  const Tensor weights = normal({128, 128});
+  const std::string bytes = model_bytes(
+      "g (float[n,128] x) => (y) { a = MatMul(x, w) b = MatMul(a, w) y = MatMul(b, w) }", 17,
+      {{"w", weights}});
+  const size_t before = bytes_allocated_by_this_thread();
+  const Session session = open_bytes(bytes);
+  EXPECT_EQ(bytes_allocated_by_this_thread() - before, weights.bytes());
 }
 
 TEST(Session, ListsEveryUnsupportedOperator) {

@@ -125,3 +125,17 @@ def test_direct_convolution_keeps_a_nan_within_its_windows():
         for direct in (True, False)
     ]
     assert spoilt[0] == 9 < spoilt[1]
+
+
+def test_counting_a_mask_gives_exact_zeros():
+    x = np.zeros((1, 32, 16, 16), np.float32)
+    x[..., :6] = 1
+    model = model_for("y = Conv(x, w)", [{"x": x}], w=np.ones((32, 32, 3, 3), np.float32))
+    np.testing.assert_array_equal(load(model).run({"x": x})["y"], reference(model, {"x": x})["y"])
+
+
+def test_nodes_that_read_one_weight_in_different_ways():
+    body = """a = Gemm(m, square) b = Gemm<transB = 1>(a, square) y = Gemm(b, square)
+              c = Conv(x, w) d = Conv<strides = [2, 2]>(c, w) z = Conv(d, w)"""
+    feeds = {"m": normal(3, 5), "x": normal(1, 32, 22, 22)}
+    check(body, [feeds], "y, z", square=normal(5, 5), w=normal(32, 32, 3, 3))

@@ -97,18 +97,18 @@ def test_the_maximum_of_a_masked_window_is_minus_infinity():
 
 
 @pytest.mark.parametrize("dilation", [1, 2])
-def test_max_pool_passes_over_nan(dilation):
+def test_max_pool_keeps_nan(dilation):
     x = np.tile(np.float32([np.nan, 1, 2, np.nan, -4, -3, np.nan]), (1, 9, 1))
     check(
         node("MaxPool", kernel_shape=[2], dilations=[dilation]),
         [{"x": x}],
-        judge=lambda x: [np.fmax(x[..., :-dilation], x[..., dilation:])],
+        judge=lambda x: [np.maximum(x[..., :-dilation], x[..., dilation:])],
     )
 
 
-def test_the_index_is_that_of_the_maximum_even_beside_nan():
-    x = np.float32([[[np.nan, -np.inf, np.nan, 2, 3, np.nan]]])
-    expected = [np.float32([[[-np.inf, 2, 3]]]), np.int64([[[1, 3, 4]]])]
+def test_the_index_is_that_of_the_nan():
+    x = np.float32([[[np.nan, -np.inf, 2, np.nan, 3, -np.inf]]])
+    expected = [np.float32([[[np.nan, np.nan, 3]]]), np.int64([[[0, 3, 4]]])]
     body = node("MaxPool", "x", "y, i", kernel_shape=[2], strides=[2])
     check(body, [{"x": x}], "y, i", judge=lambda x: expected)
 

@@ -52,6 +52,25 @@ def test_a_fault_that_rests_on_a_shared_name_is_a_warning(check):
     assert verdicts(check(graph, pads=[0, 1])) == [("join", False)]
 
 
+def test_a_constant_index_needs_its_axis_to_be_long_enough(check):
+    graph = "g (float[n, {}] x) => (y) {{ [pick] y = Gather<axis = 1>(x, i) }}"
+    assert verdicts(check(graph.format(4), i=7)) == [("pick", True)]
+    assert check(graph.format("t"), i=[2, -8]).rules == ["t must be at least 8"]
+
+
+@pytest.mark.parametrize(("trips", "is_error"), [("three", True), ("n", False)])
+def test_a_fault_in_a_loop_is_an_error_if_that_is_sure_to_run(check, trips, is_error):
+    graph = f"""g (float[2, 4] x, int64 n) => (y) {{
+        y = Loop({trips}, "", x) <body = b (int64 i, bool go, v) => (go, w) {{
+            [inner] w = MatMul(v, v) }}> }}"""
+    assert verdicts(check(graph, three=3)) == [("inner", is_error)]
+
+
+def test_a_node_without_a_name_is_reported_once_too(check):
+    graph = "g (float[b, t, 8] x) => (y) { a = Reshape(x, rows) y = Reshape(a, heads) }"
+    assert verdicts(check(graph, rows=[-1, 8], heads=[0, 0, 2, -1])) == [("", True)]
+
+
 def test_names_every_constant_that_froze_a_size(check):
     graph = """g (float[n, 6] x) => (y) {
         [split] a = Reshape(x, parts) b = Softmax(a) [join] y = Reshape(b, whole) }"""

@@ -214,6 +214,61 @@ def test_random_chains_of_frozen_reshapes(tmp_path, seed):
     assert_repairs(broken, meant, runs((4, 6, 35)), tmp_path, dynamic=dynamic)
 
 
+@pytest.mark.parametrize(
+    ("signature", "body", "shape"),
+    [
+        (
+            "[b, t, 8] x) => (float[b, u, 16]",
+            "y = Reshape(x, {{@[3, 5, 16]|@[0, -1, 16]}})",
+            (5, 14, 8),
+        ),
+        ("[b, t, 8] x) => (float[b, 4, 8]", "y = Reshape(x, {{@[2, 4, 8]|@[0, 4, 8]}})", (3, 4, 8)),
+        (
+            "[b, t, 8] x) => (float[b, 8]",
+            "{{ r = Reshape(x, @[-1, 8]) c = Reshape(r, @[-1, 10, 8]) | c = Identity(x) }}"
+            "y = ReduceMean<axes = [1], keepdims = 0>(c)",
+            (5, 14, 8),
+        ),
+        (
+            "[b, 4, t] x) => (float[b, u]",
+            "p = MaxPool<kernel_shape = [3]>(x) y = Reshape(p, {{@[1, 20]|@[0, -1]}})",
+            (2, 4, 11),
+        ),
+        ("[b, 6] x) => (float[b, 2]", "y = Slice(x, @[0, 0], {{@[1, 2]|@[9, 2]}})", (3, 6)),
+        (
+            "[b, 2, 4] x) => (float[b, 2, 8]",
+            'y = Resize(x, "", "", {{@[1, 2, 8]|@[3, 2, 8]}})',
+            (3, 2, 4),
+        ),
+        ("[b, 2] x) => (float[b, 2]", "y = Add(x, {{rows|row}})", (5, 2)),
+        ("[b, 2] x) => (float[b, 2]", "s = Shape(x) y = Expand({{rows|row}}, s)", (5, 2)),
+        (
+            "[b, 2] x) => (float[b, 2]",
+            "e = Expand({{rows, @[3, 2]|row, @[1]}}) y = Mul(x, e)",
+            (5, 2),
+        ),
+    ],
+)
+def test_an_output_gets_the_size_that_its_name_promises(tmp_path, signature, body, shape):
+    graph = f"g (float{signature} y) {{ {body} }}"
+    models = variants(graph, row=normal(1, 2), rows=normal(1, 2).repeat(3, 0))
+    assert_repairs(*models, runs(shape), tmp_path)
+
+
+def test_a_condition_that_a_feed_may_override_stays(tmp_path):
+    graph = """g (float[3] x, bool c) => (float[3] y) {
+        y = If(c) <then_branch = a () => (p) { p = Neg(x) },
+                   else_branch = b () => (q) { q = Abs(x) }> }"""
+    assert_repairs(*variants(graph, c=True), [{"x": normal(3), "c": np.array(False)}], tmp_path)
+
+
+def test_a_constant_float_condition_loses_its_invalid_branch(tmp_path):
+    graph = """g (float[3] x) => (float[3] y) {
+        {{ y = If(c) <then_branch = a () => (p) { p = Neg(x) },
+                      else_branch = b () => (q) { q = Gemm(x, x) }> | y = Neg(x) }} }"""
+    assert_repairs(*variants(graph, c=np.float32(1)), runs((3,)), tmp_path)
+
+
 def test_a_condition_that_depends_on_data_is_cast_to_bool(tmp_path):
     graph = """g (float[3] x) => (float[3] y) {
         top = ArgMax<keepdims = 0>(x) {{ c = Identity(top) | c = Cast<to = 9>(top) }}
