@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "graph/types.h"
 #include "kernels/arithmetic.h"
@@ -139,7 +140,31 @@ class Reduction {
     return true;
   }
 
+  /// Each thread takes the rows that it has most likely just written. Reading another core's cache
+  /// is slow, and so is the next write to those lines.
+  void fold_shares_of_rows(Binary function, const Place& x, const Place& y, int64_t shares) {
+    const Place partial =
+        routine_.temporary(DType::float32, {slabs_.outer, shares, slabs_.inner}).place;
+    routine_.add("simd", [=, slabs = slabs_](const Call& call) {
+      const auto [outer, length, inner] = slabs;
+      parallel_tasks(outer * shares, thread_count(), [&](int64_t task, Worker) {
+        const int64_t first = task * length / shares;
+        simd::fold_columns(function, call.at<float>(x) + (first * inner),
+                           ((task + 1) * length / shares) - first, inner,
+                           call.at<float>(partial) + (task * inner), inner);
+      });
+      for (int64_t i = 0; i < outer; ++i) {
+        simd::fold_columns(function, call.at<float>(partial) + (i * shares * inner), shares, inner,
+                           call.at<float>(y) + (i * inner), inner);
+      }
+    });
+  }
+
   void fold_vectors(Binary function, const Place& x, const Place& y) {
+    const int64_t shares =
+        std::min({thread_count() / std::gcd<int64_t>(thread_count(), slabs_.outer),
+                  slabs_.length / 8, slabs_.length * slabs_.inner / elements_per_thread});
+    if (slabs_.inner > 1 && shares > 1) return fold_shares_of_rows(function, x, y, shares);
     routine_.add("simd", [=, slabs = slabs_](const Call& call) {
       slabs.for_each_block([&](int64_t source, int64_t target, int64_t columns) {
         const float* from = call.at<float>(x) + source;

@@ -33,7 +33,7 @@ Grid choose_grid(int64_t rows, const PanelLayout& layout, int64_t threads) {
     const auto height = static_cast<double>(round_up(divide_up(rows, row_parts), 2));
     const auto width =
         static_cast<double>(divide_up(panels, panel_parts) * layout.panels[0].padded_width);
-    const double cost = (height * width) + (fetch * (width + (height * (panel_parts > 1 ? 2 : 1))));
+    const double cost = (height * width) + (fetch * (width + (height * (panel_parts > 1 ? 8 : 1))));
     if (cost < least) std::tie(least, best) = std::pair(cost, Grid{row_parts, panel_parts});
   }
   return best;
