@@ -151,8 +151,8 @@ std::shared_ptr<const void> SharedBytes::lend(std::string_view part) const {
   const size_t begin = (part.data() - bytes_.data()) / around * around;
   const size_t end =
       std::min(((part.end() - bytes_.begin()) + around - 1) / around * around, bytes_.size());
-  return {part.data(), [owner = owner_, start = const_cast<char*>(&bytes_[begin]),
-                        size = end - begin](const void*) { madvise(start, size, MADV_DONTNEED); }};
+  return {part.begin(), [owner = owner_, start = const_cast<char*>(&bytes_[begin]),
+                         size = end - begin](const void*) { madvise(start, size, MADV_DONTNEED); }};
 }
 
 void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts) {

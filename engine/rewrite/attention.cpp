@@ -73,9 +73,8 @@ class AttentionMatch {
     const float value = editor_.scalar(node->input(constant), rank_).value_or(0);
     const float scale = node->is("Mul") ? scale_ * value : scale_ / value;
     // A scale far from 1 may be there to keep the product in range.
-    if (!(std::abs(scale) > 1e-4F && std::abs(scale) < 1e4F) ||
-        !is_ranked(node->input(1 - constant)))
-      return id;
+    const bool is_moderate = std::abs(scale) > 1e-4F && std::abs(scale) < 1e4F;
+    if (!is_moderate || !is_ranked(node->input(1 - constant))) return id;
     scale_ = scale;
     nodes_.push_back(node);
     return unscaled(node->input(1 - constant));

@@ -125,8 +125,8 @@ class Multiplication {
         unrolled<vectors>([&](int c)
                               HWY_ATTR { sums[r][c] = hn::MulAdd(x, weights[c], sums[r][c]); });
       });
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0,
-                         2);  // NOLINT(performance-no-int-to-ptr)
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
       ahead += ahead_step;
       panel += vectors * lanes;
     };

@@ -51,4 +51,5 @@ def dtype_named(name: str) -> np.dtype[Any]:
         message = f"an output is {name}, for which NumPy needs the package ml_dtypes"
         raise Error(message, "unsupported") from error
     spelling = next((theirs for theirs, ours in _ONNX_NAMES.items() if ours == name), name)
-    return np.dtype(getattr(ml_dtypes, spelling))
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, spelling))
+    return dtype
