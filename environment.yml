@@ -9,7 +9,7 @@ dependencies:
   - ninja=1.13
   - ccache=4.14
   # Libraries
-  - onednn=3.13.*=omp*
+  - onednn 3.13.* omp*
   - libonnx=1.22
   - libprotobuf=7.35
   - libhwy=1.4
@@ -27,7 +27,7 @@ dependencies:
   - benchmark=1.9
   - pytest=9.1
   - onnx=1.22
-  - onnxruntime=1.26.*=*cpu*
+  - onnxruntime 1.26.* *cpu*
   # Lint
   - clang-tools=22.1
   - clang-22=22.1

@@ -5,7 +5,7 @@ channels:
 dependencies:
   - python=3.11
   - pip
-  - pytorch=2.13.0=cpu_mkl*
-  - torchvision=0.28.0=cpu*
+  - pytorch 2.13.0 cpu_mkl*
+  - torchvision 0.28.0 cpu*
   - transformers=5.17
   - onnx=1.22
