@@ -116,41 +116,50 @@ HWY_INLINE V expm1_reduced(V r) {
   return hn::MulAdd(hn::Mul(r, r), tail, r);
 }
 
+/// exp(x) as a mantissa times a power of two.
+struct Exponential {
+  HWY_INLINE explicit Exponential(V x) {
+    // ln(2) in two parts, of which the first has so few bits that its multiples are exact.
+    constexpr float ln2_high = 0.693359375F;
+    constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
+    // Adding this rounds to an integer, and leaves that in the low bits with the exponent's bias.
+    const V rounder = all(0x1.8p23F + 127);
+    biased_power = hn::MulAdd(x, all(std::numbers::log2e_v<float>), rounder);
+    power = hn::Sub(biased_power, rounder);
+    const V r = hn::NegMulAdd(power, all(ln2_low), hn::NegMulAdd(power, all(ln2_high), x));
+    // Fitted for the least relative error, which is 1e-7.
+    mantissa = polynomial(r, 0.00829022937F, 0.0418983921F, 0.166676402F, 0.499991447F,
+                          0.999999702F, 1.0F);
+  }
+
+  V mantissa;
+  V power;
+  V biased_power;
+};
+
 HWY_INLINE V exp(V x) {
-  // ln(2) in two parts, of which the first has so few bits that its multiples are exact.
-  constexpr float ln2_high = 0.693359375F;
-  constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
-  // Adding this rounds to an integer, and leaves that in the low bits.
-  const V rounder = all(0x1.8p23F);
-  x = clamp(x, -104.0F, 89.0F);
-  const V shifted = hn::MulAdd(x, all(std::numbers::log2e_v<float>), rounder);
-  const V n = hn::Sub(shifted, rounder);
-  const V r = hn::NegMulAdd(n, all(ln2_low), hn::NegMulAdd(n, all(ln2_high), x));
-  // Fitted for the least relative error, which is 1e-7.
-  const V mantissa =
-      polynomial(r, 0.00829022937F, 0.0418983921F, 0.166676402F, 0.499991447F, 0.999999702F, 1.0F);
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  return hn::MulByFloorPow2(mantissa, n);
-#else
-  // 2^n in two halves, since it may be out of range where the result is not.
-  const hn::RebindToSigned<Floats> integers;
-  const auto power = hn::Sub(hn::BitCast(integers, shifted), hn::BitCast(integers, rounder));
-  const auto half = hn::ShiftRight<1>(power);
-  const auto two_to = [&](auto k) HWY_ATTR {
-    return hn::BitCast(tag, hn::ShiftLeft<23>(hn::Add(k, hn::Set(integers, 127))));
-  };
-  return hn::Mul(hn::Mul(mantissa, two_to(half)), two_to(hn::Sub(power, half)));
-#endif
+  const Exponential parts(clamp(x, -104.0F, 89.0F));
+  return hn::MulByFloorPow2(parts.mantissa, parts.power);
+}
+
+/// Cheaper, but it gives 0 below 2^-126.5 and infinity above 2^127.5.
+HWY_INLINE V flushed_exp(V x) {
+  const Exponential parts(clamp(x, -88.0F, 89.0F));
+  const auto bits = hn::BitCast(hn::RebindToUnsigned<Floats>(), parts.biased_power);
+  return hn::Mul(parts.mantissa, hn::BitCast(tag, hn::ShiftLeft<23>(bits)));
 }
 
 HWY_INLINE V expm1(V x) {
-  return hn::IfThenElse(hn::Lt(hn::Abs(x), all(0.34F)), expm1_reduced(x), hn::Sub(exp(x), all(1)));
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), all(0.34F)), expm1_reduced(x),
+                        hn::Sub(flushed_exp(x), all(1)));
 }
 
-HWY_INLINE V sigmoid(V x) { return hn::Div(all(1), hn::Add(all(1), exp(hn::Neg(x)))); }
+HWY_INLINE V sigmoid(V x) { return hn::Div(all(1), hn::Add(all(1), flushed_exp(hn::Neg(x)))); }
 
 /// x * sigmoid(gate), from minus the gate.
-HWY_INLINE V gated(V x, V negated_gate) { return hn::Div(x, hn::Add(all(1), exp(negated_gate))); }
+HWY_INLINE V gated(V x, V negated_gate) {
+  return hn::Div(x, hn::Add(all(1), flushed_exp(negated_gate)));
+}
 
 HWY_INLINE V tanh(V x) {
   const V grown = expm1(at_most(hn::Abs(hn::Add(x, x)), all(20)));
@@ -162,7 +171,7 @@ HWY_INLINE V erfc_of_magnitude(V x) {
   const V t = hn::Div(all(1), hn::MulAdd(hn::Abs(x), all(0.3275911F), all(1)));
   const V series =
       polynomial(t, 1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F);
-  return hn::Mul(hn::Mul(series, t), exp(hn::Neg(hn::Mul(x, x))));
+  return hn::Mul(hn::Mul(series, t), flushed_exp(hn::Neg(hn::Mul(x, x))));
 }
 
 HWY_INLINE V erf(V x) {

@@ -14,6 +14,8 @@ namespace {
 constexpr int register_count = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 16 : 32;
 /// Three quarters of the registers hold sums, in tiles of six rows or more.
 constexpr int most_vectors = register_count / 8;
+/// So many independent sums keep two multipliers with a latency of four cycles busy.
+constexpr int busy_sums = 8;
 constexpr int64_t cache_line = 64;
 /// So many rows of a panel stay in the second-level cache while the tiles go over them. Slices that
 /// fit the first level are slower: their tiles end too soon.
@@ -94,7 +96,13 @@ class Multiplication {
 
   template <int height, int vectors>
   HWY_NOINLINE void tile(int64_t first) {
-    V sums[height][vectors];
+    // A multiply-add waits for the last one on its sum, so a small tile keeps several partial sums.
+    constexpr int chains = HWY_MAX(busy_sums / (height * vectors), 1);
+    V partial[chains][height][vectors];
+    auto& sums = partial[0];
+    unrolled<chains>([&](int i) HWY_ATTR {
+      for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR { partial[i][r][c] = all(0); });
+    });
     unrolled<vectors>([&](int c) HWY_ATTR {
       const V start = slice_.is_first && finish_.bias != nullptr
                           ? load_column<vectors>(finish_.bias, c)
@@ -117,13 +125,13 @@ class Multiplication {
     const uintptr_t ahead_step = ahead_step_;
     const float* runs[height];
     unrolled<height>([&](int r) { runs[r] = rows_.x + source_of(first + r); });
-    const auto accumulate = [&](int64_t k) HWY_ATTR {
+    const auto accumulate = [&](int64_t k, V(&into)[height][vectors]) HWY_ATTR {
       V weights[vectors];
       unrolled<vectors>([&](int c) HWY_ATTR { weights[c] = load(panel + (c * lanes)); });
       unrolled<height>([&](int r) HWY_ATTR {
         const V x = all(runs[r][k]);
         unrolled<vectors>([&](int c)
-                              HWY_ATTR { sums[r][c] = hn::MulAdd(x, weights[c], sums[r][c]); });
+                              HWY_ATTR { into[r][c] = hn::MulAdd(x, weights[c], into[r][c]); });
       });
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
@@ -133,7 +141,7 @@ class Multiplication {
 
     int64_t tap = slice_.first_tap;
     if (length == 1 && slice_.begin == 0 && any_outside == 0) {
-      for (; tap < slice_.last_tap; ++tap) accumulate(rows_.tap_offsets[tap]);
+      for (; tap < slice_.last_tap; ++tap) accumulate(rows_.tap_offsets[tap], sums);
     }
     for (; tap < slice_.last_tap; ++tap) {
       const int64_t offset = rows_.tap_offsets[tap];
@@ -147,10 +155,20 @@ class Multiplication {
           runs[r] = ((at.outside >> tap) & 1) != 0 ? rows_.padding - offset : rows_.x + at.source;
         });
       }
+      int64_t k = offset + slice_.begin;
+      const int64_t end = k + length;
+      if constexpr (chains > 1) {
+        for (; k + chains <= end; k += chains)
+          unrolled<chains>([&](int i) HWY_ATTR { accumulate(k + i, partial[i]); });
+      }
 #pragma GCC unroll 2
-      for (int64_t k = offset + slice_.begin, end = k + length; k < end; ++k) accumulate(k);
+      for (; k < end; ++k) accumulate(k, sums);
     }
     ahead_ = ahead;
+    unrolled<chains - 1>([&](int i) HWY_ATTR {
+      for_each_cell<height, vectors>(
+          [&](int r, int c) HWY_ATTR { sums[r][c] = hn::Add(sums[r][c], partial[i + 1][r][c]); });
+    });
     write<height, vectors>(first, sums);
   }
 

@@ -73,7 +73,7 @@ HWY_INLINE V largest(const float* x, int64_t count) {
 void softmax(const float* x, float* y, int64_t count) {
   const V top = largest(x, count);
   const double total = sum_of(count, [&](int64_t i, auto access) HWY_ATTR {
-    const V power = exp(hn::Sub(access.load_or(all(-INFINITY), x + i), top));
+    const V power = flushed_exp(hn::Sub(access.load_or(all(-INFINITY), x + i), top));
     access.store(power, y + i);
     return power;
   });
@@ -108,7 +108,7 @@ void masked_softmax(float* x, int64_t stride, float scale, const float* mask, in
       const V top = all(top_then_factor);
       V total = all(0);
       for (int64_t i = 0; i < count; i += lanes) {
-        const V power = exp(hn::Sub(load(row + i), top));
+        const V power = flushed_exp(hn::Sub(load(row + i), top));
         store(power, row + i);
         total = hn::Add(total, power);
       }
@@ -124,7 +124,7 @@ void masked_softmax(float* x, int64_t stride, float scale, const float* mask, in
 void log_softmax(const float* x, float* y, int64_t count) {
   const V top = largest(x, count);
   const double total = sum_of(count, [&](int64_t i, auto access) HWY_ATTR {
-    return exp(hn::Sub(access.load_or(all(-INFINITY), x + i), top));
+    return flushed_exp(hn::Sub(access.load_or(all(-INFINITY), x + i), top));
   });
   const V logarithm = all(static_cast<float>(std::log(total)));
   for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
