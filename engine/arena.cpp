@@ -34,7 +34,6 @@ ArenaLayout place_in_order(std::span<const Lifetime> lifetimes, const std::vecto
                            size_t first_step, size_t steps) {
   ArenaLayout layout{std::vector<size_t>(lifetimes.size())};
   std::vector<std::vector<size_t>> live_at(steps);
-  std::vector<size_t> live_bytes(steps);
   std::vector<Range> taken;
   for (const size_t index : order) {
     const auto [size, first, last] = lifetimes[index];
@@ -47,8 +46,6 @@ ArenaLayout place_in_order(std::span<const Lifetime> lifetimes, const std::vecto
             {layout.offsets[other], layout.offsets[other] + aligned(lifetimes[other].bytes)});
       }
       live_at[step - first_step].push_back(index);
-      layout.peak_live_bytes =
-          std::max(layout.peak_live_bytes, live_bytes[step - first_step] += bytes);
     }
     layout.offsets[index] = best_fit(taken, bytes);
     layout.bytes = std::max(layout.bytes, layout.offsets[index] + bytes);
@@ -62,6 +59,14 @@ ArenaLayout plan_arena(std::span<const Lifetime> lifetimes) {
   if (lifetimes.empty()) return {};
   const size_t first_step = std::ranges::min(lifetimes, {}, &Lifetime::first).first;
   const size_t steps = std::ranges::max(lifetimes, {}, &Lifetime::last).last - first_step + 1;
+  std::vector<size_t> live_bytes(steps);
+  const auto during = [&](const Lifetime& life) {
+    return std::span(live_bytes).subspan(life.first - first_step, life.last - life.first + 1);
+  };
+  for (const Lifetime& life : lifetimes) {
+    for (size_t& live : during(life)) live += aligned(life.bytes);
+  }
+  const size_t peak = std::ranges::max(live_bytes);
   const auto place_by = [&](const auto& weight) {
     std::vector<size_t> order(lifetimes.size());
     std::iota(order.begin(), order.end(), 0);
@@ -72,22 +77,16 @@ ArenaLayout plan_arena(std::span<const Lifetime> lifetimes) {
   // Largest first is nearly always perfect.
   ArenaLayout best = place_by([](const Lifetime& life) { return life.bytes; });
   const auto also_try = [&](const auto& weight) {
-    if (best.bytes == best.peak_live_bytes) return;
+    if (best.bytes == peak) return;
     if (ArenaLayout other = place_by(weight); other.bytes < best.bytes) best = std::move(other);
   };
   // Where it is not, long-lived tensors were in the way, or small ones that live at a crowded step.
   also_try([](const Lifetime& life) {
     return static_cast<double>(life.bytes) * static_cast<double>(life.last - life.first + 1);
   });
-  std::vector<size_t> live_bytes(steps);
-  const auto during = [&](const Lifetime& life) {
-    return std::span(live_bytes).subspan(life.first - first_step, life.last - life.first + 1);
-  };
-  for (const Lifetime& life : lifetimes) {
-    for (size_t& live : during(life)) live += life.bytes;
-  }
   also_try(
       [&](const Lifetime& life) { return std::pair(std::ranges::max(during(life)), life.bytes); });
+  best.peak_live_bytes = peak;
   return best;
 }
 

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "graph/rounding.h"
 #include "graph/text.h"
 
 namespace onnxrun {
@@ -149,8 +150,7 @@ std::shared_ptr<const void> SharedBytes::lend(std::string_view part) const {
   // The kernel maps the pages around a fault too. Whoever still needs them gets them back unasked.
   constexpr size_t around = size_t{2} << 20;
   const size_t begin = (part.data() - bytes_.data()) / around * around;
-  const size_t end =
-      std::min(((part.end() - bytes_.begin()) + around - 1) / around * around, bytes_.size());
+  const size_t end = std::min<size_t>(round_up(part.end() - bytes_.begin(), around), bytes_.size());
   return {part.begin(), [owner = owner_, start = const_cast<char*>(&bytes_[begin]),
                          size = end - begin](const void*) { madvise(start, size, MADV_DONTNEED); }};
 }

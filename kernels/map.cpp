@@ -4,6 +4,7 @@
 #include <array>
 
 #include "graph/fault.h"
+#include "graph/rounding.h"
 #include "graph/text.h"
 #include "graph/types.h"
 #include "kernels/convert.h"
@@ -115,7 +116,7 @@ class Stream {
 
 template <class Body>
 void for_each_chunk(int64_t size, int64_t chunk, const Body& body) {
-  parallel_for((size + chunk - 1) / chunk, chunk, [&](int64_t first, int64_t last) {
+  parallel_for(divide_up(size, chunk), chunk, [&](int64_t first, int64_t last) {
     for (int64_t begin = first * chunk; begin < last * chunk; begin += chunk) {
       body(begin, std::min(chunk, size - begin));
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/rounding.h"
 #include "kernels/simd/simd.h"
 #include "kernels/threads.h"
 
@@ -47,8 +48,8 @@ bool try_transposition(Routine& routine, const Operand& from, const Operand& to)
   constexpr int64_t tile_elements = 2048;
   const int64_t height = std::min(rows.size, tile_elements / std::min<int64_t>(columns.size, 32));
   const int64_t width = std::min(columns.size, tile_elements / height);
-  const int64_t across = (columns.size + width - 1) / width;
-  const int64_t per_matrix = across * ((rows.size + height - 1) / height);
+  const int64_t across = divide_up(columns.size, width);
+  const int64_t per_matrix = across * divide_up(rows.size, height);
   routine.add("transpose", [=, matrices = to.size() / rows.size / columns.size, x = from.place,
                             y = to.place](const Call& call) {
     parallel_for(matrices * per_matrix, height * width, [&](int64_t begin, int64_t end) {

@@ -133,12 +133,14 @@ void NodeView::require_single(size_t i) const {
 }
 
 void NodeView::require_same_type(size_t first, size_t last) const {
-  for (size_t i = first + 1; i <= last && i < input_count(); ++i) {
-    if (!has_input(i) || type(i) == type(first)) continue;
-    Fault fault(format("cannot mix {} with {}", type(first), type(i)));
-    fault.help = "cast one of them to the type of the other";
-    throw fault;
-  }
+  for (size_t i = first + 1; i <= last && i < input_count(); ++i) require_type_of(i, first);
+}
+
+void NodeView::require_type_of(size_t i, size_t other) const {
+  if (!has_input(i) || type(i) == type(other)) return;
+  Fault fault(format("cannot mix {} with {}", type(other), type(i)));
+  fault.help = "cast one of them to the type of the other";
+  throw fault;
 }
 
 void NodeView::require_type(size_t i, bool (*accepts)(DType), std::string_view wanted) const {

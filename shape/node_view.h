@@ -93,6 +93,8 @@ class NodeView {
   void require_single(size_t i) const;
   /// The inputs from `first` up to `last`, where present, have one type.
   void require_same_type(size_t first = 0, size_t last = SIZE_MAX) const;
+  /// Input `i`, if present, has the type of input `other`.
+  void require_type_of(size_t i, size_t other) const;
   void require_type(size_t i, bool (*accepts)(DType), std::string_view wanted) const;
   /// Input `i` broadcasts to `target` without enlarging it.
   void require_stretchable(size_t i, const Dims& target) const;

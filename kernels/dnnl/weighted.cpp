@@ -8,10 +8,10 @@ namespace onnxrun {
 
 using Format = dnnl::memory::desc;
 
-/// A constant in the formats that primitives have asked for: nearly always one, since later
-/// primitives are offered what exists. All callers of a Session share it.
 namespace {
 
+/// A constant in the formats that primitives have asked for: nearly always one, since later
+/// primitives are offered what exists. All callers of a Session share it.
 class OnednnWeights : public PackedWeights {
  public:
   explicit OnednnWeights(Tensor original) : original_(std::move(original)) {}
@@ -62,13 +62,14 @@ class OnednnWeights : public PackedWeights {
 /// same implementation takes it.
 dnnl::primitive_desc describe(const Site& site, const WeightedPrimitive& primitive,
                               const dnnl::primitive_attr& attributes) {
-  if (site.weights<OnednnWeights>() == nullptr && !primitive.reorders_weights) {
+  const auto* packed = site.weights<OnednnWeights>();
+  if (packed == nullptr && !primitive.reorders_weights) {
     return primitive.describe(descriptor(primitive.weights), attributes);
   }
   dnnl::primitive_desc favourite =
       primitive.describe(any_format(primitive.weights.shape), attributes);
-  if (!favourite || site.weights<OnednnWeights>() == nullptr) return favourite;
-  const std::vector<Format> formats = site.weights<OnednnWeights>()->formats();
+  if (!favourite || packed == nullptr) return favourite;
+  const std::vector<Format> formats = packed->formats();
   if (std::ranges::count(formats, favourite.weights_desc()) > 0) return favourite;
   for (const Format& existing : formats) {
     dnnl::primitive_desc pinned = primitive.describe(existing, attributes);
@@ -81,8 +82,8 @@ dnnl::primitive_desc describe(const Site& site, const WeightedPrimitive& primiti
 Place place_weights(const Site& site, Routine& routine, const Operand& weights,
                     const Format& wanted) {
   const Format plain = descriptor(weights);
-  if (site.weights<OnednnWeights>() != nullptr)
-    return {.address = site.weights<OnednnWeights>()->in_format(wanted, plain)};
+  if (auto* packed = site.weights<OnednnWeights>())
+    return {.address = packed->in_format(wanted, plain)};
   if (wanted == plain) return weights.place;
   const Place staged =
       routine.temporary(DType::uint8, {static_cast<int64_t>(wanted.get_size())}).place;

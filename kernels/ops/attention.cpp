@@ -82,9 +82,7 @@ class Attention {
   }
 
   static void multiply(simd::Rows rows, const PanelLayout& layout, const float* packed) {
-    constexpr int64_t start = 0;
     float* y = rows.y;
-    rows.tap_offsets = &start;
     rows.length = layout.depth;
     for (const Panel& panel : layout.panels) {
       rows.y = y + panel.column;

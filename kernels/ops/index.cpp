@@ -12,18 +12,22 @@
 namespace onnxrun {
 namespace {
 
+/// An index as a position from the front.
+int64_t checked_position(int64_t index, size_t axis, int64_t size) {
+  if (index < -size || index >= size) throw index_out_of_range(index, axis, size);
+  return index < 0 ? index + size : index;
+}
+
 /// Input 1 as int64 positions from the front, all checked before any is used.
 Operand checked_positions(const Site& site, Routine& routine, size_t axis) {
   const Operand indices = routine.read_as(site.in(1), DType::int64);
   Operand positions = routine.temporary(DType::int64, indices.shape);
-  routine.add(
-      "gather", [=, size = site.in(0).shape[axis], count = indices.size()](const Call& call) {
-        const auto* given = call.at<int64_t>(indices.place);
-        std::transform(given, given + count, call.at<int64_t>(positions.place), [&](int64_t index) {
-          if (index < -size || index >= size) throw index_out_of_range(index, axis, size);
-          return index < 0 ? index + size : index;
-        });
-      });
+  routine.add("gather",
+              [=, size = site.in(0).shape[axis], count = indices.size()](const Call& call) {
+                const auto* given = call.at<int64_t>(indices.place);
+                std::transform(given, given + count, call.at<int64_t>(positions.place),
+                               [&](int64_t index) { return checked_position(index, axis, size); });
+              });
   return positions;
 }
 
@@ -90,11 +94,8 @@ Slices checked_slices(const Site& site, Routine& routine) {
     const int64_t* index = call.at<int64_t>(tuples.place);
     for (int64_t i = 0; i < count; ++i) {
       int64_t number = i / per_batch;
-      for (size_t axis = first; axis < last; ++axis, ++index) {
-        if (*index < -shape[axis] || *index >= shape[axis])
-          throw index_out_of_range(*index, axis, shape[axis]);
-        number = (number * shape[axis]) + *index + (*index < 0 ? shape[axis] : 0);
-      }
+      for (size_t axis = first; axis < last; ++axis)
+        number = (number * shape[axis]) + checked_position(*index++, axis, shape[axis]);
       call.at<int64_t>(slices.numbers)[i] = number;
     }
   });

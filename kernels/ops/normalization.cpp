@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/rounding.h"
 #include "kernels/arithmetic.h"
 #include "kernels/dnnl/primitive.h"
 #include "kernels/ops/families.h"
@@ -27,7 +28,7 @@ struct PixelBlocks {
   int64_t channels;
 
   int64_t rows() const { return std::clamp<int64_t>(4096 / channels, 16, 256); }
-  int64_t per_image() const { return (pixels + rows() - 1) / rows(); }
+  int64_t per_image() const { return divide_up(pixels, rows()); }
   int64_t rows_in(int64_t block) const {
     return std::min(rows(), pixels - (block % per_image() * rows()));
   }

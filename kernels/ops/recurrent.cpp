@@ -123,7 +123,6 @@ class Unrolling {
   /// The gates [first_gate, last_gate) of `from_state_`, for `count` samples.
   void project(const Call& call, const Operand& state, int64_t direction, int64_t first,
                int64_t count, int64_t first_gate, int64_t last_gate, bool backwards) const {
-    constexpr int64_t start = 0;
     const int64_t hidden = gates_.hidden();
     const int64_t per_gate = std::ssize(weights_.layout.panels) / y_.shape[1] / gates_.count();
     const Panel* panels =
@@ -139,7 +138,6 @@ class Unrolling {
                                      .count = count,
                                      .x_stride = hidden,
                                      .y_stride = width_,
-                                     .tap_offsets = &start,
                                      .length = hidden},
                                     call.at<float>(weights_.data) + panel.offset, panel.width,
                                     {row_of(call, bias_, {direction, width_ + column})});

@@ -3,6 +3,7 @@
 #include <limits>
 #include <numeric>
 
+#include "graph/rounding.h"
 #include "graph/types.h"
 #include "kernels/arithmetic.h"
 #include "kernels/map.h"
@@ -26,7 +27,7 @@ struct Slabs {
   template <class Body>
   void for_each_block(const Body& body) const {
     constexpr int64_t width = 64;
-    const int64_t blocks = (inner + width - 1) / width;
+    const int64_t blocks = divide_up(inner, width);
     parallel_for(outer * blocks, length * std::min(inner, width), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t column = i % blocks * width;

@@ -7,6 +7,8 @@
 #include "kernels/simd/math-inl.h"
 // clang-format on
 
+#include "graph/rounding.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace onnxrun::simd::HWY_NAMESPACE {
 namespace {
@@ -60,9 +62,7 @@ class Multiplication {
 
  private:
   static int64_t even_part(int64_t total, int64_t most) {
-    if (total <= most) return total;
-    const int64_t parts = (total + most - 1) / most;
-    return (total + parts - 1) / parts;
+    return total <= most ? total : divide_up(total, divide_up(total, most));
   }
 
   template <int vectors>
@@ -71,7 +71,7 @@ class Multiplication {
     // While the tiles go over this slice, they fetch the next one bit by bit.
     const int64_t tiles = HWY_MAX(rows_.count / height, 1);
     ahead_ = reinterpret_cast<uintptr_t>(next);
-    ahead_step_ = HWY_MIN(((vectors * lanes * 4) + tiles - 1) / tiles, cache_line);
+    ahead_step_ = HWY_MIN(divide_up(vectors * lanes * 4, tiles), cache_line);
     int64_t row = 0;
     // Two tiles of four keep the multipliers busier than one of six and one of two.
     const int64_t end = rows_.count - (height == 6 && rows_.count % height == 2 ? height : 0);
@@ -100,8 +100,8 @@ class Multiplication {
     constexpr int chains = HWY_MAX(busy_sums / (height * vectors), 1);
     V partial[chains][height][vectors];
     auto& sums = partial[0];
-    unrolled<chains>([&](int i) HWY_ATTR {
-      for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR { partial[i][r][c] = all(0); });
+    unrolled<chains - 1>([&](int i) HWY_ATTR {
+      for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR { partial[i + 1][r][c] = all(0); });
     });
     unrolled<vectors>([&](int c) HWY_ATTR {
       const V start = slice_.is_first && finish_.bias != nullptr
@@ -216,7 +216,7 @@ Registers registers() { return {lanes, most_vectors * lanes}; }
 
 void multiply(const Rows& rows, const float* panel, int64_t width, const Finish& finish) {
   Multiplication multiplication(rows, width, finish);
-  const int64_t vectors = (width + lanes - 1) / lanes;
+  const int64_t vectors = divide_up(width, lanes);
   if (vectors == 1) return multiplication.run<1>(panel);
   if (vectors == 2) return multiplication.run<2>(panel);
   if constexpr (most_vectors > 2) {

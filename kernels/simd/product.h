@@ -31,6 +31,11 @@ struct Position {
   uint64_t outside;
 };
 
+/// With more taps than this, padding cannot be told by `Position::outside`.
+inline constexpr int64_t most_masked_taps = 64;
+/// The offsets of a row that is read in one run.
+inline constexpr int64_t single_tap = 0;
+
 /// The rows of a left operand and of the result. Each row is read in runs, one for each tap.
 struct Rows {
   const float* x;
@@ -41,7 +46,7 @@ struct Rows {
   int64_t x_stride = 0;
   int64_t y_stride = 0;
 
-  const int64_t* tap_offsets;
+  const int64_t* tap_offsets = &single_tap;
   int64_t taps = 1;
   /// The length of a run.
   int64_t length;

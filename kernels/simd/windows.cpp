@@ -13,7 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace onnxrun::simd::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t most_taps = 64;
 /// Positions are taken in groups, which share each load of a weight.
 constexpr int group = 4;
 constexpr int wide_group = 6;
@@ -70,7 +69,7 @@ HWY_INLINE void fold_windows(const Rows& rows, float start, const Step& step, co
       });
       continue;
     }
-    const float* runs[most_taps][group];
+    const float* runs[most_masked_taps][group];
     for (int64_t tap = 0; tap < taps; ++tap) {
       unrolled<group>([&](int i) { runs[tap][i] = run_at(rows, *at[i], tap); });
     }
@@ -95,7 +94,7 @@ void convolve_groups(const Rows& rows, const float* weights, int64_t width, cons
     const Position* at[wide_group];
     unrolled<wide_group>(
         [&](int i) { at[i] = &rows.positions[HWY_MIN(first + i, rows.count - 1)]; });
-    const float* runs[most_taps][wide_group];
+    const float* runs[most_masked_taps][wide_group];
     for (int64_t tap = 0; tap < rows.taps; ++tap) {
       unrolled<wide_group>([&](int i) { runs[tap][i] = run_at(rows, *at[i], tap); });
     }

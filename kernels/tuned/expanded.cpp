@@ -31,7 +31,6 @@ class Bands {
         axis_(conv_window(site)[0]),
         walk_(conv_window(site), wide_tensor(), y_),
         zeros_(routine.constant(Tensor(DType::float32, {channels()})).place) {
-    constexpr int64_t cached_floats = 1 << 16;
     const double expanding = static_cast<double>(x_.size()) * static_cast<double>(channels());
     routine.flops += 2 * expanding;
     threads_ = threads_worth(expanding);
@@ -76,7 +75,6 @@ class Bands {
   }
 
   void expand(const Call& call, Lines held, Lines needed, float* buffer) const {
-    constexpr int64_t start = 0;
     // Neighbouring bands overlap, and moving those lines is cheaper than computing them again.
     const int64_t kept =
         held.begin <= needed.begin
@@ -94,7 +92,6 @@ class Bands {
                       .count = pixels,
                       .x_stride = x_.shape[1],
                       .y_stride = channels(),
-                      .tap_offsets = &start,
                       .length = x_.shape[1]},
                      call.at<float>(expansion_.data) + panel.offset, panel.width,
                      first_finisher_.in_registers(call, panel.column));

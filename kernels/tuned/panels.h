@@ -6,10 +6,12 @@
 #include <memory>
 #include <vector>
 
+#include "graph/rounding.h"
+
 namespace onnxrun {
 
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+/// What can be expected to stay in the second-level cache.
+inline constexpr int64_t cached_floats = 1 << 16;
 
 struct Panel {
   int64_t group;

@@ -12,8 +12,6 @@ namespace {
 constexpr int64_t row_unit = 24;
 constexpr int64_t most_block_rows = 16 * row_unit;
 constexpr int64_t least_tasks_per_thread = 4;
-/// What can be expected to stay in the second-level cache.
-constexpr int64_t cached_floats = 1 << 16;
 
 /// Threads take rectangles of the result.
 struct Grid {
@@ -43,7 +41,6 @@ class ProductAction {
  public:
   ProductAction(Routine& routine, PanelProduct product)
       : product_(std::move(product)),
-
         length_(layout().depth / std::ssize(product_.run_offsets)),
         grid_(choose_grid(product_.rows, layout(),
                           threads_worth(static_cast<double>(product_.rows) *
@@ -122,7 +119,6 @@ class ProductAction {
   }
 
   PanelProduct product_;
-
   int64_t length_;
   Grid grid_;
   int64_t block_rows_;

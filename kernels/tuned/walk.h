@@ -9,8 +9,7 @@
 
 namespace onnxrun {
 
-/// With more taps than this, padding cannot be told by `simd::Position::outside`.
-inline constexpr int64_t most_masked_taps = 64;
+using simd::most_masked_taps;
 
 /// A block of positions that the channelwise loops can cut into their groups with none left over.
 inline constexpr int64_t channelwise_block = 24;

@@ -115,7 +115,6 @@ class WinogradAction {
 
   void choose_blocks() {
     // Enough rows to repay the fetching of the filters, and else few enough to stay cached.
-    constexpr int64_t cached_floats = 1 << 16;
     constexpr int64_t least_rows = 48;
     const int64_t filter_floats = points * filters_->layout.size;
     const int64_t fitting = cached_floats / (points * (x_run_ + y_run_));

@@ -83,8 +83,7 @@ void gather_nd(const NodeView& node) { node.set_shape(0, picked_shape(node)); }
 
 void scatter_nd(const NodeView& node) {
   node.set_shape(0, node.shape(0));
-  if (node.type(2) != node.type(0))
-    throw Fault(format("cannot mix {} with {}", node.type(0), node.type(2)));
+  node.require_type_of(2, 0);
   const Dims picked = picked_shape(node);
   node.require_rank(2, picked.size());
   for (size_t axis = 0; axis < picked.size(); ++axis)

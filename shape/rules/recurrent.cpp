@@ -17,10 +17,7 @@ void recurrent(const NodeView& node) {
   const auto [time, batch, hidden, directions, gates, batch_first] = recurrence(node);
   node.require_type(0, is_floating, "a floating-point type");
   node.require_same_type(0, 3);
-  for (size_t i = 5; i < node.input_count(); ++i) {
-    if (node.has_input(i) && node.type(i) != node.type(0))
-      throw Fault(format("cannot mix {} with {}", node.type(0), node.type(i)));
-  }
+  for (size_t i = 5; i < node.input_count(); ++i) node.require_type_of(i, 0);
   node.require_rank(1, 3);
   node.require_equal({0, 2}, {1, 2}, "the features of X and of W");
   require_shape(node, 1, {directions, gates * hidden, node.size({1, 2})});
