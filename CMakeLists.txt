@@ -33,6 +33,8 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
 find_package(OpenMP REQUIRED)
+find_package(re2 CONFIG REQUIRED)
+find_package(utf8proc CONFIG REQUIRED)
 
 # CMake leaves a conda environment out of the run path, since the compiler links from it unasked.
 get_target_property(dnnl_library DNNL::dnnl LOCATION)
@@ -59,7 +61,8 @@ add_library(onnxrun::onnxrun ALIAS onnxrun)
 # libonnx holds the generated protobuf classes; a second copy of them would abort the process.
 onnxrun_layer(graph PUBLIC fmt::fmt PRIVATE ONNX::onnx protobuf::libprotobuf libzip::zip)
 onnxrun_layer(shape PUBLIC onnxrun_graph)
-onnxrun_layer(kernels PUBLIC onnxrun_shape PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
+onnxrun_layer(kernels PUBLIC onnxrun_shape
+              PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX re2::re2 utf8proc::utf8proc)
 onnxrun_layer(engine PUBLIC onnxrun_kernels)
 target_compile_options(onnxrun_kernels PRIVATE $<$<CONFIG:Release>:-O3> -fno-math-errno)
 target_compile_definitions(onnxrun_engine PRIVATE ONNXRUN_VERSION="${PROJECT_VERSION}")

@@ -18,6 +18,8 @@ dependencies:
   - fmt=12.2
   - cli11=2.7
   - nlohmann_json=3.12
+  - re2=2025.11
+  - libutf8proc=2.11
   # Python package
   - python=3.11
   - nanobind=2.12

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "engine/control_flow.h"
+#include "graph/types.h"
 #include "shape/explain.h"
 
 namespace onnxrun {
@@ -14,12 +15,13 @@ using Kind = Step::Kind;
 using Origin = Slot::Origin;
 
 bool has_shape_of(const Fact& fact, const Tensor& tensor) {
-  return fact.type == tensor.type() &&
-         std::ranges::equal(fact.shape.value(), tensor.shape(), std::equal_to<Dim>{});
+  return fact.type == tensor.type() && fact.shape &&
+         std::ranges::equal(*fact.shape, tensor.shape(), std::equal_to<Dim>{});
 }
 
 bool same_contents(const Tensor& a, const Tensor& b) {
-  return a.type() == b.type() && a.shape() == b.shape() &&
+  return a.type() == b.type() && a.type() != DType::undefined && !holds_objects(a.type()) &&
+         a.shape() == b.shape() &&
          (a.size() == 0 || std::memcmp(a.data(), b.data(), a.bytes()) == 0);
 }
 
@@ -163,9 +165,7 @@ std::vector<Tensor> Context::run_boundary(size_t index) {
   std::vector<Tensor> inputs;
   inputs.reserve(step.inputs.size());
   for (const SlotId id : step.inputs) inputs.push_back(id == no_slot ? Tensor() : view(id));
-  if (step.kind == Kind::branch) return run_if(step, steps_[index].children, inputs);
-  if (step.kind == Kind::loop) return run_loop(step, steps_[index].children, inputs);
-  return inputs;
+  return step.kind == Kind::control ? run_subgraphs(step, steps_[index].children, inputs) : inputs;
 }
 
 void Context::deliver(const Step& step, const std::vector<Tensor>& results, size_t next_segment) {

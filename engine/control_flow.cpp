@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "graph/splice.h"
 #include "graph/types.h"
+#include "shape/geometry.h"
 
 namespace onnxrun {
 namespace {
@@ -13,42 +15,51 @@ bool is_true(const Tensor& condition) {
   return read_element<bool>(condition.type(), condition.data(), 0);
 }
 
-/// With no iteration, only the sizes that are the same in every run are known.
-Tensor no_items(const Fact& item) {
-  if (item.type == DType::undefined) throw Fault("ran no iteration, so its results have no type");
-  Shape shape = {0};
-  for (const Dim& size : item.shape.value_or(Dims{}))
-    shape.push_back(size.is_number() ? size.number() : 0);
-  return {item.type, shape};
-}
+using Tensors = std::vector<Tensor>;
 
-Tensor stack(const std::vector<Tensor>& items) {
-  Shape shape = items[0].shape();
-  shape.insert(shape.begin(), std::ssize(items));
-  Tensor result = uninitialized_tensor(items[0].type(), shape);
-  auto* next = static_cast<std::byte*>(result.mutable_data());
-  for (const Tensor& item : items) {
-    if (item.shape() != items[0].shape() || item.type() != result.type()) {
-      throw Fault(format("cannot stack {}{} from one iteration on {}{} from the first", item.type(),
-                         item.shape(), result.type(), items[0].shape()));
-    }
-    next = std::copy_n(static_cast<const std::byte*>(item.data()), item.bytes(), next);
+/// The subgraph that a node runs over and over.
+class Body {
+ public:
+  Body(const Step& step, std::span<Context> contexts, std::span<const Tensor> inputs)
+      : plan_(step.subplans[step.node.subgraph_index("body")]),
+        context_(contexts[step.node.subgraph_index("body")]),
+        feeds_(plan_.inputs.size()) {
+    std::ranges::copy_backward(inputs.subspan(step.node.inputs.size()), feeds_.end());
   }
-  return result;
-}
 
-}  // namespace
+  Tensor& feed(size_t i) { return feeds_[i]; }
+  Tensors run() { return context_.run(feeds_); }
 
-std::vector<Tensor> run_if(const Step& step, std::span<Context> branches,
-                           std::span<const Tensor> inputs) {
-  const size_t taken = step.node.subgraph_index(is_true(inputs[0]) ? "then_branch" : "else_branch");
-  return branches[taken].run(inputs.subspan(1));
-}
+  /// Makes a result the feed of the next iteration.
+  void carry(size_t i, Tensor result) {
+    const bool are_present =
+        result.type() != DType::undefined && feeds_[i].type() != DType::undefined;
+    if (are_present && result.type() != feeds_[i].type())
+      throw Fault(
+          format("carries {} into its body, but gets {} back", feeds_[i].type(), result.type()));
+    feeds_[i] = std::move(result);
+  }
 
-std::vector<Tensor> run_loop(const Step& step, std::span<Context> bodies,
-                             std::span<const Tensor> inputs) {
-  const Node& node = step.node;
-  const size_t body = node.subgraph_index("body");
+  /// The values of an output over all iterations. With none, only the sizes that are the same in
+  /// every run are known.
+  Tensor stacked(size_t output, const Tensors& items, int64_t axis = 0) const {
+    if (!items.empty()) return stack(items, axis);
+    const Fact& item = plan_.slots[plan_.outputs[output]].fact;
+    if (item.type == DType::undefined) throw Fault("ran no iteration, so its results have no type");
+    Shape shape;
+    for (const Dim& size : item.shape.value_or(Dims{}))
+      shape.push_back(size.is_number() ? size.number() : 0);
+    shape.insert(shape.begin() + static_cast<ptrdiff_t>(normalize_axis(axis, shape.size() + 1)), 0);
+    return {item.type, shape};
+  }
+
+ private:
+  const Plan& plan_;
+  Context& context_;
+  Tensors feeds_;  ///< Its own inputs, and then what it captures.
+};
+
+Tensors run_loop(const Node& node, Body& body, std::span<const Tensor> inputs) {
   const bool counted = node.input(0) != no_value;
   const int64_t limit =
       counted ? read_element<int64_t>(inputs[0].type(), inputs[0].data(), 0) : INT64_MAX;
@@ -56,38 +67,117 @@ std::vector<Tensor> run_loop(const Step& step, std::span<Context> bodies,
   // The specification has a loop with a count and no condition ignore what its body says.
   const bool heeds_body = !counted || node.input(1) != no_value;
 
-  // The body takes the iteration, the condition, what is carried and what is captured.
   int64_t iteration = 0;
-  std::vector<Tensor> feeds = {Tensor::borrow(DType::int64, {}, &iteration),
-                               Tensor::borrow(DType::boolean, {}, &proceed)};
-  const auto rest = inputs.subspan(std::min<size_t>(node.inputs.size(), 2));
-  feeds.insert(feeds.end(), rest.begin(), rest.end());
+  body.feed(0) = Tensor::borrow(DType::int64, {}, &iteration);
+  body.feed(1) = Tensor::borrow(DType::boolean, {}, &proceed);
   const size_t carried = std::max<size_t>(node.inputs.size(), 2) - 2;
-  std::vector<std::vector<Tensor>> scans(std::max(node.outputs.size(), carried) - carried);
+  for (size_t i = 2; i < node.inputs.size(); ++i) body.feed(i) = inputs[i];
 
+  std::vector<Tensors> scans(std::max(node.outputs.size(), carried) - carried);
   for (; proceed && iteration < limit; ++iteration) {
-    std::vector<Tensor> results = bodies[body].run(feeds);
+    Tensors results = body.run();
     if (heeds_body) proceed = is_true(results[0]);
-    for (size_t i = 0; i < carried; ++i) {
-      if (results[1 + i].type() != feeds[2 + i].type()) {
-        throw Fault(format("carries {} into its body, but gets {} back", feeds[2 + i].type(),
-                           results[1 + i].type()));
-      }
-      feeds[2 + i] = std::move(results[1 + i]);
-    }
+    for (size_t i = 0; i < carried; ++i) body.carry(2 + i, std::move(results[1 + i]));
     for (size_t i = 0; i < scans.size(); ++i)
       scans[i].push_back(std::move(results[1 + carried + i]));
   }
 
-  std::vector<Tensor> outputs;
-  for (size_t i = 0; i < carried; ++i)
-    outputs.push_back(iteration == 0 ? clone(feeds[2 + i]) : feeds[2 + i]);
-  const Plan& plan = step.subplans[body];
+  Tensors outputs;
+  for (size_t i = 2; i < 2 + carried; ++i)
+    outputs.push_back(iteration == 0 ? clone(body.feed(i)) : body.feed(i));
+  for (size_t i = 0; i < scans.size(); ++i)
+    outputs.push_back(body.stacked(1 + carried + i, scans[i]));
+  return outputs;
+}
+
+/// `inputs` is the states and then what is scanned, of which it takes the first `length` positions.
+Tensors run_scan(const Scanning& scan, Body& body, std::span<const Tensor> inputs,
+                 std::optional<int64_t> length = {}) {
+  const auto scanned = inputs.subspan(scan.states);
+  const auto axis_of = [&](size_t i) {
+    return normalize_axis(scan.inputs[i].axis, scanned[i].shape().size());
+  };
+  const int64_t trips = length.value_or(scanned[0].shape()[axis_of(0)]);
+  for (size_t i = 0; i < scan.states; ++i) body.feed(i) = inputs[i];
+
+  std::vector<Tensors> scans(scan.outputs.size());
+  for (int64_t trip = 0; trip < trips; ++trip) {
+    for (size_t i = 0; i < scan.inputs.size(); ++i)
+      body.feed(scan.states + i) =
+          take_one(scanned[i], axis_of(i), scan.inputs[i].is_reversed ? trips - 1 - trip : trip);
+    Tensors results = body.run();
+    for (size_t i = 0; i < scan.states; ++i) body.carry(i, std::move(results[i]));
+    for (size_t i = 0; i < scans.size(); ++i)
+      scans[i].push_back(std::move(results[scan.states + i]));
+  }
+
+  Tensors outputs;
+  for (size_t i = 0; i < scan.states; ++i)
+    outputs.push_back(trips == 0 ? clone(body.feed(i)) : body.feed(i));
   for (size_t i = 0; i < scans.size(); ++i) {
-    outputs.push_back(iteration == 0 ? no_items(plan.slots[plan.outputs[1 + carried + i]].fact)
-                                     : stack(scans[i]));
+    if (scan.outputs[i].is_reversed) std::ranges::reverse(scans[i]);
+    outputs.push_back(body.stacked(scan.states + i, scans[i], scan.outputs[i].axis));
   }
   return outputs;
+}
+
+/// Opset 8 scans each sample by itself, and fills up the results of short ones with zeros.
+Tensors run_batched_scan(const Scanning& scan, Body& body, const Tensor& lengths,
+                         std::span<const Tensor> inputs) {
+  const int64_t batch = inputs.back().shape()[0];
+  const int64_t longest = inputs.back().shape()[1];
+  if (batch == 0) throw Fault::unsupported("is not supported for an empty batch");
+  std::vector<Tensors> columns(scan.states + scan.outputs.size());
+  for (int64_t sample = 0; sample < batch; ++sample) {
+    const int64_t length = lengths.size() > 0
+                               ? read_element<int64_t>(lengths.type(), lengths.data(), sample)
+                               : longest;
+    if (length < 0 || length > longest)
+      throw Fault::in_data(format("got the length {} for a sequence of {}", length, longest), 0);
+    Tensors own;
+    for (const Tensor& input : inputs) own.push_back(take_one(input, 0, sample));
+    for (size_t i = 0; const Tensor& result : run_scan(scan, body, own, length)) {
+      Shape rest = result.shape();
+      if (i >= scan.states) rest[0] = longest - length;
+      columns[i].push_back(
+          i < scan.states ? result : concatenate(Tensors{result, Tensor(result.type(), rest)}, 0));
+      ++i;
+    }
+  }
+  Tensors outputs;
+  for (const Tensors& column : columns) outputs.push_back(stack(column, 0));
+  return outputs;
+}
+
+Tensors run_map(const Node& node, Body& body, std::span<const Tensor> inputs) {
+  std::vector<Tensors> columns(node.outputs.size());
+  for (int64_t item = 0; item < inputs[0].size(); ++item) {
+    for (size_t i = 0; i < inputs.size(); ++i)
+      body.feed(i) =
+          inputs[i].type() == DType::sequence ? inputs[i].values<Tensor>()[item] : inputs[i];
+    Tensors results = body.run();
+    for (size_t i = 0; i < columns.size(); ++i) columns[i].push_back(std::move(results[i]));
+  }
+  Tensors outputs(columns.size());
+  std::ranges::transform(columns, outputs.begin(), Tensor::sequence);
+  return outputs;
+}
+
+}  // namespace
+
+Tensors run_subgraphs(const Step& step, std::span<Context> contexts,
+                      std::span<const Tensor> inputs) {
+  const Node& node = step.node;
+  if (node.is("If"))
+    return contexts[node.subgraph_index(is_true(inputs[0]) ? "then_branch" : "else_branch")].run(
+        inputs.subspan(1));
+  Body body(step, contexts, inputs);
+  const auto own = inputs.first(node.inputs.size());
+  if (node.is("Loop")) return run_loop(node, body, own);
+  if (node.is("SequenceMap")) return run_map(node, body, own);
+  const Scanning scan = scanning(node);
+  return scan.is_batched ? run_batched_scan(scan, body, own[0], own.subspan(1))
+                         : run_scan(scan, body, own);
 }
 
 }  // namespace onnxrun

@@ -1,4 +1,4 @@
-// If and Loop. `inputs` holds a tensor for each of the step's inputs; an omitted one has no type.
+// If, Loop, Scan and SequenceMap.
 #pragma once
 
 #include <span>
@@ -8,10 +8,8 @@
 
 namespace onnxrun {
 
-std::vector<Tensor> run_if(const Step& step, std::span<Context> branches,
-                           std::span<const Tensor> inputs);
-
-std::vector<Tensor> run_loop(const Step& step, std::span<Context> bodies,
-                             std::span<const Tensor> inputs);
+/// `inputs` holds a tensor for each of the step's inputs; an omitted one has no type.
+std::vector<Tensor> run_subgraphs(const Step& step, std::span<Context> contexts,
+                                  std::span<const Tensor> inputs);
 
 }  // namespace onnxrun

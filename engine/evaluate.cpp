@@ -3,13 +3,15 @@
 #include <algorithm>
 
 #include "graph/memory.h"
+#include "graph/types.h"
 
 namespace onnxrun {
 namespace {
 
 Operand operand_of(const Fact* fact, std::span<const Layout> layouts, Place::Space space,
                    size_t index) {
-  if (fact == nullptr || !fact->has_known_shape()) return {};
+  if (fact == nullptr) return {};
+  if (!fact->has_known_shape()) return {fact->type};
   Shape shape = numbers(*fact->shape);
   element_count(shape);  // Refuses sizes whose strides would overflow.
   return Operand::dense(fact->type, std::move(shape), layouts.empty() ? Layout{} : layouts[index],
@@ -28,6 +30,8 @@ Routine bind_kernel(const Kernel& kernel, const Node& node, std::span<const Fact
   for (size_t i = 0; i < outputs.size(); ++i)
     out.push_back(operand_of(&outputs[i], output_layouts, Place::Space::output, i));
 
+  if (!kernel.allocates && std::ranges::any_of(outputs, holds_objects, &Fact::type))
+    throw Fault::unsupported("gets strings in some runs only");
   Routine routine;
   if (!kernel.allocates && std::ranges::all_of(out, [](const Operand& y) { return y.size() == 0; }))
     return routine;
@@ -43,7 +47,7 @@ std::vector<Tensor> evaluate(const Node& node, std::span<const Fact* const> inpu
     std::ranges::transform(outputs, results.begin(), &Fact::to_tensor);
     return results;
   }
-  const Kernel* kernel = find_kernel(node);
+  const Kernel* kernel = choose_kernel(node, inputs, outputs);
   if (kernel == nullptr) throw Fault::unsupported("cannot be evaluated at these sizes");
   if (kernel->layouts == Layouts::alias)
     return {tensors[0]->reshaped(numbers(outputs[0].shape.value()))};

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/text.h"
+#include "graph/types.h"
 
 namespace onnxrun {
 namespace {
@@ -55,11 +56,12 @@ std::string shape_complaint(const DeclaredShape& declared, const Shape& shape) {
   return format("needs size {} on axis {}, but got {}", *declared[axis].size, axis, shape[axis]);
 }
 
-void check(const Value& input, const Tensor& feed) {
+/// `subject` says which item of the input it is, if that is a sequence.
+void check_tensor(const Value& input, const std::string& subject, const Tensor& feed) {
   const Declaration& declared = input.declared;
   const auto refusal = [&](const std::string& complaint, const std::string& help) {
     return Error(ErrorKind::argument,
-                 format("input {} {}", quote(input.name), complaint) +
+                 format("{}input {} {}", subject, quote(input.name), complaint) +
                      detail_line("model", describe(declared)) +
                      detail_line("feed", format("{}{}", feed.type(), feed.shape())) +
                      (help.empty() ? "" : detail_line("help", help)),
@@ -67,7 +69,10 @@ void check(const Value& input, const Tensor& feed) {
   };
   if (feed.type() != declared.type) {
     throw refusal(format("needs {}, but got {}", declared.type, feed.type()),
-                  format("convert it first; in NumPy, x.astype('{}')", declared.type));
+                  is_arithmetic(feed.type())
+                      ? format("convert it first; in NumPy, x.astype('{}')",
+                               declared.type == DType::string ? "str" : to_string(declared.type))
+                      : "");
   }
   if (declared.shape && !fits(*declared.shape, feed.shape())) {
     throw refusal(shape_complaint(*declared.shape, feed.shape()),
@@ -77,6 +82,25 @@ void check(const Value& input, const Tensor& feed) {
     throw refusal("got a null pointer as its data", "");
 }
 
+void check(const Value& input, const Tensor& feed) {
+  if (feed.type() == DType::undefined) {
+    if (input.declared.is_optional) return;
+    throw Error(ErrorKind::argument,
+                format("input {} is not optional, but got nothing", quote(input.name)), {},
+                {input.name});
+  }
+  if (!input.declared.is_sequence) return check_tensor(input, "", feed);
+  if (feed.type() != DType::sequence) {
+    throw Error(ErrorKind::argument,
+                format("input {} needs a sequence, but got {}{}", quote(input.name), feed.type(),
+                       feed.shape()) +
+                    detail_line("model", describe(input.declared)),
+                {}, {input.name});
+  }
+  for (size_t i = 0; const Tensor& item : feed.values<Tensor>())
+    check_tensor(input, format("item {} of ", i++), item);
+}
+
 [[noreturn]] void refuse_names(const Model& model, const std::vector<ValueId>& inputs,
                                const Feeds& feeds) {
   std::vector<std::string> names;
@@ -84,7 +108,7 @@ void check(const Value& input, const Tensor& feed) {
   std::vector<std::string> described;
   for (const ValueId id : inputs) {
     names.push_back(model.name(id));
-    if (feeds.find(names.back()) != nullptr) continue;
+    if (feeds.find(names.back()) != nullptr || model.values[id].declared.is_optional) continue;
     missing.push_back(names.back());
     described.push_back(
         format("{} ({})", quote(names.back()), describe(model.values[id].declared)));
@@ -108,15 +132,18 @@ void check(const Value& input, const Tensor& feed) {
 
 std::vector<Tensor> match_feeds(const Model& model, const std::vector<ValueId>& inputs,
                                 const Feeds& feeds) {
-  if (feeds.size() != inputs.size()) refuse_names(model, inputs, feeds);
   std::vector<Tensor> ordered;
   ordered.reserve(inputs.size());
+  size_t matched = 0;
   for (const ValueId id : inputs) {
     const Tensor* feed = feeds.find(model.name(id));
-    if (feed == nullptr) refuse_names(model, inputs, feeds);
-    check(model.values[id], *feed);
-    ordered.push_back(*feed);
+    if (feed == nullptr && !model.values[id].declared.is_optional)
+      refuse_names(model, inputs, feeds);
+    ordered.push_back(feed != nullptr ? *feed : Tensor());
+    matched += feed != nullptr ? 1 : 0;
   }
+  if (matched != feeds.size()) refuse_names(model, inputs, feeds);
+  for (size_t i = 0; i < inputs.size(); ++i) check(model.values[inputs[i]], ordered[i]);
   return ordered;
 }
 

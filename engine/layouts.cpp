@@ -99,8 +99,9 @@ LayoutChoice choose_layouts(const NodeView& node, const Kernel& kernel,
       break;
     case Layouts::channels_last:
       choice.inputs[0] = channels_last(node.rank(0));
-      for (size_t i = first_fused_operand; i < choice.inputs.size(); ++i)
-        choice.inputs[i] = choice.inputs[0];
+      for (const PostOp& step : node.node().epilogue.steps) {
+        if (step.kind == PostOp::Kind::add) choice.inputs[step.operand] = choice.inputs[0];
+      }
       std::ranges::fill(choice.outputs, *choice.inputs[0]);
       break;
     case Layouts::follow:

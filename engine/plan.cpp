@@ -15,15 +15,27 @@ namespace {
 using Kind = Step::Kind;
 using Origin = Slot::Origin;
 
-bool reads_only_shape(const Node& node) { return node.is("Shape") || node.is("Size"); }
+bool reads_only_shape(const Node& node) {
+  return node.is("Shape") || node.is("Size") || node.is("SequenceLength") ||
+         node.is("OptionalHasElement");
+}
 
-bool sizes_depend_on_data(const Node& node) {
-  const Kernel* kernel = find_kernel(node);
+std::vector<Fact> outputs_of(const Node& node, const Inference& facts) {
+  std::vector<Fact> outputs;
+  for (const ValueId id : node.outputs) outputs.push_back(id == no_value ? Fact{} : facts[id]);
+  return outputs;
+}
+
+const Kernel* kernel_for(const Node& node, const Inference& facts) {
+  return choose_kernel(node, facts.inputs_of(node), outputs_of(node, facts));
+}
+
+bool sizes_depend_on_data(const Node& node, const Kernel* kernel) {
   return !node.subgraphs.empty() || (kernel != nullptr && kernel->allocates);
 }
 
 bool is_small(const Fact& fact) {
-  if (!fact.has_known_shape() || is_floating(fact.type)) return false;
+  if (!fact.has_known_shape() || is_floating(fact.type) || holds_objects(fact.type)) return false;
   double count = 1;  // Declared sizes may be anything, and a double cannot overflow.
   for (const Dim& size : *fact.shape) count *= static_cast<double>(size.number());
   return count <= max_tracked_values;
@@ -37,11 +49,13 @@ struct Demand {
   /// These are `deciding`, or lead to one that is.
   std::unordered_set<ValueId> sizing;
 
-  explicit Demand(const Graph& graph) : data(graph.outputs.begin(), graph.outputs.end()) {
+  Demand(const Graph& graph, const Inference& facts)
+      : data(graph.outputs.begin(), graph.outputs.end()) {
     for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
       if (reads_only_shape(*node)) continue;
-      const bool runs = sizes_depend_on_data(*node) || has_output_in(*node, data);
-      const bool leads_to_size = !sizes_depend_on_data(*node) && has_output_in(*node, sizing);
+      const bool is_boundary = sizes_depend_on_data(*node, kernel_for(*node, facts));
+      const bool runs = is_boundary || has_output_in(*node, data);
+      const bool leads_to_size = !is_boundary && has_output_in(*node, sizing);
       for (const ValueId input : reads(*node)) {
         if (runs) data.insert(input);
         if (leads_to_size) sizing.insert(input);
@@ -67,7 +81,7 @@ class Planner {
         optimize_(optimize),
         weights_(weights),
         graph_(graph),
-        demand_(graph) {}
+        demand_(graph, facts) {}
 
   Plan build(const std::vector<ValueId>& captured) && {
     for (const auto* inputs : {&graph_.inputs, &captured}) {
@@ -94,7 +108,8 @@ class Planner {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (node.inputs[i] != no_value && rule.parameter(i).decides_sizes) make_early(node.inputs[i]);
     }
-    Step step{.kind = kind_of(node), .node = node, .rule = &rule, .kernel = find_kernel(node)};
+    const Kernel* kernel = kernel_for(node, facts_);
+    Step step{.kind = kind_of(node, kernel), .node = node, .rule = &rule, .kernel = kernel};
     LayoutChoice layouts = layouts_for(step);
     if (step.kind == Kind::compute && layouts.is_view) step.kind = Kind::view;
     if (step.kind == Kind::compute) step.weights = weights_.adopt(step, model_, facts_);
@@ -114,12 +129,12 @@ class Planner {
     }
   }
 
-  Kind kind_of(const Node& node) {
-    if (node.is("If")) return Kind::branch;
-    if (node.is("Loop")) return Kind::loop;
-    if (sizes_depend_on_data(node)) return Kind::allocate;
+  Kind kind_of(const Node& node, const Kernel* kernel) {
+    if (!node.subgraphs.empty()) return Kind::control;
+    if (sizes_depend_on_data(node, kernel)) return Kind::allocate;
     if (!Demand::has_output_in(node, demand_.data)) return Kind::check;
     if (reads_only_shape(node)) return Kind::evaluate;
+    if (kernel != nullptr && kernel->is_random) return Kind::compute;
     const bool inputs_are_early = std::ranges::all_of(
         reads(node), [&](ValueId id) { return plan_.slots[slot_of(id)].is_early; });
     const bool is_shape_arithmetic = Demand::has_output_in(node, demand_.sizing) ||
@@ -138,11 +153,10 @@ class Planner {
     if (step.kind != Kind::compute) return row_major_layouts(node, {});
     if (!optimize_) return row_major_layouts(node, *step.kernel);
     std::vector<Layout> current;
-    std::vector<Fact> outputs;
     for (const ValueId id : node.inputs)
       current.push_back(id == no_value ? Layout{} : plan_.slots[slot_of(id)].layout);
-    for (const ValueId id : node.outputs) outputs.push_back(id == no_value ? Fact{} : facts_[id]);
-    return choose_layouts(NodeView(node, facts_.inputs_of(node)), *step.kernel, current, outputs);
+    return choose_layouts(NodeView(node, facts_.inputs_of(node)), *step.kernel, current,
+                          outputs_of(node, facts_));
   }
 
   void plan_subgraphs(Step& step) {

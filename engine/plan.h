@@ -55,8 +55,7 @@ struct Step {
     // The rest end a segment, since later sizes depend on what they find.
     allocate,  ///< A kernel whose output sizes depend on data.
     observe,   ///< Makes a computed tensor's values known to the rules.
-    branch,
-    loop,
+    control,   ///< It runs subgraphs.
   };
 
   Kind kind = Kind::compute;

@@ -9,19 +9,11 @@
 namespace onnxrun {
 namespace {
 
-void require_no_strings(const Model& model) {
-  for_each_graph(model.graph, [&](const Graph& graph) {
-    for (const auto& ids : {graph.inputs, captures(graph)}) {
-      for (const ValueId id : ids) {
-        const Value& value = model.values[id];
-        if ((value.constant ? value.constant->type() : value.declared.type) != DType::string)
-          continue;
-        throw Error(ErrorKind::unsupported,
-                    format("{} holds strings, which are not supported", quote(value.name)), {},
-                    {value.name});
-      }
-    }
-  });
+/// Sequences share their items, even with the feeds, but a result must own its memory.
+Tensor detached(Tensor result) {
+  if (result.type() != DType::sequence) return result;
+  for (Tensor& item : result.mutable_values<Tensor>()) item = clone(item);
+  return result;
 }
 
 }  // namespace
@@ -29,7 +21,7 @@ void require_no_strings(const Model& model) {
 Program::Program(Model model, const Options& options) {
   prune(model);
   require_supported(model);
-  require_no_strings(model);
+
   require_runnable(model);
   outline_ = without_weights(model);
   if (options.optimize) optimize(model);
@@ -50,7 +42,7 @@ Outputs Program::run(const Feeds& feeds, Profile* profile) {
 
   Outputs outputs;
   for (size_t i = 0; i < results.size(); ++i)
-    outputs.set(outline_.name(outline_.graph.outputs[i]), std::move(results[i]));
+    outputs.set(outline_.name(outline_.graph.outputs[i]), detached(std::move(results[i])));
   return outputs;
 }
 

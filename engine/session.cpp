@@ -77,6 +77,8 @@ class Session::Impl {
     });
   }
 
+  const std::vector<std::string>& warnings() const { return main_->outline().warnings; }
+
   bool is_output(const std::string& name) const {
     const Model& model = main_->outline();
     return std::ranges::any_of(model.graph.outputs,
@@ -96,7 +98,8 @@ class Session::Impl {
                                        const std::vector<std::string>& fetched) {
     Request request{{fetched.begin(), fetched.end()}};
     const Model& outline = main_->outline();
-    if (feeds.size() > outline.graph.inputs.size()) {
+    const auto is_required = [&](ValueId id) { return !outline.values[id].declared.is_optional; };
+    if (std::ssize(feeds) > std::ranges::count_if(outline.graph.inputs, is_required)) {
       for (const ValueId id : outline.optional_inputs) {
         if (feeds.find(outline.name(id)) != nullptr) request.replaced_weights.push_back(id);
       }
@@ -157,6 +160,8 @@ Session::~Session() = default;
 
 const std::vector<TensorInfo>& Session::inputs() const { return impl_->signature().inputs; }
 const std::vector<TensorInfo>& Session::outputs() const { return impl_->signature().outputs; }
+
+const std::vector<std::string>& Session::warnings() const { return impl_->warnings(); }
 
 Outputs Session::run(const Feeds& feeds) const { return impl_->run(feeds, {}, nullptr); }
 

@@ -46,7 +46,7 @@ std::shared_ptr<PackedWeights> WeightStore::adopt(const Step& step, const Model&
   for (const ValueId id : node.inputs) constants.push_back(model.constant(id));
   auto weights = step.kernel->adopt(NodeView(node, facts.inputs_of(node)), constants, tuning_);
   if (!weights) return nullptr;
-  adopted_.emplace(node.input(1), Adopted{node, weights});
+  if (!step.kernel->is_random) adopted_.emplace(node.input(1), Adopted{node, weights});
   to_pack_.push_back(weights.get());
   return weights;
 }

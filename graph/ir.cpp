@@ -6,16 +6,23 @@
 #include "graph/fault.h"
 #include "graph/memory.h"
 #include "graph/text.h"
+#include "graph/types.h"
 
 namespace onnxrun {
 
 std::string to_string(const Declaration& declared) {
-  if (!declared.shape) return to_string(declared.type);
+  const std::string type =
+      describe_container(declared.is_sequence, declared.is_optional) + to_string(declared.type);
+  if (!declared.shape) return type;
   std::vector<std::string> sizes;
   for (const auto& [size, name] : *declared.shape) {
     sizes.push_back(size ? std::to_string(*size) : escape(name.empty() ? "?" : name));
   }
-  return format("{}[{}]", declared.type, join(sizes, ", "));
+  return format("{}[{}]", type, join(sizes, ", "));
+}
+
+std::string describe_container(bool is_sequence, bool is_optional) {
+  return format("{}{}", is_optional ? "optional " : "", is_sequence ? "sequence of " : "");
 }
 
 void Attributes::set(std::string_view name, Entry entry) {
@@ -65,10 +72,35 @@ std::string_view Attributes::text(std::string_view name, std::string_view fallba
   return value != nullptr ? *value : fallback;
 }
 
+int64_t Attributes::positive(std::string_view name, std::optional<int64_t> fallback) const {
+  const int64_t value = fallback ? integer(name, *fallback) : required<int64_t>(name);
+  if (value < 1)
+    throw Fault::malformed(format("has {} {}, but that must be 1 or more", name, value));
+  return value;
+}
+
+DType Attributes::element_type(std::string_view name, std::optional<DType> fallback) const {
+  const int64_t code = fallback ? integer(name, 0) : required<int64_t>(name);
+  if (code == 0 && fallback) return *fallback;
+  const DType type = dtype_from_onnx(code);
+  if (type == DType::undefined)
+    throw Fault::malformed(format("has the unknown type {} in attribute {}", code, quote(name)));
+  return type;
+}
+
+std::string_view Attributes::choice(std::string_view name,
+                                    std::initializer_list<std::string_view> options) const {
+  const std::string_view value = text(name, *options.begin());
+  if (std::ranges::count(options, value) > 0) return value;
+  Fault fault = Fault::malformed(format("has the unknown {} {}", name, quote(value)));
+  fault.help = "it knows " + enumerate({options.begin(), options.end()});
+  throw fault;
+}
+
 void Attributes::wrong_type(std::string_view name, const Entry& wanted) {
   constexpr std::array kinds = {
       "an integer",       "a float",           "a string", "a list of integers",
-      "a list of floats", "a list of strings", "a tensor"};
+      "a list of floats", "a list of strings", "a tensor", "a type"};
   static_assert(kinds.size() == std::variant_size_v<Entry>);
   throw Fault::malformed(format("needs attribute {} to be {}", quote(name), kinds[wanted.index()]));
 }

@@ -20,6 +20,9 @@ using ValueId = int32_t;
 /// An optional input or output that is left out.
 inline constexpr ValueId no_value = -1;
 
+/// The latest version of the standard operators whose meanings are known.
+inline constexpr int64_t newest_opset = 27;
+
 /// One axis as the file describes it: a size, a name, or nothing.
 struct DeclaredDim {
   std::optional<int64_t> size;
@@ -35,12 +38,18 @@ struct DeclaredDim {
 struct Declaration {
   DType type = DType::undefined;
   std::optional<std::vector<DeclaredDim>> shape;
+  /// The type and the shape are then those of its items.
+  bool is_sequence = false;
+  bool is_optional = false;
 
   bool operator==(const Declaration&) const = default;
 };
 
 /// "float32[batch, 3, ?]", with sizes as the file has them.
 std::string to_string(const Declaration& declared);
+
+/// "optional sequence of " and the like, to put before the type of a tensor.
+std::string describe_container(bool is_sequence, bool is_optional);
 
 struct Value {
   std::string name;
@@ -50,16 +59,20 @@ struct Value {
   std::optional<Tensor> constant;
   /// Whether a subgraph defines it.
   bool is_nested = false;
+  /// The file has no tensor of that name: it is inside a function, or a part of some operator.
+  bool is_hidden = false;
 };
 
 class Attributes {
  public:
   using Entry = std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>,
-                             std::vector<std::string>, Tensor>;
+                             std::vector<std::string>, Tensor, Declaration>;
 
   void set(std::string_view name, Entry entry);
   /// Tensors count as different.
   bool are_same_as(const Attributes& other) const;
+  /// The attribute of whatever kind, or null.
+  const Entry* lookup(std::string_view name) const;
   bool has(std::string_view name) const { return lookup(name) != nullptr; }
   const std::vector<std::pair<std::string, Entry>>& all() const { return entries_; }
 
@@ -84,8 +97,14 @@ class Attributes {
   float real(std::string_view name, float fallback) const;
   std::string_view text(std::string_view name, std::string_view fallback) const;
 
+  /// These throw a Fault for any other value. With no fallback, the attribute is required.
+  int64_t positive(std::string_view name, std::optional<int64_t> fallback = {}) const;
+  DType element_type(std::string_view name, std::optional<DType> fallback = {}) const;
+  /// One of `options`, of which the first is the default.
+  std::string_view choice(std::string_view name,
+                          std::initializer_list<std::string_view> options) const;
+
  private:
-  const Entry* lookup(std::string_view name) const;
   [[noreturn]] static void wrong_type(std::string_view name, const Entry& wanted);
   [[noreturn]] static void missing(std::string_view name);
 
@@ -102,6 +121,8 @@ struct Node {
   /// The node's number in the file, subgraphs included. Rewrites keep it, so that errors can speak
   /// of the user's nodes.
   int32_t origin = -1;
+  /// The file does not have it as such, so it cannot be edited.
+  bool is_inlined = false;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   Attributes attributes;
@@ -135,6 +156,8 @@ struct Model {
   Graph graph;
   /// Weights that the file also lists as inputs. A feed may replace them.
   std::vector<ValueId> optional_inputs;
+  /// What the user should know, although the model loads.
+  std::vector<std::string> warnings;
 
   ValueId add_value(std::string name, std::optional<Tensor> constant = {});
   const std::string& name(ValueId id) const { return values[id].name; }

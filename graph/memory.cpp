@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "graph/text.h"
+#include "graph/types.h"
 
 namespace onnxrun {
 namespace {
@@ -52,19 +53,26 @@ int64_t element_count(const Shape& shape) {
 }
 
 Tensor uninitialized_tensor(DType type, Shape shape) {
-  if (type == DType::string) return {type, std::move(shape)};
+  if (holds_objects(type)) return {type, std::move(shape)};
   auto memory = allocate(static_cast<size_t>(element_count(shape)) * size_of(type));
   const void* data = memory.get();
   return Tensor::borrow(type, std::move(shape), data, std::move(memory));
 }
 
-Tensor clone(const Tensor& tensor) {
-  Tensor copy = uninitialized_tensor(tensor.type(), tensor.shape());
-  if (tensor.type() == DType::string) {
-    std::ranges::copy(tensor.values<std::string>(), copy.mutable_values<std::string>().begin());
-  } else if (tensor.size() > 0) {
-    std::memcpy(copy.mutable_data(), tensor.data(), tensor.bytes());
+void copy_elements(DType type, const void* from, void* to, int64_t count) {
+  if (type == DType::string) {
+    std::copy_n(static_cast<const std::string*>(from), count, static_cast<std::string*>(to));
+  } else if (type == DType::sequence) {
+    std::copy_n(static_cast<const Tensor*>(from), count, static_cast<Tensor*>(to));
+  } else if (count > 0) {
+    std::memcpy(to, from, count * size_of(type));
   }
+}
+
+Tensor clone(const Tensor& tensor) {
+  if (tensor.type() == DType::undefined) return {};
+  Tensor copy = uninitialized_tensor(tensor.type(), tensor.shape());
+  copy_elements(tensor.type(), tensor.data(), copy.mutable_data(), tensor.size());
   return copy;
 }
 

@@ -25,7 +25,10 @@ int64_t element_count(const Shape& shape);
 
 Tensor uninitialized_tensor(DType type, Shape shape);
 
-/// A tensor that owns a copy of the data.
+/// Of any type, objects included.
+void copy_elements(DType type, const void* from, void* to, int64_t count);
+
+/// A tensor that owns a copy of the data. The items of a sequence stay shared.
 Tensor clone(const Tensor& tensor);
 
 /// Memory that is kept from run to run.

@@ -8,10 +8,20 @@
 #include "graph/types.h"
 
 namespace onnxrun {
+namespace {
+
+template <class T>
+std::shared_ptr<const void> make_objects(int64_t count) {
+  const auto objects = std::make_shared<std::vector<T>>(count);
+  return {objects, objects->data()};
+}
+
+}  // namespace
 
 std::string to_string(DType type) { return std::string(traits(type).name); }
 
 size_t size_of(DType type) {
+  if (type == DType::sequence) return sizeof(Tensor);
   return type == DType::string ? sizeof(std::string) : (traits(type).bits + 7) / 8;
 }
 
@@ -19,13 +29,16 @@ Tensor::Tensor(DType type, Shape shape)
     : type_(type), shape_(std::move(shape)), size_(element_count(shape_)) {
   if (type == DType::undefined) throw Error(ErrorKind::argument, "a tensor needs an element type");
   if (type == DType::string) {
-    const auto strings = std::make_shared<std::vector<std::string>>(size_);
-    data_ = {strings, strings->data()};
+    data_ = make_objects<std::string>(size_);
+  } else if (type == DType::sequence) {
+    data_ = make_objects<Tensor>(size_);
   } else {
     data_ = allocate(bytes());
     std::memset(mutable_data(), 0, bytes());
   }
 }
+
+Tensor Tensor::sequence(const std::vector<Tensor>& items) { return of({std::ssize(items)}, items); }
 
 Tensor Tensor::borrow(DType type, Shape shape, const void* data,
                       std::shared_ptr<const void> owner) {

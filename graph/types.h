@@ -51,7 +51,11 @@ inline constexpr auto type_traits = std::to_array<TypeTraits>({
     {"int2", TypeFamily::other, 2, "V1"},
 });
 
-constexpr const TypeTraits& traits(DType type) { return type_traits.at(static_cast<size_t>(type)); }
+inline constexpr TypeTraits sequence_traits{"sequence", TypeFamily::other, 0, ""};
+
+constexpr const TypeTraits& traits(DType type) {
+  return type == DType::sequence ? sequence_traits : type_traits.at(static_cast<size_t>(type));
+}
 
 /// The type that ONNX numbers `code`, or `undefined`.
 constexpr DType dtype_from_onnx(int64_t code) {
@@ -63,6 +67,14 @@ constexpr bool is_signed(DType type) { return traits(type).family == TypeFamily:
 constexpr bool is_integer(DType type) {
   return is_signed(type) || traits(type).family == TypeFamily::unsigned_integer;
 }
+/// Its elements have constructors, and cannot be copied as bytes.
+constexpr bool holds_objects(DType type) {
+  return type == DType::string || type == DType::sequence;
+}
+
+/// A type of 8 bits or fewer that only stores: see narrow.h.
+constexpr bool is_narrow(DType type) { return type >= DType::float8e4m3fn && type <= DType::int2; }
+
 /// Whether `visit` accepts the type.
 constexpr bool is_arithmetic(DType type) { return traits(type).family != TypeFamily::other; }
 

@@ -17,6 +17,8 @@ double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double softplus(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 double clamp(double x, double low, double high) { return std::min(std::max(x, low), high); }
 
+}  // namespace
+
 double evaluate(const Unary& function, double x) {
   const double a = function.alpha;
   const double b = function.beta;
@@ -68,6 +70,8 @@ double evaluate(const Unary& function, double x) {
   }
   return NAN;
 }
+
+namespace {
 
 /// Integers are computed as unsigned wherever they may wrap, which is then defined behaviour.
 template <class T>
@@ -254,6 +258,10 @@ void add_binary(Routine& routine, Binary function, const Operand& a, const Opera
   }
   add_map(routine, is_vectorised ? "simd" : "loop", {{a, type}, {b, type}}, {y, type},
           binary_function(function, type));
+}
+
+void add_scaling(Routine& routine, const Operand& x, double factor, const Operand& y) {
+  add_binary(routine, Binary::multiply, x, routine.scalar(compute_type(x.type), factor), y);
 }
 
 ChunkFunction binary_function(Binary function, DType type) {

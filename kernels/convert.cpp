@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "graph/fault.h"
+#include "graph/narrow.h"
 #include "graph/text.h"
 #include "graph/types.h"
 
@@ -36,10 +37,30 @@ void convert_row(const std::byte* from, int64_t from_stride, std::byte* to, int6
   for (int64_t i = 0; i < count; ++i) target[i * to_stride] = convert<To>(source[i * from_stride]);
 }
 
+template <DType type>
+void widen_row(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride,
+               int64_t count) {
+  const auto& values = narrow_values(type);
+  for (int64_t i = 0; i < count; ++i)
+    reinterpret_cast<float*>(to)[i * to_stride] =
+        values[static_cast<size_t>(from[i * from_stride])];
+}
+
+template <int candidate = 0>
+Converter widener(DType type) {
+  constexpr auto narrow = static_cast<DType>(candidate);
+  if constexpr (is_narrow(narrow)) {
+    if (type == narrow) return widen_row<narrow>;
+  }
+  if constexpr (candidate + 1 < type_traits.size()) return widener<candidate + 1>(type);
+  return nullptr;
+}
+
 }  // namespace
 
 Converter converter(DType from, DType to) {
-  if (from == to && from != DType::string) {
+  if (is_narrow(from) && to == DType::float32) return widener(from);
+  if (from == to && !holds_objects(from)) {
     switch (size_of(from)) {
       case 1: return move_row<1>;
       case 2: return move_row<2>;

@@ -1,8 +1,10 @@
 #include "kernels/gates.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 
+#include "kernels/arithmetic.h"
 #include "kernels/simd/simd.h"
 #include "shape/geometry.h"
 
@@ -45,9 +47,26 @@ std::vector<Unary> activation_named(const std::string& given, Parameters& alpha,
   throw Fault::malformed(format("has the unknown activation {}", quote(given)));
 }
 
+void apply(const Unary& function, const float* x, float* y, int64_t count) {
+  simd::unary(function, x, y, count);
+}
+
+void apply(const Unary& function, const double* x, double* y, int64_t count) {
+  std::transform(x, x + count, y, [&](double value) { return evaluate(function, value); });
+}
+
+void apply(Binary function, const float* a, const float* b, float* y, int64_t count) {
+  simd::binary(function, a, b, y, count);
+}
+
+void apply(Binary function, const double* a, const double* b, double* y, int64_t count) {
+  binary_function(function, DType::float64)(std::array<const void*, 2>{a, b}.data(), y, count);
+}
+
 }  // namespace
 
-Gates::Gates(const NodeView& node, int64_t hidden)
+template <class T>
+Gates<T>::Gates(const NodeView& node, int64_t hidden)
     : hidden_(hidden),
       count_(recurrence(node).gates),
       resets_first_(node.node().is("GRU") && !node.attributes().flag("linear_before_reset")),
@@ -72,33 +91,37 @@ Gates::Gates(const NodeView& node, int64_t hidden)
   }
 }
 
-void Gates::activate(const Cell& cell, size_t which, float* x, int64_t gates) const {
+template <class T>
+void Gates<T>::activate(const Cell<T>& cell, size_t which, T* x, int64_t gates) const {
   for (const Unary& function : activations_[(cell.direction * per_direction_) + which])
-    simd::unary(function, x, x, gates * hidden_);
+    apply(function, x, x, gates * hidden_);
 }
 
-void Gates::combine(Binary function, const float* a, const float* b, float* y,
-                    int64_t gates) const {
-  simd::binary(function, a, b, y, gates * hidden_);
+template <class T>
+void Gates<T>::combine(Binary function, const T* a, const T* b, T* y, int64_t gates) const {
+  apply(function, a, b, y, gates * hidden_);
 }
 
-void Gates::reset(const Cell& cell) const {
+template <class T>
+void Gates<T>::reset(const Cell<T>& cell) const {
   combine(Binary::add, cell.from_input, cell.from_state, cell.from_state, 2);
   activate(cell, 0, cell.from_state, 2);
   combine(Binary::multiply, cell.from_state + hidden_,
           resets_first_ ? cell.state : cell.from_state + (2 * hidden_), cell.spare);
 }
 
-void Gates::advance(const Cell& cell) const {
+template <class T>
+void Gates<T>::advance(const Cell<T>& cell) const {
   if (count_ == 4) return advance_lstm(cell);
   if (count_ == 3) return advance_gru(cell);
   combine(Binary::add, cell.from_input, cell.from_state, cell.state);
   activate(cell, 0, cell.state);
 }
 
-void Gates::advance_gru(const Cell& cell) const {
-  const float* update = cell.from_state;
-  float* candidate = cell.from_state + (2 * hidden_);
+template <class T>
+void Gates<T>::advance_gru(const Cell<T>& cell) const {
+  const T* update = cell.from_state;
+  T* candidate = cell.from_state + (2 * hidden_);
   if (!resets_first_) reset(cell);
   combine(Binary::add, cell.from_input + (2 * hidden_), resets_first_ ? candidate : cell.spare,
           candidate);
@@ -108,12 +131,13 @@ void Gates::advance_gru(const Cell& cell) const {
   combine(Binary::add, cell.state, candidate, cell.state);
 }
 
-void Gates::advance_lstm(const Cell& cell) const {
-  float* input = cell.from_state;
-  float* output = input + hidden_;
-  float* forget = output + hidden_;
-  float* candidate = forget + hidden_;
-  const auto open = [&](float* gate) {
+template <class T>
+void Gates<T>::advance_lstm(const Cell<T>& cell) const {
+  T* input = cell.from_state;
+  T* output = input + hidden_;
+  T* forget = output + hidden_;
+  T* candidate = forget + hidden_;
+  const auto open = [&](T* gate) {
     if (cell.peepholes != nullptr) {
       combine(Binary::multiply, cell.peepholes + (gate - input), cell.memory, cell.spare);
       combine(Binary::add, gate, cell.spare, gate);
@@ -123,7 +147,7 @@ void Gates::advance_lstm(const Cell& cell) const {
   combine(Binary::add, cell.from_input, cell.from_state, cell.from_state, 4);
   open(input);
   if (couples_forgetting_) {
-    simd::unary({Kind::affine, -1, 1}, input, forget, hidden_);
+    apply({Kind::affine, -1, 1}, input, forget, hidden_);
   } else {
     open(forget);
   }
@@ -136,5 +160,8 @@ void Gates::advance_lstm(const Cell& cell) const {
   activate(cell, 2, cell.state);
   combine(Binary::multiply, cell.state, output, cell.state);
 }
+
+template class Gates<float>;
+template class Gates<double>;
 
 }  // namespace onnxrun

@@ -9,17 +9,20 @@
 namespace onnxrun {
 
 /// One sample in one direction.
+template <class T>
 struct Cell {
   int64_t direction;
   /// The two products, each with its bias and with all gates side by side. The second is used up.
-  const float* from_input;
-  float* from_state;
-  float* state;
-  float* memory;  ///< An LSTM's second state.
-  float* spare;   ///< As long as a state.
-  const float* peepholes;
+  const T* from_input;
+  T* from_state;
+  T* state;
+  T* memory;  ///< An LSTM's second state.
+  T* spare;   ///< As long as a state.
+  const T* peepholes;
 };
 
+/// T is float or double.
+template <class T>
 class Gates {
  public:
   Gates(const NodeView& node, int64_t hidden);
@@ -29,16 +32,16 @@ class Gates {
 
   /// Whether the product of a GRU's last gate is taken of what `reset` leaves in `spare`.
   bool resets_first() const { return resets_first_; }
-  void reset(const Cell& cell) const;
-  void advance(const Cell& cell) const;
+  void reset(const Cell<T>& cell) const;
+  void advance(const Cell<T>& cell) const;
 
  private:
   using Activation = std::vector<Unary>;
 
-  void activate(const Cell& cell, size_t which, float* x, int64_t gates = 1) const;
-  void combine(Binary function, const float* a, const float* b, float* y, int64_t gates = 1) const;
-  void advance_gru(const Cell& cell) const;
-  void advance_lstm(const Cell& cell) const;
+  void activate(const Cell<T>& cell, size_t which, T* x, int64_t gates = 1) const;
+  void combine(Binary function, const T* a, const T* b, T* y, int64_t gates = 1) const;
+  void advance_gru(const Cell<T>& cell) const;
+  void advance_lstm(const Cell<T>& cell) const;
 
   int64_t hidden_;
   int64_t count_;

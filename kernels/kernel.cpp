@@ -1,16 +1,12 @@
 #include "kernels/kernel.h"
 
+#include <algorithm>
 #include <unordered_map>
 
-#include "kernels/map.h"
 #include "kernels/ops/families.h"
+#include "kernels/strings.h"
 
 namespace onnxrun {
-
-void Site::require_float32() const {
-  if (compute_type(type(0)) == DType::float32) return;
-  throw Fault::unsupported(format("is not supported for {}", type(0)));
-}
 
 const Kernel& reorder_kernel() {
   static constexpr Kernel kernel{
@@ -21,16 +17,49 @@ const Kernel& reorder_kernel() {
 const Kernel* find_kernel(const Node& node) {
   static const auto registry = [] {
     std::unordered_map<std::string_view, Kernel> kernels;
-    for (const auto& family :
-         {attention_kernels, convolution_kernels, elementwise_kernels, index_kernels,
-          matmul_kernels, movement_kernels, normalization_kernels, pooling_kernels,
-          recurrent_kernels, reduction_kernels, resize_kernels}) {
+    for (const auto& family : {algebra_kernels,
+                               attention_kernels,
+                               cast_kernels,
+                               convolution_kernels,
+                               detection_kernels,
+                               elementwise_kernels,
+                               gather_kernels,
+                               matmul_kernels,
+                               movement_kernels,
+                               normalization_kernels,
+                               pooling_kernels,
+                               quantization_kernels,
+                               quantized_product_kernels,
+                               random_kernels,
+                               recurrent_kernels,
+                               reduction_kernels,
+                               resize_kernels,
+                               sampling_kernels,
+                               scatter_kernels,
+                               selection_kernels,
+                               sequence_kernels,
+                               signal_kernels,
+                               softmax_kernels,
+                               stateful_kernels,
+                               text_kernels}) {
       for (const Kernel& kernel : family()) kernels.emplace(kernel.op, kernel);
     }
     return kernels;
   }();
   const auto found = registry.find(node.qualified_op());
   return found != registry.end() ? &found->second : nullptr;
+}
+
+const Kernel* choose_kernel(const Node& node, std::span<const Fact* const> inputs,
+                            std::span<const Fact> outputs) {
+  const Kernel* kernel = find_kernel(node);
+  if (kernel == nullptr || kernel->takes_objects || kernel->layouts == Layouts::alias)
+    return kernel;
+  const bool has_strings = std::ranges::count(outputs, DType::string, &Fact::type) > 0 ||
+                           std::ranges::any_of(inputs, [](const Fact* fact) {
+                             return fact != nullptr && fact->type == DType::string;
+                           });
+  return has_strings ? &string_kernel() : kernel;
 }
 
 }  // namespace onnxrun

@@ -49,8 +49,10 @@ class Site : public NodeView {
     return dynamic_cast<T*>(weights_);
   }
 
-  /// Throws a Fault unless input 0 is float32, or a narrower float that is computed as one.
-  void require_float32() const;
+  /// The input if it is present, and else a scalar of that type and value.
+  Operand in_or(size_t i, Routine& routine, DType type, double value) const {
+    return has_input(i) ? in(i) : routine.scalar(type, value);
+  }
 
  private:
   std::vector<Operand> inputs_;
@@ -76,6 +78,10 @@ struct Kernel {
   bool in_place = false;
   /// Output sizes depend on data, so the routine allocates `Call::results`.
   bool allocates = false;
+  /// It knows that strings and sequences are not bytes.
+  bool takes_objects = false;
+  /// It must run anew each time, whatever its inputs.
+  bool is_random = false;
   /// Takes over the weights, or gives null. The facts of `node` hold for every run.
   std::shared_ptr<PackedWeights> (*adopt)(const NodeView& node, Constants constants,
                                           const Tuning& tuning) = nullptr;
@@ -83,6 +89,14 @@ struct Kernel {
 
 /// Null for the operators that need none: those that their rule or the engine evaluates.
 const Kernel* find_kernel(const Node& node);
+/// Likewise, but where the node has strings, a kernel that can deal with those.
+const Kernel* choose_kernel(const Node& node, std::span<const Fact* const> inputs,
+                            std::span<const Fact> outputs);
+
+/// A kernel that allocates its results, and may be given strings and sequences.
+inline Kernel object_kernel(std::string_view op, decltype(Kernel::bind) bind) {
+  return {.op = op, .bind = bind, .allocates = true, .takes_objects = true};
+}
 
 /// Copies input 0 into the layout of the output.
 const Kernel& reorder_kernel();

@@ -42,4 +42,10 @@ void visit_compute_type(DType type, const Function& function) {
   }
 }
 
+/// Calls `function` with a zero of float or double, whichever computes a floating-point type.
+template <class Function>
+void visit_real_type(DType type, const Function& function) {
+  return compute_type(type) == DType::float32 ? function(float{}) : function(double{});
+}
+
 }  // namespace onnxrun

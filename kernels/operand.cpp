@@ -75,4 +75,16 @@ Operand Operand::reshaped(Shape new_shape) const {
   return dense(type, std::move(new_shape), {}, place);
 }
 
+Operand Operand::with_rank(size_t wanted) const {
+  Operand result = *this;
+  while (result.rank() < wanted) result = result.unsqueezed(0);
+  return result;
+}
+
+Layout Operand::layout_ending_in(size_t first, size_t last) const {
+  Layout order = layout();
+  std::ranges::stable_partition(order, [&](size_t axis) { return axis < first || axis >= last; });
+  return order;
+}
+
 }  // namespace onnxrun

@@ -62,6 +62,13 @@ struct Operand {
   Operand split(size_t axis, int64_t inner) const;
   /// Requires row-major layout.
   Operand reshaped(Shape new_shape) const;
+  /// With axes of size 1 in front, up to that rank.
+  Operand with_rank(size_t wanted) const;
+
+  /// Its own order of axes, but with those in [first, last) innermost.
+  Layout layout_ending_in(size_t first, size_t last) const;
+  /// Borrows its memory. Requires row-major layout.
+  Tensor tensor(const Call& call) const { return Tensor::borrow(type, shape, call.at(place)); }
 };
 
 }  // namespace onnxrun

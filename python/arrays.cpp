@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 #include <onnxrun/error.h>
 
 #include <algorithm>
@@ -17,10 +18,13 @@ namespace {
 
 nb::object helper(const char* name) { return nb::module_::import_("onnxrun._arrays").attr(name); }
 
-/// Names from file names or from the command line may hold bytes that are not UTF-8.
+/// Of a str or of bytes. Text from file names or from the command line may hold bytes that are not
+/// UTF-8.
 std::string utf8(nb::handle text) {
   const auto bytes =
-      nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
+      nb::isinstance<nb::bytes>(text)
+          ? nb::borrow<nb::bytes>(text)
+          : nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
   if (!bytes.is_valid()) throw nb::python_error();
   return {bytes.c_str(), bytes.size()};
 }
@@ -50,6 +54,17 @@ int export_bytes(PyObject* object, Py_buffer* view, int flags) {
                            static_cast<Py_ssize_t>(tensor.bytes()), 0, flags);
 }
 
+nb::object to_objects(const Tensor& tensor) {
+  nb::list items;
+  if (tensor.type() == DType::sequence) {
+    for (const Tensor& item : tensor.values<Tensor>()) items.append(to_array(item));
+    return items;
+  }
+  for (const std::string& text : tensor.values<std::string>())
+    items.append(nb::bytes(text.data(), text.size()));
+  return helper("as_strings")(items, tensor.shape());
+}
+
 /// Looking these up would take longer than a small model does. They live as long as the process.
 struct NumPy {
   nb::handle ndarray;
@@ -58,7 +73,7 @@ struct NumPy {
 
 }  // namespace
 
-BorrowedFeeds::BorrowedFeeds(nb::handle mapping) {
+BorrowedFeeds::BorrowedFeeds(nb::handle mapping, const Session& session) {
   const nb::dict feeds = nb::isinstance<nb::dict>(mapping)
                              ? nb::borrow<nb::dict>(mapping)
                              : nb::cast<nb::dict>(helper("as_dict")(mapping));
@@ -66,21 +81,38 @@ BorrowedFeeds::BorrowedFeeds(nb::handle mapping) {
     if (!nb::isinstance<nb::str>(key))
       throw Error(ErrorKind::argument, "the keys of the feeds must be input names");
     const std::string name = utf8(key);
-    Tensor tensor = borrow(value, DType::undefined);
-    if (tensor.type() == DType::undefined) {
-      const auto [bits, type_name] =
-          nb::cast<std::pair<nb::object, std::string>>(helper("as_bits")(key, value));
-      const DType type = type_where(&TypeTraits::name, type_name);
-      if (type == DType::undefined) {
-        throw Error(ErrorKind::argument,
-                    "the feed " + nb::cast<std::string>(nb::repr(key)) +
-                        " is not an array of numbers, but of " + type_name,
-                    {}, {name});
-      }
-      tensor = borrow(bits, type);
+    const auto is_sequence = [&](const TensorInfo& input) {
+      return input.is_sequence && input.name == name;
+    };
+    if (value.is_none()) {
+      tensors_.set(name, {});
+    } else if ((nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value)) &&
+               std::ranges::any_of(session.inputs(), is_sequence)) {
+      std::vector<Tensor> items;
+      for (const nb::handle item : value) items.push_back(convert(key, item));
+      tensors_.set(name, Tensor::sequence(items));
+    } else {
+      tensors_.set(name, convert(key, value));
     }
-    tensors_.set(name, std::move(tensor));
   }
+}
+
+Tensor BorrowedFeeds::convert(nb::handle name, nb::handle value) {
+  if (Tensor tensor = borrow(value, DType::undefined); tensor.type() != DType::undefined)
+    return tensor;
+  const auto [bits, type_name] =
+      nb::cast<std::pair<nb::object, std::string>>(helper("as_bits")(name, value));
+  const DType type = type_where(&TypeTraits::name, type_name);
+  if (type == DType::undefined) {
+    throw Error(ErrorKind::argument,
+                "the feed " + nb::cast<std::string>(nb::repr(name)) +
+                    " is not an array of numbers or of strings, but of " + type_name,
+                {}, {utf8(name)});
+  }
+  if (type != DType::string) return borrow(bits, type);
+  std::vector<std::string> strings;
+  for (const nb::handle item : bits.attr("flat")) strings.push_back(utf8(item));
+  return Tensor::of(nb::cast<Shape>(bits.attr("shape")), strings);
 }
 
 Tensor BorrowedFeeds::borrow(nb::handle array, DType raw_type) {
@@ -104,6 +136,8 @@ void prepare_arrays(nb::module_& module) {
 }
 
 nb::object to_array(const Tensor& tensor) {
+  if (tensor.type() == DType::undefined) return nb::none();
+  if (holds_objects(tensor.type())) return to_objects(tensor);
   nb::handle& dtype = numpy.dtypes.at(static_cast<size_t>(tensor.type()));
   if (!dtype) dtype = helper("dtype_named")(to_string(tensor.type())).release();
   const auto shape = nb::steal<nb::tuple>(PyTuple_New(std::ssize(tensor.shape())));

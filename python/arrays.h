@@ -2,7 +2,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <onnxrun/tensor.h>
+#include <onnxrun/session.h>
 
 #include <deque>
 #include <string>
@@ -13,7 +13,8 @@ namespace onnxrun::python {
 class BorrowedFeeds {
  public:
   /// Whatever is not a contiguous, aligned array in the machine's byte order is copied into one.
-  explicit BorrowedFeeds(nanobind::handle mapping);
+  /// The session tells which lists are sequences.
+  BorrowedFeeds(nanobind::handle mapping, const Session& session);
 
   const NamedTensors& tensors() const { return tensors_; }
 
@@ -28,6 +29,7 @@ class BorrowedFeeds {
     ~Export() { PyBuffer_Release(&view); }
   };
 
+  Tensor convert(nanobind::handle name, nanobind::handle value);
   /// Gives a tensor without a type if the object cannot be used as it is.
   Tensor borrow(nanobind::handle array, DType raw_type);
 
@@ -38,7 +40,7 @@ class BorrowedFeeds {
 /// Must be called before `to_array`.
 void prepare_arrays(nanobind::module_& module);
 
-/// An array that keeps the tensor's memory alive.
+/// An array that keeps the tensor's memory alive, a list for a sequence, or None for no tensor.
 nanobind::object to_array(const Tensor& tensor);
 
 }  // namespace onnxrun::python

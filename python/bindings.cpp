@@ -46,7 +46,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-/// (name, type, shape), with each size an int, an expression or None.
+/// The fields of a TensorInfo, with each size an int, an expression or None.
 nb::list describe(const std::vector<TensorInfo>& tensors) {
   nb::list all;
   for (const TensorInfo& info : tensors) {
@@ -59,7 +59,8 @@ nb::list describe(const std::vector<TensorInfo>& tensors) {
       }
     }
     all.append(nb::make_tuple(text(info.name), to_string(info.type),
-                              info.shape ? nb::object(nb::tuple(sizes)) : nb::none()));
+                              info.shape ? nb::object(nb::tuple(sizes)) : nb::none(),
+                              info.is_sequence, info.is_optional));
   }
   return all;
 }
@@ -100,7 +101,7 @@ nb::tuple repair_model(const Path& model, const Path& output,
 
 nb::dict run(const Session& session, nb::handle feeds,
              const std::optional<std::vector<std::string>>& names) {
-  const BorrowedFeeds borrowed(feeds);
+  const BorrowedFeeds borrowed(feeds, session);
   const Outputs outputs = without_gil([&] {
     return names ? session.run(borrowed.tensors(), *names) : session.run(borrowed.tensors());
   });
@@ -134,6 +135,7 @@ void bind(nb::module_& module) {
                   nb::arg().none())
       .def("inputs", [](const Session& session) { return describe(session.inputs()); })
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })
+      .def("warnings", [](const Session& session) { return texts(session.warnings()); })
       .def("run", run, nb::arg().none(), nb::arg().none());
 }
 

@@ -73,8 +73,15 @@ std::vector<bool> interface_of(const Model& model) {
 }
 
 /// The tensors whose annotations bind the caller, or that inference describes in its own way.
-std::vector<bool> exempt_values(const Model& model) {
-  std::vector<bool> is_exempt(model.values.size());
+std::vector<bool> exempt_values(const Analysis& analysis) {
+  const Model& model = analysis.model();
+  std::vector<bool> is_exempt;
+  for (ValueId id = 0; const Value& value : model.values) {
+    const Fact& fact = analysis.facts()[id++];
+    is_exempt.push_back(value.is_hidden || value.declared.is_sequence ||
+                        value.declared.is_optional || fact.type == DType::sequence ||
+                        fact.is_optional);
+  }
   for (const ValueId id : model.optional_inputs) is_exempt[id] = true;
   for_each_graph(model.graph, [&](const Graph& graph) {
     for (const Node& node : graph.nodes) {
@@ -107,7 +114,7 @@ std::string mistake_of(const Discrepancy& discrepancy, const Analysis& analysis)
 
 std::vector<std::vector<Discrepancy>> find_discrepancies(const Analysis& analysis) {
   const Judge judge(analysis);
-  const std::vector<bool> is_exempt = exempt_values(analysis.model());
+  const std::vector<bool> is_exempt = exempt_values(analysis);
   std::vector<std::vector<Discrepancy>> groups;
   std::map<std::string, size_t> group_of;
   for (ValueId id = 0; id < std::ssize(is_exempt); ++id) {
@@ -142,7 +149,7 @@ std::string in_words(const Discrepancy& discrepancy, const Analysis& analysis) {
 std::vector<std::pair<ValueId, Declaration>> better_annotations(const Analysis& analysis) {
   const Model& model = analysis.model();
   const Judge judge(analysis);
-  const std::vector<bool> is_exempt = exempt_values(model);
+  const std::vector<bool> is_exempt = exempt_values(analysis);
   const std::vector<bool> is_interface = interface_of(model);
   std::vector<std::pair<ValueId, Declaration>> better;
   for (ValueId id = 0; id < std::ssize(model.values); ++id) {

@@ -56,6 +56,8 @@ class Examiner {
     add_odd_conditions();
     add_annotations();
     add_rules();
+    for (const std::string& warning : model_.warnings)
+      checkup_.problems.push_back({.message = warning});
     std::ranges::stable_partition(checkup_.problems, &Problem::is_error);
     return std::move(checkup_);
   }

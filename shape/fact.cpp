@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "graph/ir.h"
 #include "graph/memory.h"
 #include "graph/text.h"
 #include "graph/types.h"
@@ -42,6 +43,46 @@ Fact Fact::with_values(const Tensor& tensor) {
   return fact;
 }
 
+Fact Fact::sequence(const Fact& item, const Dim& length) {
+  return {DType::sequence, Dims{length}, {}, std::make_shared<const Fact>(item.type, item.shape)};
+}
+
+Fact Fact::any_item() const { return item ? renewed(*item) : Fact{}; }
+
+bool Fact::operator==(const Fact& other) const {
+  return type == other.type && shape == other.shape && values == other.values &&
+         is_optional == other.is_optional &&
+         (item && other.item ? *item == *other.item : item == other.item);
+}
+
+Fact either(const Fact& a, const Fact& b, const std::optional<Dim>& condition) {
+  if (a == b) return a;
+  if (a.type != b.type) return {};
+  Fact result{.type = a.type, .is_optional = a.is_optional || b.is_optional};
+  if (!a.shape || !b.shape || a.shape->size() != b.shape->size()) return result;
+  Dims& shape = result.shape.emplace(*a.shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Dim& other = (*b.shape)[axis];
+    if (shape[axis] == other) continue;
+    shape[axis] = condition ? select(*condition, shape[axis], other) : Dim::unknown();
+  }
+  if (!a.item || !b.item) return result;
+  // Anything holds for the items of an empty sequence.
+  if ((a.shape == Dims{0}) != (b.shape == Dims{0})) {
+    result.item = a.shape == Dims{0} ? b.item : a.item;
+  } else {
+    result.item = std::make_shared<const Fact>(either(*a.item, *b.item));
+  }
+  return result;
+}
+
+Fact renewed(Fact fact) {
+  for (size_t axis = 0; fact.shape && axis < fact.shape->size(); ++axis) {
+    if (Dim& size = (*fact.shape)[axis]; !size.is_closed()) size = Dim::unknown();
+  }
+  return fact;
+}
+
 bool Fact::has_known_values() const {
   return values && std::ranges::all_of(*values, &Element::is_known);
 }
@@ -60,7 +101,9 @@ Tensor Fact::to_tensor() const {
 
 std::string to_string(const Fact& fact) {
   if (fact.type == DType::undefined) return "unknown";
-  return to_string(fact.type) + (fact.shape ? to_string(*fact.shape) : "[...]");
+  if (fact.item) return describe_container(true, fact.is_optional) + to_string(*fact.item);
+  return describe_container(false, fact.is_optional) + to_string(fact.type) +
+         (fact.shape ? to_string(*fact.shape) : "[...]");
 }
 
 std::string values_to_string(const Fact& fact) {

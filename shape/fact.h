@@ -2,6 +2,7 @@
 
 #include <onnxrun/tensor.h>
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -41,6 +42,12 @@ struct Fact {
   std::optional<Dims> shape;
   /// In row-major order. Present only if the shape is all numbers.
   std::optional<std::vector<Element>> values;
+  /// For a sequence, whose own shape is its length: what holds for each of its items, if known. A
+  /// size there that is not closed may differ from item to item.
+  std::shared_ptr<const Fact> item;
+  /// It may be absent, and all the rest holds only if it is not. In a run, an absent one has no
+  /// type.
+  bool is_optional = false;
 
   /// The tensor's type and shape, and its values if they are few enough to be about sizes.
   static Fact of(const Tensor& tensor);
@@ -49,13 +56,24 @@ struct Fact {
     return {tensor.type(), to_dims(tensor.shape())};
   }
 
+  static Fact sequence(const Fact& item, const Dim& length);
+
+  /// What holds for some one item of a sequence.
+  Fact any_item() const;
+
   bool has_known_shape() const { return shape && are_numbers(*shape); }
   bool has_known_values() const;
   /// Requires `has_known_values()`.
   Tensor to_tensor() const;
 
-  bool operator==(const Fact&) const = default;
+  bool operator==(const Fact& other) const;
 };
+
+/// What holds for a tensor that is `a` if `condition` is 1, and else `b`.
+Fact either(const Fact& a, const Fact& b, const std::optional<Dim>& condition = {});
+
+/// The same, with a new symbol for each size that depends on data.
+Fact renewed(Fact fact);
 
 /// "float32[batch, 3]", or "float32[...]" if the rank is unknown.
 std::string to_string(const Fact& fact);

@@ -22,9 +22,11 @@ struct WindowAxis {
 
 using Window = std::vector<WindowAxis>;
 
-Window conv_window(const NodeView& node);
+Window conv_window(const NodeView& node, size_t weights = 1);
 Window conv_transpose_window(const NodeView& node);
 Window pool_window(const NodeView& node);
+/// How the blocks slide over the image that a Col2Im makes.
+Window col2im_window(const NodeView& node);
 
 struct SliceAxis {
   Dim start;
@@ -74,10 +76,80 @@ struct Recurrence {
 /// Of an RNN, a GRU or an LSTM.
 Recurrence recurrence(const NodeView& node);
 
+struct Transform {
+  size_t axis;  ///< Of the result.
+  Dim length;
+  bool is_inverse = false;
+  bool is_onesided = false;
+};
+
+Transform dft_transform(const NodeView& node);
+Transform stft_transform(const NodeView& node);
+
+/// An Einsum's equation, with a number for each letter and for each axis under the ellipsis.
+struct Equation {
+  std::vector<std::vector<size_t>> inputs;
+  std::vector<size_t> output;
+  Dims sizes;  ///< By label.
+};
+
+Equation einsum_equation(const NodeView& node);
+
+/// The sizes of an attention, whether its heads have an axis of their own or not.
+struct Heads {
+  Dim batch;
+  Dim query_heads;
+  Dim key_heads;
+  Dim queries;
+  Dim keys;  ///< Without those of the past.
+  Dim key_size;
+  Dim value_size;
+};
+
+/// Of inputs 0 to 2.
+Heads attention_heads(const NodeView& node);
+
+struct Rotation {
+  Dim heads;
+  Dim head_size;
+  Dim rotated;  ///< How many of a head's elements turn.
+};
+
+Rotation rotary_sizes(const NodeView& node);
+
+/// Which elements of input 0 share a scale.
+struct Granularity {
+  std::optional<size_t> axis;  ///< Absent if all do.
+  int64_t block = 0;           ///< 0 if there is one scale for each position along the axis.
+};
+
+/// Of a QuantizeLinear or a DequantizeLinear.
+Granularity granularity(const NodeView& node);
+
+struct ScanAxis {
+  int64_t axis;  ///< It may count from the back.
+  bool is_reversed;
+};
+
+/// How a Scan's inputs and outputs divide into states and tensors that are scanned.
+struct Scanning {
+  /// Opset 8 has a batch axis in front of them all, and the lengths as its first input.
+  bool is_batched;
+  size_t first_state;
+  size_t states;
+  std::vector<ScanAxis> inputs;
+  std::vector<ScanAxis> outputs;
+};
+
+Scanning scanning(const Node& node);
+
 /// The complaint about an entry of input 1, the indices.
 Fault index_out_of_range(int64_t index, size_t axis, int64_t size);
 
 /// Whether a BatchNormalization uses the statistics of its input.
 bool is_training(const Node& batch_norm);
+
+/// Whether it has parameters for each element of a sample, as old opsets allow.
+bool is_per_activation(const Node& batch_norm);
 
 }  // namespace onnxrun

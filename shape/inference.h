@@ -66,8 +66,16 @@ class Inference {
  private:
   /// Returns whether the graph is free of faults.
   bool visit(const Graph& graph, Reach reach);
+
+  // See subgraphs.cpp.
   void visit_if(const Node& node, Reach reach, std::vector<Fact>& outputs);
   void visit_loop(const Node& node, Reach reach, std::vector<Fact>& outputs);
+  void visit_scan(const Node& node, Reach reach, std::vector<Fact>& outputs);
+  void visit_map(const Node& node, Reach reach, std::vector<Fact>& outputs);
+  /// Visits a body until its facts hold for every iteration, and returns those of what it carries.
+  /// It takes these from its input `first_input` on, and gives them back from `first_output` on.
+  std::vector<Fact> iterate(const Graph& body, const std::vector<Fact>& initial, size_t first_input,
+                            size_t first_output, bool is_sure_to_run, Reach reach);
   Dim trip_count(const Node& loop, const Graph& body) const;
 
   const Model& model_;

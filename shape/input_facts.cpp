@@ -40,11 +40,20 @@ class SymbolTable {
       Fact fact{declared.type};
       if (declared.shape) {
         fact.shape.emplace();
+        // The items of a sequence differ and an optional may be absent, so neither defines a
+        // symbol.
+        const bool is_plain = !declared.is_sequence && !declared.is_optional;
         for (const DeclaredDim& dim : *declared.shape) {
-          fact.shape->push_back(dim.is_fixed() ? *dim.size
-                                               : symbol(dim, input, fact.shape->size()));
+          if (dim.is_fixed()) {
+            fact.shape->emplace_back(*dim.size);
+          } else {
+            fact.shape->push_back(is_plain ? symbol(dim, input, fact.shape->size())
+                                           : Dim::unknown());
+          }
         }
       }
+      if (declared.is_sequence) fact = Fact::sequence(fact, Dim::unknown());
+      fact.is_optional = declared.is_optional;
       result_.facts.push_back(std::move(fact));
     }
     return std::move(result_);

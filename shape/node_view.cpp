@@ -1,6 +1,7 @@
 #include "shape/node_view.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "graph/types.h"
 #include "shape/rule.h"
@@ -58,6 +59,13 @@ Dim NodeView::integer(size_t i) const {
   return integers(i)[0];
 }
 
+Dims NodeView::whole_numbers(size_t i) const {
+  if (!is_floating(type(i))) return integers(i);
+  Dims values;
+  for (const double value : reals(i)) values.emplace_back(convert<int64_t>(value));
+  return values;
+}
+
 std::vector<double> NodeView::reals(size_t i) const {
   require_type(i, is_floating, "a floating-point type");
   if (!input(i).has_known_values()) throw Undetermined();
@@ -88,15 +96,6 @@ std::optional<std::vector<size_t>> NodeView::axes(size_t i, size_t of_rank) cons
 
 size_t NodeView::axis(int64_t fallback) const {
   return normalize_axis(attributes().integer("axis", fallback), rank(0));
-}
-
-size_t NodeView::normalize_axis(int64_t axis, size_t of_rank) const {
-  const auto count = static_cast<int64_t>(of_rank);
-  if (axis < -count || axis >= count) {
-    throw Fault(
-        format("cannot use axis {} of a tensor with {}", axis, count_of(count, "axis", "axes")));
-  }
-  return axis < 0 ? axis + count : axis;
 }
 
 Dim NodeView::require_equal(InputAxis a, InputAxis b, std::string_view what) const {
@@ -132,6 +131,33 @@ void NodeView::require_single(size_t i) const {
           [&] { return Fault(format("needs one value in {}, but it has {}", role(i), count)); });
 }
 
+void NodeView::require_shape(size_t i, const Dims& wanted) const {
+  if (!has_input(i)) return;
+  require_rank(i, wanted.size());
+  for (size_t axis = 0; axis < wanted.size(); ++axis) {
+    if (size({i, axis}) != wanted[axis])
+      require_size({i, axis}, wanted[axis], format("so that it is {}", wanted));
+  }
+}
+
+void NodeView::require_non_negative(const Dims& sizes, std::string_view what) const {
+  for (const Dim& each : sizes) {
+    require({at_least, each, 0},
+            [&] { return Fault(format("has a negative size in {} {}", what, sizes)); });
+  }
+}
+
+Dim NodeView::divide(InputAxis at, const Dim& divisor) const {
+  const auto fault = [&] {
+    return Fault(format("needs axis {} of {} to be a multiple of {}, but it is {}", at.axis,
+                        role(at.input), divisor, size(at)),
+                 {at});
+  };
+  require({at_least, divisor, 1}, fault);
+  require({equal, mod(size(at), divisor), 0}, fault);
+  return floor_div(size(at), divisor);
+}
+
 void NodeView::require_same_type(size_t first, size_t last) const {
   for (size_t i = first + 1; i <= last && i < input_count(); ++i) require_type_of(i, first);
 }
@@ -148,6 +174,14 @@ void NodeView::require_type(size_t i, bool (*accepts)(DType), std::string_view w
   throw Fault(format("needs {} to have {}, but it is {}", role(i), wanted, type(i)));
 }
 
+void NodeView::require_floating(size_t i) const {
+  if (has_input(i)) require_type(i, is_floating, "a floating-point type");
+}
+
+void NodeView::require_integer(size_t i) const {
+  if (has_input(i)) require_type(i, is_integer, "an integer type");
+}
+
 void NodeView::require_stretchable(size_t i, const Dims& target) const {
   const auto complaint = [&] {
     return format("cannot broadcast {} from {} to {}", role(i), shape(i), target);
@@ -159,16 +193,19 @@ void NodeView::require_stretchable(size_t i, const Dims& target) const {
   }
 }
 
-Dims NodeView::broadcast_inputs(size_t first, size_t last, size_t skipped) const {
+Dims NodeView::broadcast_inputs(std::span<const size_t> which, size_t skipped) const {
+  const size_t count = which.empty() ? input_count() : which.size();
+  const auto inputs = std::views::iota(size_t{0}, count) |
+                      std::views::transform([&](size_t i) { return which.empty() ? i : which[i]; });
   const auto kept = [&](size_t i) { return rank(i) - std::min(rank(i), skipped); };
   size_t result_rank = 0;
-  for (size_t i = first; i <= last; ++i) result_rank = std::max(result_rank, kept(i));
+  for (const size_t i : inputs) result_rank = std::max(result_rank, kept(i));
 
   Dims result(result_rank, 1);
   for (size_t back = 1; back <= result_rank; ++back) {
     Dim& merged = result[result_rank - back];
     InputAxis source{};
-    for (size_t i = first; i <= last; ++i) {
+    for (const size_t i : inputs) {
       if (kept(i) < back) continue;
       const InputAxis at{i, kept(i) - back};
       require({broadcastable, merged, size(at)}, [&] {
@@ -189,6 +226,10 @@ void NodeView::set_type(size_t output, DType type) const {
 
 void NodeView::set_shape(size_t output, Dims shape) const {
   if (output < outputs_.size()) outputs_[output].shape = std::move(shape);
+}
+
+void NodeView::set_fact(size_t output, Fact fact) const {
+  if (output < outputs_.size()) outputs_[output] = std::move(fact);
 }
 
 void NodeView::set_values(size_t output, std::optional<std::vector<Element>> values) const {

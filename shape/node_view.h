@@ -7,6 +7,7 @@
 
 #include "graph/fault.h"
 #include "graph/ir.h"
+#include "graph/splice.h"
 #include "graph/text.h"
 #include "shape/fact.h"
 
@@ -71,6 +72,8 @@ class NodeView {
   Dims integers(size_t i) const;
   /// The one value of an integer input.
   Dim integer(size_t i) const;
+  /// Likewise, but floats are truncated.
+  Dims whole_numbers(size_t i) const;
   std::vector<double> reals(size_t i) const;
   /// A list that old opsets keep in an attribute and new ones in input `i`, if either is there.
   std::optional<Dims> list(std::string_view attribute, size_t i) const;
@@ -78,7 +81,6 @@ class NodeView {
   std::optional<std::vector<size_t>> axes(size_t i, size_t of_rank) const;
   /// Attribute "axis", counted from the front of the first input.
   size_t axis(int64_t fallback) const;
-  size_t normalize_axis(int64_t axis, size_t of_rank) const;
 
   /// Throws what `fault` returns if the requirement is refuted.
   template <class MakeFault>
@@ -91,19 +93,30 @@ class NodeView {
   void require_rank(size_t i, size_t wanted) const;
   void require_min_rank(size_t i, size_t least) const;
   void require_single(size_t i) const;
+  /// If the input is present.
+  void require_shape(size_t i, const Dims& wanted) const;
+  /// `what` names the list, as in "shape".
+  void require_non_negative(const Dims& sizes, std::string_view what) const;
+  /// The size over the divisor, of which it must be a multiple.
+  Dim divide(InputAxis at, const Dim& divisor) const;
   /// The inputs from `first` up to `last`, where present, have one type.
   void require_same_type(size_t first = 0, size_t last = SIZE_MAX) const;
   /// Input `i`, if present, has the type of input `other`.
   void require_type_of(size_t i, size_t other) const;
   void require_type(size_t i, bool (*accepts)(DType), std::string_view wanted) const;
+  /// If the input is present.
+  void require_floating(size_t i) const;
+  void require_integer(size_t i) const;
   /// Input `i` broadcasts to `target` without enlarging it.
   void require_stretchable(size_t i, const Dims& target) const;
-  /// The shape that the inputs broadcast to, without the last `skipped` axes of each.
-  Dims broadcast_inputs(size_t first, size_t last, size_t skipped = 0) const;
+  /// The shape that these inputs broadcast to, or all of them, without the last `skipped` axes of
+  /// each.
+  Dims broadcast_inputs(std::span<const size_t> which = {}, size_t skipped = 0) const;
 
   /// Outputs have the type of the first input until a rule says otherwise.
   void set_type(size_t output, DType type) const;
   void set_shape(size_t output, Dims shape) const;
+  void set_fact(size_t output, Fact fact) const;
   /// Gives the output these values, in row-major order, if there are few enough.
   void set_values(size_t output, std::optional<std::vector<Element>> values) const;
 

@@ -10,14 +10,20 @@ namespace {
 
 using Registry = std::unordered_map<std::string_view, std::vector<Rule>>;
 
-Registry build_registry() {
-  Registry registry;
-  for (const auto& family : {elementwise_rules, linear_rules, window_rules, recurrent_rules,
-                             reduction_rules, reshape_rules, movement_rules, index_rules,
-                             resize_rules, source_rules, control_flow_rules}) {
-    for (const Rule& rule : family()) registry[rule.op()].push_back(rule);
-  }
-  return registry;
+const Registry& registry() {
+  static const Registry all = [] {
+    Registry rules;
+    for (const auto& family :
+         {algebra_rules,      attention_rules, control_flow_rules, elementwise_rules,
+          index_rules,        linear_rules,    movement_rules,     normalization_rules,
+          quantization_rules, recurrent_rules, reduction_rules,    reshape_rules,
+          resize_rules,       sampling_rules,  selection_rules,    sequence_rules,
+          signal_rules,       source_rules,    text_rules,         window_rules}) {
+      for (const Rule& rule : family()) rules[rule.op()].push_back(rule);
+    }
+    return rules;
+  }();
+  return all;
 }
 
 bool strip(std::string_view& word, std::string_view suffix) {
@@ -35,8 +41,11 @@ Rule::Rule(std::string_view op, std::string_view signature, Function function, i
     signature.remove_prefix(std::min(word.size() + 1, signature.size()));
     variadic_ = strip(word, "...");
     const bool optional = strip(word, "?");
-    const bool decides_sizes = word.starts_with('$');
-    parameters_.push_back({word.substr(decides_sizes ? 1 : 0), optional, decides_sizes});
+    Parameter parameter{.optional = optional, .decides_sizes = word.starts_with('$')};
+    if (word.starts_with('@')) parameter.takes = Parameter::Takes::sequence;
+    if (word.starts_with('*')) parameter.takes = Parameter::Takes::anything;
+    parameter.name = word.substr(word.find_first_not_of("$@*"));
+    parameters_.push_back(parameter);
   }
 }
 
@@ -47,6 +56,10 @@ const Parameter& Rule::parameter(size_t input) const {
 }
 
 void Rule::check_inputs(const Node& node) const {
+  if (!node.subgraphs.empty() && !node.is("If") && !node.is("Loop") && !node.is("Scan") &&
+      !node.is("SequenceMap"))
+    throw Fault::malformed(
+        format("takes no graph as its attribute {}", quote(node.subgraphs[0].role)));
   if (!variadic_ && node.inputs.size() > parameters_.size() && node.epilogue.absorbed.empty()) {
     throw Fault::malformed(format("takes at most {}, but has {}",
                                   count_of(std::ssize(parameters_), "input"), node.inputs.size()));
@@ -58,9 +71,24 @@ void Rule::check_inputs(const Node& node) const {
   }
 }
 
+void Rule::check_kinds(std::span<const Fact* const> inputs) const {
+  using enum Parameter::Takes;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Parameter& wanted = parameter(i);
+    if (inputs[i] == nullptr || wanted.takes == anything) continue;
+    const DType type = inputs[i]->type;
+    if (type != DType::undefined && (type == DType::sequence) == (wanted.takes == sequence))
+      continue;
+    throw Fault(format("needs a {} as {}, but gets {}",
+                       wanted.takes == sequence ? "sequence" : "tensor", wanted.name,
+                       type == DType::undefined ? "an empty optional" : to_string(*inputs[i])));
+  }
+}
+
 bool Rule::apply(const Node& node, std::span<const Fact* const> inputs, std::span<Fact> outputs,
                  Ledger* ledger) const {
   check_inputs(node);
+  check_kinds(inputs);
   const NodeView view(node, inputs, outputs, ledger);
   std::ranges::fill(outputs, Fact{view.has_input(0) ? view.type(0) : DType::undefined});
   try {
@@ -76,10 +104,18 @@ bool Rule::apply(const Node& node, std::span<const Fact* const> inputs, std::spa
   return true;
 }
 
+std::vector<const Rule*> all_rules() {
+  std::vector<const Rule*> all;
+  for (const auto& [op, rules] : registry()) {
+    for (const Rule& rule : rules) all.push_back(&rule);
+  }
+  std::ranges::sort(all, {}, [](const Rule* rule) { return std::pair(rule->op(), rule->since()); });
+  return all;
+}
+
 const Rule* find_rule(const Node& node) {
-  static const Registry registry = build_registry();
-  const auto found = registry.find(node.qualified_op());
-  if (found == registry.end()) return nullptr;
+  const auto found = registry().find(node.qualified_op());
+  if (found == registry().end()) return nullptr;
   const Rule* newest = nullptr;
   for (const Rule& rule : found->second) {
     if (rule.since() > node.opset) continue;

@@ -10,10 +10,13 @@
 namespace onnxrun {
 
 struct Parameter {
+  enum class Takes { tensor, sequence, anything };
+
   std::string_view name;
   bool optional = false;
   /// The sizes of the outputs depend on this input's values.
   bool decides_sizes = false;
+  Takes takes = Takes::tensor;
 };
 
 class Rule {
@@ -21,11 +24,15 @@ class Rule {
   using Function = void (*)(const NodeView& node);
 
   /// `signature` names the inputs, as in "data $axes?". `$` marks one whose values decide sizes,
-  /// `?` an optional one, and `...` a last one that repeats. The rule holds from opset `since` on.
+  /// `@` a sequence, `*` one that may be a tensor, a sequence or an empty optional, `?` one that
+  /// may
+  /// be left out, and `...` a last one that repeats. The rule holds from opset `since` on.
   Rule(std::string_view op, std::string_view signature, Function function, int64_t since = 1);
 
   std::string_view op() const { return op_; }
   int64_t since() const { return since_; }
+  std::span<const Parameter> parameters() const { return parameters_; }
+  bool is_variadic() const { return variadic_; }
   const Parameter& parameter(size_t input) const;
 
   /// Fills `outputs`, and returns false if it could give no more than their types. Throws a Fault.
@@ -36,12 +43,17 @@ class Rule {
   void check_inputs(const Node& node) const;
 
  private:
+  void check_kinds(std::span<const Fact* const> inputs) const;
+
   std::string_view op_;
   std::vector<Parameter> parameters_;
   bool variadic_ = false;
   Function function_;
   int64_t since_;
 };
+
+/// Sorted by operator, and then by opset.
+std::vector<const Rule*> all_rules();
 
 /// Null if the operator is not supported at the node's opset.
 const Rule* find_rule(const Node& node);

@@ -34,7 +34,8 @@ Shapes shapes_of(const Analysis& analysis) {
         {model.name(symbol.input), static_cast<int64_t>(symbol.axis), symbol.name});
   }
   const auto add = [&](ValueId id) {
-    if (id != no_value) shapes.tensors.push_back(info_of(model.values[id], analysis.facts()[id]));
+    if (id != no_value && !model.values[id].is_hidden)
+      shapes.tensors.push_back(info_of(model.values[id], analysis.facts()[id]));
   };
   std::ranges::for_each(model.graph.inputs, add);
   for (ValueId id = 0; id < std::ssize(model.values); ++id) {

@@ -25,6 +25,8 @@ CONFINED = {
     "dnnl": "kernels/dnnl/",
     "hwy/": "kernels/simd/",
     "omp.h": "kernels/threads.cpp",
+    "re2/": "kernels/ops/text.cpp",
+    "utf8proc.h": "kernels/ops/text.cpp",
 }
 
 

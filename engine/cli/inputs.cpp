@@ -61,6 +61,11 @@ class Assignment {
       return target != nullptr ? target->type : DType::undefined;
     });
     if (arrays.size() == 0) refuse(format("{} holds no arrays", quote(spec.path)));
+    if (spec.target != nullptr && spec.target->is_sequence) {
+      std::vector<Tensor> items;
+      for (const auto& [name, tensor] : arrays) items.push_back(tensor);
+      return assign(spec.target->name, Tensor::sequence(items));
+    }
     if (spec.target != nullptr) {
       return assign(spec.target->name, arrays.size() == 1 ? arrays[0] : member(arrays, spec));
     }
@@ -119,6 +124,11 @@ class Assignment {
 
 /// NumPy saves Python's numbers as float64 and int64, whatever the model wants.
 Tensor converted(const TensorInfo& input, const Tensor& tensor) {
+  if (tensor.type() == DType::sequence) {
+    std::vector<Tensor> items;
+    for (const Tensor& item : tensor.values<Tensor>()) items.push_back(converted(input, item));
+    return Tensor::sequence(items);
+  }
   const bool narrows_float = tensor.type() == DType::float64 && input.type == DType::float32;
   if (tensor.type() == input.type ||
       !(narrows_float || (is_integer(tensor.type()) && is_integer(input.type))))
@@ -147,7 +157,7 @@ Sizes known_sizes(const Feeds& feeds, const Arguments& arguments, const Session&
     const Tensor* feed = feeds.find(input.name);
     for (size_t axis = 0; input.shape && axis < input.shape->size(); ++axis) {
       const auto& [fixed, name] = (*input.shape)[axis];
-      if (fixed) continue;
+      if (fixed || name.empty()) continue;
       if (std::ranges::count(names, name) == 0) names.push_back(name);
       if (feed == nullptr || feed->shape().size() != input.shape->size()) continue;
       const int64_t size = feed->shape()[axis];
@@ -168,7 +178,7 @@ Sizes known_sizes(const Feeds& feeds, const Arguments& arguments, const Session&
 Tensor random_tensor(DType type, const Shape& shape, std::mt19937& random) {
   Tensor tensor(type, shape);
   std::normal_distribution<float> normal;
-  for (int64_t i = 0; i < tensor.size(); ++i) {
+  for (int64_t i = 0; is_arithmetic(type) && i < tensor.size(); ++i) {
     write_element(type, tensor.mutable_data(), i, is_floating(type) ? normal(random) : 1);
   }
   return tensor;
@@ -177,9 +187,11 @@ Tensor random_tensor(DType type, const Shape& shape, std::mt19937& random) {
 }  // namespace
 
 Session open_session(const Arguments& arguments) {
-  return Session(arguments.model, {.threads = arguments.threads,
-                                   .optimize = !arguments.no_optimize,
-                                   .direct_convolution = arguments.direct_convolution});
+  Session session(arguments.model, {.threads = arguments.threads,
+                                    .optimize = !arguments.no_optimize,
+                                    .direct_convolution = arguments.direct_convolution});
+  for (const std::string& warning : session.warnings()) print_note(warning);
+  return session;
 }
 
 NamedTensors read_arrays(const std::vector<std::string>& specs,
@@ -206,7 +218,9 @@ void add_random_feeds(Feeds& feeds, const Arguments& arguments, const Session& s
   Sizes sizes = known_sizes(feeds, arguments, session);
   std::mt19937 random(1);
   for (const TensorInfo& input : session.inputs()) {
-    if (feeds.find(input.name) != nullptr) continue;
+    if (feeds.find(input.name) != nullptr || input.is_optional) continue;
+    if (input.is_sequence)
+      refuse(format("input {} is a sequence, so it needs an --input", quote(input.name)));
     if (!input.shape)
       refuse(format("input {} declares no shape, so it needs an --input", quote(input.name)));
     Shape shape;

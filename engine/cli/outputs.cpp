@@ -114,6 +114,7 @@ void require_writable(const fs::path& path, size_t output_count) {
 }
 
 void write_outputs(const fs::path& path, const Outputs& outputs) {
+  require_writable(path, outputs.size());
   if (path.extension() == ".npy") return save_npy(path, outputs[0]);
   if (path.extension() == ".npz") return save_npz(path, outputs);
   try {

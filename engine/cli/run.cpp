@@ -53,6 +53,11 @@ struct Summary {
   }
 };
 
+std::span<const std::string> first_strings(const Tensor& tensor) {
+  if (tensor.type() != DType::string) return {};
+  return tensor.values<std::string>().first(std::min(tensor.size(), values_shown));
+}
+
 void print_summary(const std::string& name, const Tensor& tensor) {
   const Summary summary(tensor);
   const DType type = tensor.type();
@@ -64,6 +69,7 @@ void print_summary(const std::string& name, const Tensor& tensor) {
   print_line(line);
   std::vector<std::string> values;
   for (const Number value : summary.first) values.push_back(show(value, type));
+  for (const std::string& text : first_strings(tensor)) values.push_back(quote(text));
   if (!values.empty())
     print_line(format("  {}{}", join(values, " "), tensor.size() > values_shown ? " ..." : ""));
 }
@@ -73,6 +79,7 @@ Json summary_json(const Tensor& tensor) {
   const DType type = tensor.type();
   Json first = Json::array();
   for (const Number value : summary.first) first.push_back(to_json(value, type));
+  for (const std::string& text : first_strings(tensor)) first.push_back(text);
   return {{"dtype", to_string(type)},
           {"shape", tensor.shape()},
           {"min", summary.range ? to_json(summary.range->first, type) : Json()},
@@ -98,7 +105,10 @@ struct Comparison {
 Comparison compare_bits(const Tensor& actual, const Tensor& expected) {
   if (actual.type() != expected.type())
     return {false, format("is {}, but {} was expected", actual.type(), expected.type())};
-  const bool same = std::memcmp(actual.data(), expected.data(), actual.bytes()) == 0;
+  const bool same =
+      actual.type() == DType::string
+          ? std::ranges::equal(actual.values<std::string>(), expected.values<std::string>())
+          : std::memcmp(actual.data(), expected.data(), actual.bytes()) == 0;
   return {same,
           format("{}; {} is compared bit for bit", same ? "matches" : "differs", actual.type())};
 }
@@ -137,6 +147,26 @@ Comparison compare(const Tensor& actual, const Tensor& expected, const Arguments
            {"expected", to_json(wanted, expected.type())}}};
 }
 
+/// Files and summaries hold plain tensors, so each item of a sequence stands by itself.
+Outputs flattened(const Outputs& outputs) {
+  Outputs tensors;
+  for (const auto& [name, tensor] : outputs) {
+    if (tensor.type() != DType::undefined && tensor.type() != DType::sequence) {
+      tensors.set(name, tensor);
+    } else if (tensor.size() == 0) {
+      print_note(format("output {} is an empty {}", quote(name),
+                        tensor.type() == DType::sequence ? "sequence" : "optional"));
+    } else {
+      for (size_t i = 0; const Tensor& item : tensor.values<Tensor>()) {
+        std::string label = format("{}.{}", name, i++);
+        while (outputs.find(label) != nullptr) label += '_';
+        tensors.set(label, item);
+      }
+    }
+  }
+  return tensors;
+}
+
 std::vector<TensorInfo> infos_of(const Outputs& outputs) {
   std::vector<TensorInfo> infos;
   for (const auto& [name, tensor] : outputs) infos.push_back({name, tensor.type()});
@@ -153,7 +183,8 @@ int run(const Arguments& arguments) {
     const size_t distinct = std::set(fetched.begin(), fetched.end()).size();
     require_writable(arguments.output, fetched.empty() ? session.outputs().size() : distinct);
   }
-  const Outputs outputs = fetched.empty() ? session.run(feeds) : session.run(feeds, fetched);
+  const Outputs outputs =
+      flattened(fetched.empty() ? session.run(feeds) : session.run(feeds, fetched));
   const NamedTensors expected = read_arrays(arguments.expected, infos_of(outputs), "output");
   if (!arguments.output.empty()) write_outputs(arguments.output, outputs);
 

@@ -26,8 +26,11 @@ Json to_json(const TensorInfo& tensor) {
   for (const auto& [size, expression] : tensor.shape.value_or(std::vector<Extent>{})) {
     shape.push_back(size ? Json(*size) : (expression.empty() ? Json() : Json(expression)));
   }
-  return {{"dtype", tensor.type != DType::undefined ? Json(to_string(tensor.type)) : Json()},
-          {"shape", shape}};
+  Json fields = {{"dtype", tensor.type != DType::undefined ? Json(to_string(tensor.type)) : Json()},
+                 {"shape", shape}};
+  if (tensor.is_sequence) fields["sequence"] = true;
+  if (tensor.is_optional) fields["optional"] = true;
+  return fields;
 }
 
 Json to_json(const Shapes& shapes) {

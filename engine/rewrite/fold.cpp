@@ -67,6 +67,8 @@ class Folder {
   }
 
   bool try_evaluate(const Node& node) {
+    const Kernel* kernel = find_kernel(node);
+    if (kernel != nullptr && kernel->is_random) return false;
     std::vector<const Tensor*> tensors;
     std::vector<Fact> outputs;
     double budget = 1 << 20;  // A Tile or a ConstantOfShape could make a small model huge.
@@ -78,9 +80,11 @@ class Folder {
     try {
       for (const ValueId id : node.outputs) {
         const Fact& fact = outputs.emplace_back(facts_[id]);
+        // As constants, these would lose what is known of their contents.
+        if (fact.type == DType::sequence || fact.is_optional) return false;
         if (fact.has_known_shape()) {
           budget -= static_cast<double>(element_count(numbers(*fact.shape)) * size_of(fact.type));
-        } else if (!find_kernel(node)->allocates) {
+        } else if (kernel == nullptr || !kernel->allocates) {
           return false;
         }
       }

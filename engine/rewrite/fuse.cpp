@@ -25,7 +25,8 @@ struct ChannelAffine {
 bool is_convolution(const Node& node) { return node.is("Conv") || node.is("ConvTranspose"); }
 
 bool is_normalization(const Node& node) {
-  return node.is("InstanceNormalization") || (node.is("BatchNormalization") && !is_training(node));
+  return node.is("InstanceNormalization") ||
+         (node.is("BatchNormalization") && !is_training(node) && !is_per_activation(node));
 }
 
 /// Grows one node by taking in its neighbours.

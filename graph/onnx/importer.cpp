@@ -2,9 +2,11 @@
 
 #include <climits>
 #include <map>
+#include <tuple>
 #include <unordered_map>
 
 #include "graph/memory.h"
+#include "graph/onnx/lower.h"
 #include "graph/onnx/tensor_proto.h"
 #include "graph/sort.h"
 #include "graph/text.h"
@@ -13,13 +15,34 @@
 namespace onnxrun {
 namespace {
 
+// A few lines of functions that each call the next one twice would fill any memory.
+constexpr size_t deepest_call = 100;
+constexpr int32_t most_nodes_from_calls = 1'000'000;
+
 [[noreturn]] void refuse(const std::string& message) { throw Error(ErrorKind::model, message); }
 
 std::string normalized_domain(const std::string& domain) {
   return domain == "ai.onnx" ? "" : domain;
 }
 
+using Opsets = std::map<std::string, int64_t>;
+
+template <class Proto>
+Opsets opsets_of(const Proto& proto, Opsets opsets = {}) {
+  for (const auto& opset : proto.opset_import())
+    opsets[normalized_domain(opset.domain())] = opset.version();
+  return opsets;
+}
+
 Declaration declaration_of(const onnx::TypeProto& type) {
+  if (type.has_optional_type()) {
+    Declaration content = declaration_of(type.optional_type().elem_type());
+    return std::exchange(content.is_optional, true) ? Declaration{} : content;
+  }
+  if (type.has_sequence_type()) {
+    Declaration item = declaration_of(type.sequence_type().elem_type());
+    return std::exchange(item.is_sequence, true) || item.is_optional ? Declaration{} : item;
+  }
   Declaration declared{.type = dtype_from_onnx(type.tensor_type().elem_type())};
   if (!type.tensor_type().has_shape()) return declared;
   auto& shape = declared.shape.emplace();
@@ -47,12 +70,14 @@ class Importer {
  public:
   /// With an `index` to fill, it makes an outline and leaves the messages as they are.
   Importer(const onnx::ModelProto& proto, ExternalData& external, ProtoIndex* index)
-      : external_(external), index_(index) {
-    for (const auto& opset : proto.opset_import()) {
-      opsets_[normalized_domain(opset.domain())] = opset.version();
-    }
+      : external_(external), index_(index), opsets_(opsets_of(proto)) {
     if (opsets_.empty() && proto.ir_version() < 3) opsets_[""] = 1;
     if (opsets_.empty()) refuse("the model names no opset; the file may be cut short");
+    for (const auto& function : proto.functions())
+      functions_[{normalized_domain(function.domain()), function.name(), function.overload()}] =
+          &function;
+    warn_if_newer("IR version", proto.ir_version(), onnx::IR_VERSION);
+    if (opsets_.contains("")) warn_if_newer("opset", opsets_[""], newest_opset);
   }
 
   Importer&& borrowing(const SharedBytes& bytes, SkippedData skipped) && {
@@ -66,13 +91,33 @@ class Importer {
     for (const ValueId input : model_.graph.inputs) {
       if (model_.values[input].declared.type != DType::undefined) continue;
       throw Error(ErrorKind::unsupported,
-                  format("input {} is not a tensor of a known type", quote(model_.name(input))));
+                  format("input {} is not a tensor, a sequence or an optional of a known type",
+                         quote(model_.name(input))));
     }
+    lower(model_, [&](int32_t whole) {
+      if (index_ != nullptr) index_->nodes.push_back(index_->nodes[whole]);
+      return node_count_++;
+    });
     return std::move(model_);
   }
 
  private:
   using Scope = std::unordered_map<std::string, ValueId>;
+
+  /// A call whose function is being read.
+  struct Call {
+    const onnx::FunctionProto* function;
+    Node* node;
+    /// Goes before the names in the function.
+    std::string prefix;
+  };
+
+  void warn_if_newer(std::string_view what, int64_t version, int64_t newest) {
+    if (version <= newest) return;
+    model_.warnings.push_back(
+        format("the model has {0} {1}, and is read as if it had {2}, the newest that onnxrun knows",
+               what, version, newest));
+  }
 
   Graph import_graph(onnx::GraphProto& proto) {
     scopes_.emplace_back();
@@ -80,6 +125,22 @@ class Importer {
     Graph graph;
     import_weights(proto);
     import_inputs(proto, graph);
+    import_nodes(proto, graph);
+    for (const auto& info : proto.value_info()) annotate(info, graph);
+    for (const auto& info : proto.output()) {
+      const ValueId id = find(info.name()).value_or(no_value);
+      if (id == no_value) refuse(format("nothing makes the output {}", quote(info.name())));
+      graph.outputs.push_back(id);
+      annotate(info, graph);
+    }
+    sort_nodes(graph, model_);
+    scopes_.pop_back();
+    graph_ = enclosing;
+    return graph;
+  }
+
+  template <class Proto>
+  void import_nodes(Proto& proto, Graph& graph) {
     // All names come first, since nodes need not be sorted.
     for (const auto& node : proto.node()) {
       for (const std::string& name : node.output()) {
@@ -94,17 +155,74 @@ class Importer {
         graph.nodes.push_back(std::move(node));
       }
     }
-    for (const auto& info : proto.value_info()) annotate(info, graph);
-    for (const auto& info : proto.output()) {
-      const ValueId id = find(info.name());
-      if (id == no_value) refuse(format("nothing makes the output {}", quote(info.name())));
-      graph.outputs.push_back(id);
-      annotate(info, graph);
+  }
+
+  /// The body of a function, as it is for one call.
+  Graph import_call(const onnx::FunctionProto& function, Node& call) {
+    require_callable(function, call);
+    onnx::FunctionProto proto = function;  // Reading uses up its tensors.
+
+    Scope parameters;
+    for (size_t i = 0; const std::string& name : proto.input()) parameters[name] = call.input(i++);
+    calls_.push_back({&function, &call, (call.name.empty() ? prefixed(call.op) : call.name) + "/"});
+    std::vector<Scope> scopes = std::exchange(scopes_, {{}, std::move(parameters)});
+    Opsets opsets = std::exchange(opsets_, opsets_of(proto, opsets_));
+    for (auto& fallback : *proto.mutable_attribute_proto()) {
+      if (!call.attributes.has(fallback.name())) import_attribute(fallback, call);
     }
-    sort_nodes(graph, model_);
-    scopes_.pop_back();
-    graph_ = enclosing;
-    return graph;
+
+    Graph body{.role = std::string(function_role)};
+    import_nodes(proto, body);
+    for (const std::string& name : proto.output()) {
+      const auto id = find(name);
+      if (!id)
+        refuse(format("nothing makes the output {} of function {}", quote(name), quote(call.op)));
+      body.outputs.push_back(*id);
+    }
+    body.outputs.resize(call.outputs.size());
+    sort_nodes(body, model_);
+
+    opsets_ = std::move(opsets);
+    scopes_ = std::move(scopes);
+    calls_.pop_back();
+    return body;
+  }
+
+  void require_callable(const onnx::FunctionProto& function, const Node& call) const {
+    const auto refusal = [&](const std::string& complaint) {
+      return Error(ErrorKind::model, format("{} {}", describe(call, model_), complaint), call.name);
+    };
+    if (std::ranges::count(calls_, &function, &Call::function) > 0)
+      throw refusal("calls a function from within that function");
+    if (calls_.size() == deepest_call)
+      throw refusal(format("is more than {} calls deep", deepest_call));
+    if (nodes_from_calls_ > most_nodes_from_calls)
+      throw refusal(format("takes the model's functions beyond {} nodes", most_nodes_from_calls));
+    if (std::ssize(call.inputs) > function.input_size() ||
+        std::ssize(call.outputs) > function.output_size()) {
+      throw refusal(format("has {} and {}, but its function has {} and {}",
+                           count_of(std::ssize(call.inputs), "input"),
+                           count_of(std::ssize(call.outputs), "output"), function.input_size(),
+                           function.output_size()));
+    }
+  }
+
+  /// An attribute inside a function that takes its value from the call, if that gives one.
+  void import_reference(const onnx::AttributeProto& proto, Node& node) {
+    if (calls_.empty())
+      refuse(format("{} refers to the attribute of a function, but is in none",
+                    describe(node, model_)));
+    Node& call = *calls_.back().node;
+    if (const auto* entry = call.attributes.lookup(proto.ref_attr_name()))
+      return node.attributes.set(proto.name(), *entry);
+    const auto graph = std::ranges::find(call.subgraphs, proto.ref_attr_name(), &Graph::role);
+    if (graph == call.subgraphs.end()) return;
+    node.subgraphs.push_back(std::exchange(*graph, {}));
+    node.subgraphs.back().role = proto.name();
+  }
+
+  std::string prefixed(const std::string& name) const {
+    return calls_.empty() || name.empty() ? name : calls_.back().prefix + name;
   }
 
   void import_weights(onnx::GraphProto& proto) {
@@ -145,18 +263,24 @@ class Importer {
   Node import_node(onnx::NodeProto& proto) {
     Node node{.op = proto.op_type(),
               .domain = normalized_domain(proto.domain()),
-              .name = proto.name(),
-              .origin = node_count_++};
-    if (index_ != nullptr) index_->nodes.push_back({graph_, &proto});
+              .name = prefixed(proto.name()),
+              .origin = node_count_++,
+              .is_inlined = !calls_.empty()};
+    if (node.is_inlined) ++nodes_from_calls_;
+    if (index_ != nullptr)
+      index_->nodes.push_back(node.is_inlined ? index_->nodes[calls_[0].node->origin]
+                                              : ProtoIndex::Place{graph_, &proto});
     const auto opset = opsets_.find(node.domain);
     if (opset == opsets_.end() && node.domain.empty()) {
       refuse("the model uses standard operators, but names no opset for them");
     }
     node.opset = opset != opsets_.end() ? opset->second : 1;
-    for (const std::string& name : proto.output()) node.outputs.push_back(find(name));
+    for (const std::string& name : proto.output())
+      node.outputs.push_back(find(name).value_or(no_value));
     for (const std::string& name : proto.input()) {
-      node.inputs.push_back(find(name));
-      if (name.empty() || node.inputs.back() != no_value) continue;
+      const auto id = find(name);
+      node.inputs.push_back(id.value_or(no_value));
+      if (name.empty() || id) continue;
       throw Error(ErrorKind::model,
                   format("{} reads {}, which nothing makes", describe(node, model_), quote(name)),
                   node.name, {name});
@@ -165,11 +289,18 @@ class Importer {
       while (!list->empty() && list->back() == no_value) list->pop_back();
     }
     for (auto& attribute : *proto.mutable_attribute()) import_attribute(attribute, node);
+    const auto function = functions_.find({node.domain, node.op, proto.overload()});
+    if (function != functions_.end()) {
+      Graph body = import_call(*function->second, node);
+      node.subgraphs.clear();
+      node.subgraphs.push_back(std::move(body));
+    }
     return node;
   }
 
   void import_attribute(onnx::AttributeProto& proto, Node& node) {
     using Proto = onnx::AttributeProto;
+    if (!proto.ref_attr_name().empty()) return import_reference(proto, node);
     const auto set = [&](Attributes::Entry entry) {
       node.attributes.set(proto.name(), std::move(entry));
     };
@@ -177,7 +308,7 @@ class Importer {
     const auto tensor = [&](auto& message) {
       const Tensor value = take(message, "a tensor of " + describe(node, model_), proto.name());
       // Only weights may stay in a file.
-      return node.is("Constant") || index_ != nullptr ? value : clone(value);
+      return node.is("Constant") || makes_outline() ? value : clone(value);
     };
     switch (type_of(proto)) {
       case Proto::INT: return set(proto.i());
@@ -188,6 +319,7 @@ class Importer {
       case Proto::STRINGS: return set(list(proto.strings()));
       case Proto::TENSOR: return set(tensor(*proto.mutable_t()));
       case Proto::SPARSE_TENSOR: return set(tensor(*proto.mutable_sparse_tensor()));
+      case Proto::TYPE_PROTO: return set(declaration_of(proto.tp()));
       case Proto::GRAPH:
         node.subgraphs.push_back(import_graph(*proto.mutable_g()));
         node.subgraphs.back().role = proto.name();
@@ -205,9 +337,11 @@ class Importer {
     const auto& entries = node.attributes.all();
     if (entries.size() != 1 || node.outputs.size() != 1) throw malformed();
     model_.values[node.output(0)].constant = std::visit(
-        []<class T>(const T& value) -> Tensor {
+        [&]<class T>(const T& value) -> Tensor {
           if constexpr (std::is_same_v<T, Tensor>) {
             return value;
+          } else if constexpr (std::is_same_v<T, Declaration>) {
+            throw malformed();
           } else if constexpr (dtype_of<T> != DType::undefined) {
             return Tensor::of<T>({}, {value});
           } else {
@@ -217,6 +351,9 @@ class Importer {
         entries.front().second);
   }
 
+  /// A function's messages are a copy that will not last, so nothing may borrow from those.
+  bool makes_outline() const { return index_ != nullptr && calls_.empty(); }
+
   template <class Proto>
   Tensor take(Proto& proto, std::string_view what, const std::string& name) {
     try {
@@ -224,7 +361,7 @@ class Importer {
         if (const auto raw = skipped_.find(&proto); raw != skipped_.end())
           return borrow_tensor(proto, bytes_, raw->second);
       }
-      return index_ != nullptr ? outline_tensor(proto, external_) : take_tensor(proto, external_);
+      return makes_outline() ? outline_tensor(proto, external_) : take_tensor(proto, external_);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::memory) throw;
       throw Error(error.kind(), format("{} {} {}", what, quote(name), error.what()), {}, {name});
@@ -233,8 +370,9 @@ class Importer {
 
   ValueId define(const std::string& name) {
     if (name.empty()) refuse("an input or a weight has no name");
-    const ValueId id = model_.add_value(name);
+    const ValueId id = model_.add_value(prefixed(name));
     model_.values[id].is_nested = scopes_.size() > 1;
+    model_.values[id].is_hidden = !calls_.empty();
     if (index_ != nullptr) index_->value_graphs.push_back(graph_);
     if (!scopes_.back().emplace(name, id).second) {
       throw Error(ErrorKind::model, format("two tensors are named {}", quote(name)), {}, {name});
@@ -242,11 +380,12 @@ class Importer {
     return id;
   }
 
-  ValueId find(const std::string& name) const {
+  /// `no_value` for an input that the call of a function has left out.
+  std::optional<ValueId> find(const std::string& name) const {
     for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
       if (const auto found = scope->find(name); found != scope->end()) return found->second;
     }
-    return no_value;
+    return std::nullopt;
   }
 
   ExternalData& external_;
@@ -254,7 +393,12 @@ class Importer {
   SharedBytes bytes_;
   SkippedData skipped_;
   onnx::GraphProto* graph_ = nullptr;
-  std::map<std::string, int64_t> opsets_;
+  Opsets opsets_;
+  /// By domain, name and overload.
+  std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*>
+      functions_;
+  std::vector<Call> calls_;
+  int32_t nodes_from_calls_ = 0;
   std::vector<Scope> scopes_;
   Model model_;
   int32_t node_count_ = 0;

@@ -16,7 +16,8 @@ struct ProtoIndex {
     onnx::NodeProto* node;
   };
 
-  std::vector<Place> nodes;                     ///< By `Node::origin`.
+  /// By `Node::origin`. An inlined node has the place of the one that it comes from.
+  std::vector<Place> nodes;
   std::vector<onnx::GraphProto*> value_graphs;  ///< By ValueId: the graph that defines it.
 };
 

@@ -60,9 +60,9 @@ class OnednnWeights : public PackedWeights {
 
 /// oneDNN's favourite format changes with the sizes. One that exists already is as good, if the
 /// same implementation takes it.
-dnnl::primitive_desc describe(const Site& site, const WeightedPrimitive& primitive,
+dnnl::primitive_desc describe(PackedWeights* kept, const WeightedPrimitive& primitive,
                               const dnnl::primitive_attr& attributes) {
-  const auto* packed = site.weights<OnednnWeights>();
+  const auto* packed = dynamic_cast<OnednnWeights*>(kept);
   if (packed == nullptr && !primitive.reorders_weights) {
     return primitive.describe(descriptor(primitive.weights), attributes);
   }
@@ -79,10 +79,10 @@ dnnl::primitive_desc describe(const Site& site, const WeightedPrimitive& primiti
   return favourite;
 }
 
-Place place_weights(const Site& site, Routine& routine, const Operand& weights,
+Place place_weights(PackedWeights* kept, Routine& routine, const Operand& weights,
                     const Format& wanted) {
   const Format plain = descriptor(weights);
-  if (auto* packed = site.weights<OnednnWeights>())
+  if (auto* packed = dynamic_cast<OnednnWeights*>(kept))
     return {.address = packed->in_format(wanted, plain)};
   if (wanted == plain) return weights.place;
   const Place staged =
@@ -100,20 +100,20 @@ std::shared_ptr<PackedWeights> onednn_weights(Tensor weights) {
   return std::make_shared<OnednnWeights>(std::move(weights));
 }
 
-std::optional<bool> add_weighted(const Site& site, Routine& routine,
+std::optional<bool> add_weighted(PackedWeights* kept, Routine& routine,
                                  const WeightedPrimitive& primitive, const PostOps* post_ops,
                                  bool accept_slow) {
   dnnl::primitive_desc chosen;
-  if (post_ops != nullptr) chosen = describe(site, primitive, post_ops->attributes());
+  if (post_ops != nullptr) chosen = describe(kept, primitive, post_ops->attributes());
   const bool fused = is_fast(chosen);
-  if (!fused) chosen = describe(site, primitive, base_attributes());
+  if (!fused) chosen = describe(kept, primitive, base_attributes());
   if (!is_fast(chosen) && !accept_slow) return std::nullopt;
   if (!chosen) throw Fault::unsupported("has sizes or attributes that oneDNN refuses");
 
   std::vector<Argument> arguments = fused ? post_ops->arguments() : std::vector<Argument>{};
   const Format packed = chosen.weights_desc();
   arguments.push_back(
-      {DNNL_ARG_WEIGHTS, packed, place_weights(site, routine, primitive.weights, packed)});
+      {DNNL_ARG_WEIGHTS, packed, place_weights(kept, routine, primitive.weights, packed)});
   arguments.push_back({DNNL_ARG_SRC, descriptor(primitive.x), primitive.x.place});
   arguments.push_back({DNNL_ARG_DST, descriptor(primitive.y), primitive.y.place});
   if (primitive.bias)

@@ -17,7 +17,7 @@ struct WeightedPrimitive {
 
   Describe describe;
   Operand x;
-  /// A view of input 1. Its place means nothing if the site has packed weights.
+  /// A view of input 1. Its place means nothing if there are packed weights.
   Operand weights;
   std::optional<Operand> bias;
   Operand y;
@@ -27,7 +27,7 @@ struct WeightedPrimitive {
 
 /// Adds the primitive, with `post_ops` if that is fast. Returns whether it has them, or nothing if
 /// oneDNN offers no fast implementation at all and `accept_slow` is false.
-std::optional<bool> add_weighted(const Site& site, Routine& routine,
+std::optional<bool> add_weighted(PackedWeights* kept, Routine& routine,
                                  const WeightedPrimitive& primitive, const PostOps* post_ops,
                                  bool accept_slow);
 

@@ -1,153 +1,152 @@
-// softmax(scale * Q K + mask) V, a few rows at a time, so that the scores never leave the cache.
-#include <algorithm>
-#include <numeric>
+// The operators that attend, in terms of one kernel.
+#include "kernels/attention.h"
 
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/arithmetic.h"
+#include "kernels/matrices.h"
 #include "kernels/ops/families.h"
-#include "kernels/simd/simd.h"
-#include "kernels/threads.h"
-#include "kernels/tuned/product.h"
+#include "kernels/rotary.h"
+#include "shape/geometry.h"
 
 namespace onnxrun {
 namespace {
 
-constexpr int64_t block_rows = 24;
+using Zeroing = Attention::Zeroing;
 
-/// The operand as a matrix of that size for each index of `batch`.
-Operand as_matrices(const Operand& operand, Shape batch, int64_t rows, int64_t columns) {
-  batch.insert(batch.end(), {rows, columns});
-  return operand.broadcast_to(batch);
+void fused(const Site& site, Routine& routine) {
+  add_attention(routine, {.q = site.in(0),
+                          .k = site.in(1),
+                          .v = site.in(2),
+                          .y = site.out(),
+                          .mask = site.has_input(3) ? std::optional(site.in(3)) : std::nullopt,
+                          .scale = site.attributes().real("scale", 1),
+                          .zeroing = site.attributes().flag("zeroes_nan") ? Zeroing::every_nan
+                                                                          : Zeroing::none});
 }
 
-class Attention {
- public:
-  Attention(const Site& site, Routine& routine, Operand y)
-      : y_(std::move(y)),
-        batch_rank_(y_.rank() - 2),
-        rows_(y_.shape[batch_rank_]),
-        scale_(site.attributes().real("scale", 1)),
-        zeroes_nan_(site.attributes().flag("zeroes_nan")),
-        keys_(1, site.in(0).shape.back(), site.in(2).shape[batch_rank_]),
-        values_(1, keys_.columns, y_.shape.back()),
-        score_stride_(round_up(keys_.columns, 16)) {
-    const Shape batch(y_.shape.begin(), y_.shape.end() - 2);
-    const auto with_dense_rows = [&](const Operand& operand, int64_t columns) {
-      Shape shape = operand.rank() > 0 ? operand.shape : Shape{1};
-      shape.back() = columns;
-      const Operand full = operand.broadcast_to(shape);
-      return as_matrices(full.strides.back() == 1 ? full : routine.read_as(full, DType::float32),
-                         batch, rows_, columns);
-    };
-    q_ = with_dense_rows(site.in(0), keys_.depth);
-    k_ = as_matrices(site.in(1), batch, keys_.depth, keys_.columns);
-    v_ = as_matrices(site.in(2), batch, values_.depth, values_.columns);
-    if (site.has_input(3)) mask_ = with_dense_rows(site.in(3), keys_.columns);
+/// [batch, heads, time, size], from that or from [batch, time, heads * size].
+Operand by_head(const Operand& x, int64_t heads) {
+  if (x.rank() == 4) return x;
+  Operand view = x.unsqueezed(2);
+  view.shape[2] = heads;
+  view.shape[3] /= heads;
+  view.strides[2] = view.shape[3] * view.strides[3];
+  return view.permuted({0, 2, 1, 3});
+}
 
-    routine.flops = 2.0 * static_cast<double>(y_.size(0, batch_rank_ + 1)) *
-                    static_cast<double>(keys_.columns * (keys_.depth + values_.columns));
-    parts_ = threads_worth(routine.flops);
-    buffers_ = routine.temporary(DType::float32, {parts_, buffer_size()}).place;
-  }
+/// Gives the heads that share keys an axis of their own, along which those keys broadcast.
+Operand grouped(const Operand& x, int64_t key_heads) {
+  return x.shape[1] == 1 ? x.unsqueezed(1) : x.split(1, x.shape[1] / key_heads);
+}
 
-  void operator()(const Call& call) const {
-    // Heads are split only where they are too few, since each part packs its keys and values.
-    const int64_t heads = y_.size(0, batch_rank_);
-    const int64_t splits =
-        heads >= 4 * parts_ ? 1 : std::min(parts_ / std::gcd(parts_, heads), rows_);
-    parallel_tasks(heads * splits, parts_, [&](int64_t task, Worker worker) {
-      const int64_t first = rows_ * (task % splits) / splits;
-      const int64_t count = (rows_ * ((task % splits) + 1) / splits) - first;
-      attend(call, task / splits, first, count,
-             call.at<float>(buffers_) + (worker * buffer_size()));
-    });
-  }
+Operand transposed(const Operand& grouped_keys) { return grouped_keys.permuted({0, 1, 2, 4, 3}); }
 
- private:
-  int64_t buffer_size() const {
-    return round_up(keys_.size + values_.size + (block_rows * score_stride_), 16);
-  }
+double scale_of(const Site& site, const Heads& heads) {
+  const auto* given = site.attributes().find<float>("scale");
+  return given != nullptr ? *given : 1 / std::sqrt(heads.key_size.number());
+}
 
-  float* row_of(const Call& call, const Operand& operand, int64_t head, int64_t row) const {
-    int64_t offset = row * operand.strides[batch_rank_];
-    for (size_t axis = batch_rank_; axis-- > 0; head /= y_.shape[axis])
-      offset += head % y_.shape[axis] * operand.strides[axis];
-    return call.at<float>(operand.place) + offset;
-  }
+Operand additive_mask(Routine& routine, const Operand& mask) {
+  if (mask.type != DType::boolean) return mask;
+  Operand terms = routine.temporary(DType::float32, mask.shape);
+  add_map(routine, "loop", {{mask, mask.type}}, {terms, terms.type},
+          [](const void* const* inputs, void* output, int64_t count) {
+            const auto* takes_part = static_cast<const bool*>(inputs[0]);
+            std::transform(takes_part, takes_part + count, static_cast<float*>(output),
+                           [](bool flag) { return flag ? 0 : -INFINITY; });
+          });
+  return terms;
+}
 
-  void pack(const Call& call, const Operand& operand, int64_t head, const PanelLayout& layout,
-            float* to) const {
-    const MatrixSource source{row_of(call, operand, head, 0), operand.strides[batch_rank_],
-                              operand.strides.back()};
-    for (const Panel& panel : layout.panels)
-      pack_panel(source, layout.depth, panel, to + panel.offset);
-  }
-
-  static void multiply(simd::Rows rows, const PanelLayout& layout, const float* packed) {
-    float* y = rows.y;
-    rows.length = layout.depth;
-    for (const Panel& panel : layout.panels) {
-      rows.y = y + panel.column;
-      simd::multiply(rows, packed + panel.offset, panel.width, {});
-    }
-  }
-
-  void attend(const Call& call, int64_t head, int64_t first, int64_t count, float* keys) const {
-    float* values = keys + keys_.size;
-    float* scores = values + values_.size;
-    pack(call, k_, head, keys_, keys);
-    pack(call, v_, head, values_, values);
-    for (int64_t row = first; row < first + count; row += block_rows) {
-      const int64_t rows = std::min(block_rows, first + count - row);
-      multiply({.x = row_of(call, q_, head, row),
-                .y = scores,
-                .count = rows,
-                .x_stride = q_.strides[batch_rank_],
-                .y_stride = score_stride_},
-               keys_, keys);
-      simd::masked_softmax(scores, score_stride_, scale_,
-                           mask_ ? row_of(call, *mask_, head, row) : nullptr,
-                           mask_ ? mask_->strides[batch_rank_] : 0, rows, keys_.columns);
-      for (int64_t i = 0; zeroes_nan_ && i < rows; ++i) {
-        if (std::isnan(scores[i * score_stride_]))
-          std::fill_n(scores + (i * score_stride_), keys_.columns, 0);
-      }
-      multiply({.x = scores,
-                .y = row_of(call, y_, head, row),
-                .count = rows,
-                .x_stride = score_stride_,
-                .y_stride = y_.strides[batch_rank_]},
-               values_, values);
-    }
-  }
-
-  Operand y_;
-  size_t batch_rank_;
-  int64_t rows_;
-  float scale_;
-  bool zeroes_nan_;
-  PanelLayout keys_;
-  PanelLayout values_;
-  int64_t score_stride_;
-  Operand q_;
-  Operand k_;
-  Operand v_;
-  std::optional<Operand> mask_;
-  int64_t parts_;
-  Place buffers_;
-};
+/// Input `i`, which is the keys or the values, behind those of the past. That is output `i` too.
+Operand with_past(const Site& site, Routine& routine, size_t i, int64_t heads) {
+  const Operand fresh = by_head(site.in(i), heads);
+  if (!site.has_input(i + 3) && !site.has_output(i)) return fresh;
+  const int64_t past = site.has_input(i + 3) ? site.in(i + 3).shape[2] : 0;
+  Shape shape = fresh.shape;
+  shape[2] += past;
+  const Operand present = site.has_output(i) ? site.out(i) : routine.temporary(fresh.type, shape);
+  if (past > 0) routine.copy(site.in(i + 3), present.sliced(2, 0, past));
+  routine.copy(fresh, present.sliced(2, past, fresh.shape[2]));
+  return present;
+}
 
 void attention(const Site& site, Routine& routine) {
-  const Operand& out = site.out();
-  if (site.in(2).size() == 0) return routine.copy(routine.scalar(out.type, 0), out);
-  const Layout layout = out.strides.back() == 1 ? out.layout() : Layout{};
-  routine.write_as(out, DType::float32, layout, [&](const Operand& y) {
-    routine.add("attention", Attention(site, routine, y));
+  const Heads heads = attention_heads(site);
+  const int64_t groups = heads.key_heads.number();
+  const int64_t query_heads = heads.query_heads.number();
+  const Operand keys = with_past(site, routine, 1, groups);
+  const Operand values = with_past(site, routine, 2, groups);
+  if (query_heads == 0) return;
+  Attention attention{.q = grouped(by_head(site.in(0), query_heads), groups),
+                      .k = transposed(grouped(keys, groups)),
+                      .v = grouped(values, groups),
+                      .y = grouped(by_head(site.out(), query_heads), groups),
+                      .scale = scale_of(site, heads),
+                      .cap = site.attributes().real("softcap", 0),
+                      .zeroing = Zeroing::fully_masked};
+  if (site.has_input(3)) {
+    attention.mask = grouped(additive_mask(routine, site.in(3)).with_rank(4), groups);
+    // Before masks could be short, a last axis of 1 was broadcast.
+    if (site.opset() >= 24 || site.in(3).shape.back() != 1)
+      attention.most_keys = site.in(3).shape.back();
+  }
+  if (site.has_input(6))
+    attention.lengths =
+        routine.read_as(site.in(6), DType::int64).reshaped({site.in(6).size(), 1, 1, 1, 1});
+  if (site.attributes().flag("is_causal"))
+    attention.causal_offset = keys.shape[2] - heads.keys.number();
+  if (site.has_output(3)) {
+    const int64_t mode = site.attributes().integer("qk_matmul_output_mode", 0);
+    if (mode < 0 || mode > 3)
+      throw Fault::malformed(format("has the unknown qk_matmul_output_mode {}", mode));
+    attention.scores = grouped(site.out(3), groups);
+    attention.stage = static_cast<Attention::Stage>(mode);
+  }
+  add_attention(routine, attention);
+}
+
+void scores(const Site& site, Routine& routine) {
+  const int64_t groups = site.in(1).shape[1];
+  routine.write_as(site.out(), compute_type(site.out().type), {}, [&](const Operand& y) {
+    add_matmul(routine, grouped(routine.read_as(site.in(0), y.type), groups),
+               transposed(grouped(routine.read_as(site.in(1), y.type), groups)),
+               grouped(y, groups));
+    add_scaling(routine, y, scale_of(site, attention_heads(site)), y);
   });
+}
+
+void values(const Site& site, Routine& routine) {
+  const int64_t groups = site.in(1).shape[1];
+  add_matmul(routine, grouped(site.in(0), groups), grouped(site.in(1), groups),
+             grouped(site.out(), groups));
+}
+
+void rotary_embedding(const Site& site, Routine& routine) {
+  const Rotation sizes = rotary_sizes(site);
+  add_rotation(routine, by_head(site.in(0), sizes.heads.number()),
+               {.cosines = site.in(1),
+                .sines = site.in(2),
+                .positions = site.has_input(3) ? std::optional(site.in(3)) : std::nullopt,
+                .positions_input = 3,
+                .pairs = sizes.rotated.number() / 2,
+                .is_interleaved = site.attributes().flag("interleaved")},
+               by_head(site.out(), sizes.heads.number()));
 }
 
 }  // namespace
 
 std::vector<Kernel> attention_kernels() {
-  return {{"onnxrun.Attention", attention, Layouts::follow}};
+  return {
+      {"Attention", attention, Layouts::any_input},
+      {"RotaryEmbedding", rotary_embedding, Layouts::any_input},
+      {"ai.onnx.preview.FlexAttention", attention, Layouts::any_input},
+      {"onnxrun.Attention", fused, Layouts::follow},
+      {"onnxrun.AttentionScores", scores, Layouts::any_input},
+      {"onnxrun.AttentionValues", values},
+  };
 }
 
 }  // namespace onnxrun

@@ -4,8 +4,10 @@
 
 #include "kernels/arithmetic.h"
 #include "kernels/dnnl/weighted.h"
+#include "kernels/matrices.h"
 #include "kernels/ops/families.h"
 #include "kernels/threads.h"
+#include "kernels/unfold.h"
 #include "shape/geometry.h"
 
 namespace onnxrun {
@@ -35,8 +37,6 @@ class Convolution {
  public:
   Convolution(const Site& site, Routine& routine, bool transposed)
       : site_(site), routine_(routine), layout_(channels_last(site.rank(0))) {
-    site.require_float32();
-    if (site.rank(0) > 5) throw Fault::unsupported("is not supported for more than 3 spatial axes");
     const Operand& positions = transposed ? site.in(0) : site.out();
     routine.flops =
         2.0 * static_cast<double>(positions.size()) * static_cast<double>(site.in(1).size(1));
@@ -81,7 +81,8 @@ class Convolution {
           bias_ ? descriptor(*bias_) : dnnl::memory::desc(), descriptor(y), geometry.strides,
           geometry.gaps, geometry.pad_begin, geometry.pad_end, attributes, true);
     };
-    return add_weighted(site_, routine_, {describe, x_, weights_, bias_, y}, post_ops, accept_slow);
+    return add_weighted(site_.weights<PackedWeights>(), routine_,
+                        {describe, x_, weights_, bias_, y}, post_ops, accept_slow);
   }
 
   /// Gives the input its padding as real zeros.
@@ -113,7 +114,50 @@ class Convolution {
   std::optional<Operand> bias_;
 };
 
+/// oneDNN and the tuned kernels stop at float32, and at three spatial axes.
+bool needs_unfolding(DType type, size_t rank) {
+  return compute_type(type) != DType::float32 || rank > 5;
+}
+
+void add_with_bias(const Site& site, Routine& routine,
+                   const std::function<void(const Operand&)>& compute) {
+  routine.write_as(site.out(), compute_type(site.type(0)), {}, [&](const Operand& y) {
+    compute(y);
+    if (site.has_input(2))
+      add_binary(routine, Binary::add, y, per_channel(site.in(2), y.rank()), y);
+    add_epilogue(routine, site, y);
+  });
+}
+
+void unfolded_conv(const Site& site, Routine& routine) {
+  add_with_bias(site, routine, [&](const Operand& y) {
+    add_filters(routine, unfolded(routine, site.in(0), conv_window(site)), site.in(1),
+                site.attributes().integer("group", 1), y);
+  });
+}
+
+void folded_conv_transpose(const Site& site, Routine& routine) {
+  add_with_bias(site, routine, [&](const Operand& y) {
+    const Operand x = routine.read_as(site.in(0), y.type);
+    const Operand weights = routine.read_as(site.in(1), y.type);
+    const int64_t groups = site.attributes().integer("group", 1);
+    const int64_t channels = x.shape[1] / groups;
+    const Operand columns =
+        routine.temporary(y.type, {x.shape[0], groups, weights.size(1), x.size(2)});
+    add_matmul(routine, weights.reshaped({groups, channels, weights.size(1)}).permuted({0, 2, 1}),
+               x.reshaped({x.shape[0], groups, channels, x.size(2)}), columns);
+    Window window = conv_transpose_window(site);
+    for (size_t i = 2; WindowAxis& axis : window) axis.output = x.shape[i++];
+    add_folding(routine, columns, window, y);
+  });
+}
+
+void col2im(const Site& site, Routine& routine) {
+  add_folding(routine, site.in(0), col2im_window(site), site.out());
+}
+
 void conv(const Site& site, Routine& routine) {
+  if (needs_unfolding(site.type(0), site.rank(0))) return unfolded_conv(site, routine);
   Convolution convolution(site, routine, false);
   convolution.write([&](const Operand& y) {
     const Window window = conv_window(site);
@@ -131,6 +175,7 @@ void conv(const Site& site, Routine& routine) {
 }
 
 void conv_transpose(const Site& site, Routine& routine) {
+  if (needs_unfolding(site.type(0), site.rank(0))) return folded_conv_transpose(site, routine);
   Convolution convolution(site, routine, true);
   convolution.write([&](const Operand& y) {
     const Window window = conv_transpose_window(site);
@@ -183,6 +228,7 @@ std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
                                      const Tuning& tuning) {
   if (constants[1] == nullptr || constants[1]->type() != DType::float32) return nullptr;
   const Tensor& weights = *constants[1];
+  if (needs_unfolding(weights.type(), weights.shape().size())) return nullptr;
   const auto tuned = node.input(0).shape ? tuned_weights(node, weights, tuning) : nullptr;
   return tuned ? tuned : onednn_weights(weights);
 }
@@ -191,6 +237,7 @@ std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
 
 std::vector<Kernel> convolution_kernels() {
   return {
+      {"Col2Im", col2im, Layouts::any_input},
       {.op = "Conv", .bind = conv, .layouts = Layouts::channels_last, .adopt = adopt},
       {.op = "ConvTranspose",
        .bind = conv_transpose,

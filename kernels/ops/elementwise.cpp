@@ -1,3 +1,5 @@
+#include <array>
+#include <bit>
 #include <cfloat>
 #include <cmath>
 #include <cstring>
@@ -170,12 +172,22 @@ void logical_not(const Site& site, Routine& routine) {
   add_test<bool>(site, routine, [](bool x, bool) { return !x; });
 }
 
+template <class Test>
+void add_float_test(const Site& site, Routine& routine, Test test) {
+  visit_real_type(is_narrow(site.type(0)) ? DType::float32 : site.type(0), [&]<class T>(T) {
+    add_test<T>(site, routine, [test](T x, T) { return test(x); });
+  });
+}
+
+void is_nan(const Site& site, Routine& routine) {
+  add_float_test(site, routine, [](auto x) { return std::isnan(x); });
+}
+
 void is_inf(const Site& site, Routine& routine) {
   const bool positive = site.attributes().flag("detect_positive", true);
   const bool negative = site.attributes().flag("detect_negative", true);
-  add_test<double>(site, routine, [=](double x, double) {
-    return std::isinf(x) && (x > 0 ? positive : negative);
-  });
+  add_float_test(site, routine,
+                 [=](auto x) { return std::isinf(x) && (x > 0 ? positive : negative); });
 }
 
 template <size_t width>
@@ -189,28 +201,9 @@ void choose(const void* const* inputs, void* output, int64_t count) {
 
 void where(const Site& site, Routine& routine) {
   const DType type = site.out().type;
-  visit(type, [&]<class T>(T) {
-    add_map(routine, "loop", {{site.in(0), DType::boolean}, {site.in(1), type}, {site.in(2), type}},
-            {site.out(), type}, choose<sizeof(T)>);
-  });
-}
-
-void cast(const Site& site, Routine& routine) { routine.copy(site.in(0), site.out()); }
-
-void dropout(const Site& site, Routine& routine) {
-  if (site.has_input(2)) {
-    const bool has_ratio = site.has_input(1);
-    const Operand ratio = has_ratio ? routine.read_as(site.in(1), DType::float64)
-                                    : routine.scalar(DType::float64, 0.5);
-    const Operand training = routine.read_as(site.in(2), DType::boolean);
-    routine.add("check", [=](const Call& call) {
-      if (!*call.at<bool>(training.place) || *call.at<double>(ratio.place) == 0) return;
-      throw Fault::unsupported(
-          "is in training mode, which is random; export the model in eval mode");
-    });
-  }
-  if (site.has_output(0)) routine.copy(site.in(0), site.out());
-  if (site.has_output(1)) routine.copy(routine.scalar(site.out(1).type, 1), site.out(1));
+  constexpr std::array by_width = {choose<1>, choose<2>, choose<4>, choose<8>, choose<16>};
+  add_map(routine, "loop", {{site.in(0), DType::boolean}, {site.in(1), type}, {site.in(2), type}},
+          {site.out(), type}, by_width.at(std::countr_zero(size_of(type))));
 }
 
 }  // namespace
@@ -248,7 +241,7 @@ std::vector<Kernel> elementwise_kernels() {
       {"HardSigmoid", hard_sigmoid},
       {"HardSwish", unary<Kind::hard_swish>},
       {"IsInf", is_inf},
-      {"IsNaN", comparison<std::not_equal_to<>>},
+      {"IsNaN", is_nan},
       {"LeakyRelu", unary_with_alpha<Kind::leaky_relu>},
       {"Less", comparison<std::less<>>},
       {"LessOrEqual", comparison<std::less_equal<>>},
@@ -282,11 +275,9 @@ std::vector<Kernel> elementwise_kernels() {
       {"Xor", logical<std::bit_xor<>>},
   };
   for (Kernel& kernel : kernels) kernel.in_place = true;
-  // These make several passes, or copy, so they need memory of their own.
+  // These make several passes, so they need memory of their own.
   kernels.insert(kernels.end(), {
-                                    {"Cast", cast},
-                                    {"CastLike", cast},
-                                    {"Dropout", dropout},
+
                                     {"Max", extreme<Binary::maximum>},
                                     {"Mean", sum<true>},
                                     {"Min", extreme<Binary::minimum>},

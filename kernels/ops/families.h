@@ -7,16 +7,30 @@
 
 namespace onnxrun {
 
+std::vector<Kernel> algebra_kernels();
 std::vector<Kernel> attention_kernels();
+std::vector<Kernel> cast_kernels();
 std::vector<Kernel> convolution_kernels();
+std::vector<Kernel> detection_kernels();
 std::vector<Kernel> elementwise_kernels();
-std::vector<Kernel> index_kernels();
+std::vector<Kernel> gather_kernels();
 std::vector<Kernel> matmul_kernels();
 std::vector<Kernel> movement_kernels();
 std::vector<Kernel> normalization_kernels();
 std::vector<Kernel> pooling_kernels();
+std::vector<Kernel> quantization_kernels();
+std::vector<Kernel> quantized_product_kernels();
+std::vector<Kernel> random_kernels();
 std::vector<Kernel> recurrent_kernels();
 std::vector<Kernel> reduction_kernels();
 std::vector<Kernel> resize_kernels();
+std::vector<Kernel> sampling_kernels();
+std::vector<Kernel> scatter_kernels();
+std::vector<Kernel> selection_kernels();
+std::vector<Kernel> sequence_kernels();
+std::vector<Kernel> signal_kernels();
+std::vector<Kernel> softmax_kernels();
+std::vector<Kernel> stateful_kernels();
+std::vector<Kernel> text_kernels();
 
 }  // namespace onnxrun

@@ -110,6 +110,28 @@ void pad(const Site& site, Routine& routine) {
   routine.copy(kept, interior);
 }
 
+void center_crop_pad(const Site& site, Routine& routine) {
+  Operand from = site.in(0);
+  Operand to = site.out();
+  for (size_t axis = 0; axis < to.rank(); ++axis) {
+    const int64_t count = std::min(from.shape[axis], to.shape[axis]);
+    from = from.sliced(axis, (from.shape[axis] - count) / 2, count);
+    to = to.sliced(axis, (to.shape[axis] - count) / 2, count);
+  }
+  if (to.size() < site.out().size()) routine.copy(routine.scalar(to.type, 0), site.out());
+  routine.copy(from, to);
+}
+
+void eye_like(const Site& site, Routine& routine) {
+  const Operand& y = site.out();
+  const int64_t k = std::clamp(site.attributes().integer("k", 0), -y.shape[0], y.shape[1]);
+  Operand diagonal = y.sliced(k < 0 ? 0 : 1, std::abs(k), y.shape[k < 0 ? 0 : 1] - std::abs(k));
+  diagonal.shape = {std::ranges::min(diagonal.shape)};
+  diagonal.strides = {y.strides[0] + y.strides[1]};
+  routine.copy(routine.scalar(y.type, 0), y);
+  routine.copy(routine.scalar(y.type, 1), diagonal);
+}
+
 void trilu(const Site& site, Routine& routine) {
   const Operand& y = site.out();
   const Operand diagonal = site.has_input(1) ? routine.read_as(site.in(1), DType::int64)
@@ -159,12 +181,15 @@ void range(const Site& site, Routine& routine) {
 
 std::vector<Kernel> movement_kernels() {
   return {
+      {"CenterCropPad", center_crop_pad, Layouts::follow},
       {"Concat", concat, Layouts::follow},
       {"ConstantOfShape", constant_of_shape},
       {"DepthToSpace", depth_to_space, Layouts::follow},
       {"Expand", expand, Layouts::any_input},
+      {"EyeLike", eye_like, Layouts::any_input},
       {"Flatten", nullptr, Layouts::alias},
       {"Identity", nullptr, Layouts::alias},
+      {"OptionalGetElement", nullptr, Layouts::alias},
       {"Pad", pad, Layouts::follow},
       {"Range", range},
       {"Reshape", nullptr, Layouts::alias},
@@ -176,6 +201,7 @@ std::vector<Kernel> movement_kernels() {
       {"Transpose", transpose, Layouts::any_input},
       {"Trilu", trilu, Layouts::any_input},
       {"Unsqueeze", nullptr, Layouts::alias},
+      {"onnxrun.Align", nullptr, Layouts::alias},
   };
 }
 

@@ -5,6 +5,7 @@
 #include "kernels/arithmetic.h"
 #include "kernels/dnnl/primitive.h"
 #include "kernels/ops/families.h"
+#include "kernels/ops/standardization.h"
 #include "kernels/simd/simd.h"
 #include "kernels/threads.h"
 #include "shape/geometry.h"
@@ -135,58 +136,59 @@ void add_rows(Routine& routine, const Operand& x, const Operand& y, int64_t leng
   });
 }
 
-void instance_normalization(const Site& site, Routine& routine) {
-  site.require_float32();
-  const Layout layout = channel_layout(site.in(0));
-  const Operand x = routine.read_as(site.in(0), float32, layout);
+bool is_float64(const Site& site) { return site.type(0) == DType::float64; }
+
+/// Normalises row-major data in groups of channels.
+void normalize_groups(const Site& site, Routine& routine, const Operand& x, int64_t groups,
+                      const Operand& y) {
   const int64_t channels = x.shape[1];
+  const int64_t members = channels / groups;
   const int64_t pixels = x.size(2);
-  routine.write_as(site.out(), float32, layout, [&](const Operand& y) {
-    if (!layout.empty()) {
-      const PixelBlocks blocks{x.shape[0], pixels, channels};
-      normalize_pixels(site, routine, x.place, y.place, blocks,
-                       add_statistics(routine, x.place, blocks));
-      return;
-    }
-    const Place scale = routine.read_as(site.in(1), float32).place;
-    const Place shift = routine.read_as(site.in(2), float32).place;
-    add_rows(routine, x, y, pixels,
-             [=, epsilon = epsilon_of(site), activations = activations_of(site)](
-                 const Call& call, int64_t row, const float* from, float* to) {
-               const auto [mean, variance] = simd::moments(from, pixels);
-               const float factor =
-                   call.at<float>(scale)[row % channels] / std::sqrt(variance + epsilon);
+  const auto parameter = [&](size_t i) {
+    return routine
+        .read_as(site.in(i).split(0, site.in(i).size() / groups).broadcast_to({groups, members}),
+                 float32)
+        .place;
+  };
+  add_rows(routine, x, y, members * pixels,
+           [=, scale = parameter(1), shift = parameter(2), epsilon = epsilon_of(site),
+            activations = activations_of(site)](const Call& call, int64_t row, const float* from,
+                                                float* to) {
+             const auto [mean, variance] = simd::moments(from, members * pixels);
+             const int64_t first = row % groups * members;
+             for (int64_t c = first; c < first + members; ++c, from += pixels, to += pixels) {
+               const float factor = call.at<float>(scale)[c] / std::sqrt(variance + epsilon);
                simd::unary({Unary::Kind::affine, 1, -mean}, from, to, pixels);
-               simd::unary({Unary::Kind::affine, factor, call.at<float>(shift)[row % channels]}, to,
-                           to, pixels);
+               simd::unary({Unary::Kind::affine, factor, call.at<float>(shift)[c]}, to, to, pixels);
                for (const Unary& function : activations) simd::unary(function, to, to, pixels);
-             });
-  });
+             }
+           });
 }
 
-void batch_normalization_in_training(const Site& site, Routine& routine, int64_t channels) {
-  const Layout layout = channels_last(site.rank(0));
+void group_normalization(const Site& site, Routine& routine) {
+  const int64_t groups = site.attributes().positive("num_groups");
+  if (is_float64(site)) return plain_group_normalization(site, routine, groups);
+  const Operand x = routine.read_as(site.in(0), float32);
+  routine.write_as(site.out(), float32, {},
+                   [&](const Operand& y) { normalize_groups(site, routine, x, groups, y); });
+}
+
+void instance_normalization(const Site& site, Routine& routine) {
+  if (is_float64(site)) return plain_group_normalization(site, routine, site.in(1).size());
+  const Layout layout = channel_layout(site.in(0));
   const Operand x = routine.read_as(site.in(0), float32, layout);
-  if (x.size() == 0) throw Fault("is in training mode, and an empty input has no statistics");
-  const PixelBlocks blocks{1, x.size() / channels, channels};
-  const Statistics statistics = add_statistics(routine, x.place, blocks);
   routine.write_as(site.out(), float32, layout, [&](const Operand& y) {
-    normalize_pixels(site, routine, x.place, y.place, blocks, statistics);
+    if (layout.empty()) return normalize_groups(site, routine, x, x.shape[1], y);
+    const PixelBlocks blocks{x.shape[0], x.size(2), x.shape[1]};
+    normalize_pixels(site, routine, x.place, y.place, blocks,
+                     add_statistics(routine, x.place, blocks));
   });
-  const float momentum = site.attributes().real("momentum", 0.9F);
-  for (const size_t i : {1, 2}) {
-    if (!site.has_output(i)) continue;
-    const Operand current = (i == 1 ? statistics.mean : statistics.variance).reshaped({channels});
-    add_unary(routine, {Unary::Kind::affine, 1 - momentum}, current, current);
-    add_unary(routine, {Unary::Kind::affine, momentum}, site.in(2 + i), site.out(i));
-    add_binary(routine, Binary::add, site.out(i), current, site.out(i));
-  }
 }
 
 void batch_normalization(const Site& site, Routine& routine) {
-  site.require_float32();
+  if (is_float64(site) || is_training(site.node()) || is_per_activation(site.node()))
+    return plain_batch_normalization(site, routine);
   const int64_t channels = site.in(1).size();
-  if (is_training(site.node())) return batch_normalization_in_training(site, routine, channels);
 
   // At any rank, memory is [N, C, S], or one long row of channels-last pixels.
   const Layout layout = channel_layout(site.in(0));
@@ -217,8 +219,10 @@ void batch_normalization(const Site& site, Routine& routine) {
   });
 }
 
+/// Unless it centres, it divides by the root of the mean square.
+template <bool centres>
 void layer_normalization(const Site& site, Routine& routine) {
-  site.require_float32();
+  if (is_float64(site)) return plain_layer_normalization(site, routine, centres);
   const size_t axis = site.axis(-1);
   const Operand x = routine.read_as(site.in(0), float32);
   const int64_t length = x.size(axis);
@@ -233,7 +237,7 @@ void layer_normalization(const Site& site, Routine& routine) {
         per_row ? length : 0);
   };
   const auto scale = parameter(site.in(1));
-  const auto shift = parameter(site.has_input(2) ? site.in(2) : routine.scalar(float32, 0));
+  const auto shift = parameter(site.in_or(2, routine, float32, 0));
   const bool keeps_statistics = site.node().outputs.size() > 1;
   const int64_t rows = x.size(0, axis);
   const Operand statistics = routine.temporary(float32, {2, keeps_statistics ? rows : 0});
@@ -243,8 +247,8 @@ void layer_normalization(const Site& site, Routine& routine) {
              [=, epsilon = epsilon_of(site)](const Call& call, int64_t row, const float* from,
                                              float* to) {
                const auto [mean, variance] = simd::moments(from, length);
-               const float factor = 1 / std::sqrt(variance + epsilon);
-               simd::normalize(from, mean, factor,
+               const float factor = 1 / std::sqrt(variance + (centres ? 0 : mean * mean) + epsilon);
+               simd::normalize(from, centres ? mean : 0, factor,
                                call.at<float>(scale.first) + (row * scale.second),
                                call.at<float>(shift.first) + (row * shift.second), to, length);
                if (!keeps_statistics) return;
@@ -259,30 +263,18 @@ void layer_normalization(const Site& site, Routine& routine) {
   }
 }
 
-template <void (*function)(const float*, float*, int64_t)>
-void softmax(const Site& site, Routine& routine) {
-  site.require_float32();
-  const auto [first, last] = softmax_axes(site);
-  Layout layout = site.in(0).layout();
-  std::ranges::stable_partition(layout, [&](size_t axis) { return axis < first || axis >= last; });
-  const Operand x = routine.read_as(site.in(0), float32, layout);
-  routine.write_as(site.out(), float32, layout, [&](const Operand& y) {
-    const int64_t length = x.size(first, last);
-    add_rows(routine, x, y, length, [=](const Call&, int64_t, const float* from, float* to) {
-      function(from, to, length);
-    });
-  });
-}
-
 }  // namespace
 
 std::vector<Kernel> normalization_kernels() {
   return {
       {"BatchNormalization", batch_normalization, Layouts::follow},
+      {"GroupNormalization", group_normalization, Layouts::any_input, true},
       {"InstanceNormalization", instance_normalization, Layouts::follow, true},
-      {"LayerNormalization", layer_normalization, Layouts::any_input, true},
-      {"LogSoftmax", softmax<simd::log_softmax>, Layouts::follow, true},
-      {"Softmax", softmax<simd::softmax>, Layouts::follow, true},
+      {"LayerNormalization", layer_normalization<true>, Layouts::any_input, true},
+      {"LpNormalization", lp_normalization, Layouts::follow},
+      {"LRN", local_response_normalization, Layouts::follow},
+      {"MeanVarianceNormalization", mean_variance_normalization, Layouts::follow},
+      {"RMSNormalization", layer_normalization<false>, Layouts::any_input, true},
   };
 }
 

@@ -4,12 +4,14 @@
 #include <cmath>
 
 #include "graph/types.h"
+#include "kernels/arithmetic.h"
 #include "kernels/dnnl/primitive.h"
-#include "kernels/map.h"
 #include "kernels/ops/families.h"
+#include "kernels/reduce.h"
 #include "kernels/simd/simd.h"
 #include "kernels/threads.h"
 #include "kernels/tuned/channelwise.h"
+#include "kernels/unfold.h"
 #include "shape/geometry.h"
 
 namespace onnxrun {
@@ -220,11 +222,42 @@ void average_pool(const Site& site, Routine& routine) {
   pool(site, routine, with_padding ? Pooling::average_with_padding : Pooling::average_of_data);
 }
 
+/// Has `sum` add up the powers of the input, and takes the root of that.
+void add_norms(const Site& site, Routine& routine,
+               const std::function<void(const Operand&, const Operand&)>& sum) {
+  const double p = site.opset() < 2 ? site.attributes().real("p", 2)
+                                    : static_cast<double>(site.attributes().positive("p", 2));
+  const DType type = compute_type(site.type(0));
+  const Operand powers = routine.temporary(type, site.in(0).shape);
+  add_unary(routine, {p == 2 ? Unary::Kind::square : Unary::Kind::abs}, site.in(0), powers);
+  if (p != 2) add_binary(routine, Binary::power, powers, routine.scalar(type, p), powers);
+  const Operand sums = routine.temporary(type, site.out().shape);
+  sum(powers, sums);
+  if (p == 2) return add_unary(routine, {Unary::Kind::sqrt}, sums, site.out());
+  add_binary(routine, Binary::power, sums, routine.scalar(type, 1 / p), site.out());
+}
+
+void lp_pool(const Site& site, Routine& routine) {
+  add_norms(site, routine, [&](const Operand& powers, Operand sums) {
+    const Operand windows = unfolded(routine, powers, pool_window(site));
+    while (sums.rank() < windows.rank()) sums = sums.unsqueezed(2);
+    add_reduction(routine, Binary::add, routine.read_as(windows, windows.type), sums);
+  });
+}
+
+void global_lp_pool(const Site& site, Routine& routine) {
+  add_norms(site, routine, [&](const Operand& powers, const Operand& sums) {
+    add_reduction(routine, Binary::add, powers, sums);
+  });
+}
+
 }  // namespace
 
 std::vector<Kernel> pooling_kernels() {
   return {
       {"AveragePool", average_pool, Layouts::channels_last},
+      {"GlobalLpPool", global_lp_pool, Layouts::any_input},
+      {"LpPool", lp_pool, Layouts::any_input},
       {"MaxPool", max_pool, Layouts::channels_last},
   };
 }

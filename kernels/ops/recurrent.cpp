@@ -4,7 +4,9 @@
 #include <array>
 #include <numeric>
 
+#include "kernels/arithmetic.h"
 #include "kernels/gates.h"
+#include "kernels/matrices.h"
 #include "kernels/ops/families.h"
 #include "kernels/threads.h"
 #include "kernels/tuned/product.h"
@@ -51,7 +53,12 @@ Panels panels_of(const Site& site, Routine& routine, size_t input, int64_t gates
 }
 
 /// Runs the time steps. Directions and samples are independent, so threads share those out.
+template <class T>
 class Unrolling {
+  static constexpr DType type = dtype_of<T>;
+  /// Only float32 has packed weights.
+  static constexpr bool packs = type == float32;
+
  public:
   /// `y` is [time, direction, batch, hidden], and each state is [direction, batch, hidden].
   Unrolling(const Site& site, Routine& routine, const Recurrence& sizes, Operand y,
@@ -60,37 +67,33 @@ class Unrolling {
         width_(sizes.gates * gates_.hidden()),
         is_reversed_(site.attributes().text("direction", "") == "reverse"),
         y_(std::move(y)),
-        states_(std::move(states)),
-        weights_(panels_of(site, routine, 2, sizes.gates)) {
+        states_(std::move(states)) {
     const int64_t directions = y_.shape[1];
     const int64_t batch = y_.shape[2];
-    const auto given_or_zeros = [&](size_t i, const Shape& shape) {
-      return routine.read_as(
-          site.has_input(i) ? site.in(i) : routine.scalar(float32, 0).broadcast_to(shape), float32);
-    };
-    bias_ = given_or_zeros(3, {directions, 2 * width_});
+    bias_ = routine.read_as(site.in_or(3, routine, type, 0).broadcast_to({directions, 2 * width_}),
+                            type);
     if (site.has_input(4)) lengths_ = routine.read_as(site.in(4), DType::int64).place;
-    if (site.has_input(7)) peepholes_ = routine.read_as(site.in(7), float32).place;
-    from_input_ = routine.temporary(float32, {y_.shape[0], batch, directions, width_});
-    from_state_ = routine.temporary(float32, {directions, batch, width_});
-    spare_ = routine.temporary(float32, states_[0].shape);
+    if (site.has_input(7)) peepholes_ = routine.read_as(site.in(7), type).place;
+    from_input_ = routine.temporary(type, {y_.shape[0], batch, directions, width_});
+    from_state_ = routine.temporary(type, {directions, batch, width_});
+    spare_ = routine.temporary(type, states_[0].shape);
 
     const Operand x =
-        routine.read_as(sizes.batch_first ? site.in(0).permuted({1, 0, 2}) : site.in(0), float32);
+        routine.read_as(sizes.batch_first ? site.in(0).permuted({1, 0, 2}) : site.in(0), type);
+    if constexpr (packs) {
+      weights_ = panels_of(site, routine, 2, sizes.gates);
+      project_inputs_in_panels(site, routine, x);
+    } else {
+      weights_.data = routine.read_as(site.in(2), type).place;
+      add_matmul(routine, x,
+                 routine.read_as(site.in(1), type)
+                     .reshaped({directions * width_, x.shape[2]})
+                     .permuted({1, 0}),
+                 from_input_.reshaped({y_.shape[0], batch, directions * width_}));
+      add_binary(routine, Binary::add, from_input_, bias_.sliced(1, 0, width_), from_input_);
+    }
     routine.flops = 2.0 * static_cast<double>(from_input_.size()) *
                     static_cast<double>(x.shape[2] + gates_.hidden());
-    PanelProduct product{.weights = panels_of(site, routine, 1, sizes.gates),
-                         .x = x.place,
-                         .y = from_input_.place,
-                         .rows = x.size(0, 2),
-                         .x_stride = x.shape[2],
-                         .y_stride = directions * width_,
-                         .groups = {},
-                         .finisher = Finisher(routine, bias_)};
-    for (int64_t column = 0; column < directions * width_; column += gates_.hidden()) {
-      product.groups.push_back({0, column, column + (column / width_ * width_)});
-    }
-    if (product.rows > 0) add_panel_product(routine, "packed", std::move(product));
     threads_ = threads_worth(routine.flops / 2);
   }
 
@@ -110,19 +113,52 @@ class Unrolling {
   }
 
  private:
+  void project_inputs_in_panels(const Site& site, Routine& routine, const Operand& x) const {
+    const int64_t directions = y_.shape[1];
+    PanelProduct product{.weights = panels_of(site, routine, 1, gates_.count()),
+                         .x = x.place,
+                         .y = from_input_.place,
+                         .rows = x.size(0, 2),
+                         .x_stride = x.shape[2],
+                         .y_stride = directions * width_,
+                         .groups = {},
+                         .finisher = Finisher(routine, bias_)};
+    for (int64_t column = 0; column < directions * width_; column += gates_.hidden()) {
+      product.groups.push_back({0, column, column + (column / width_ * width_)});
+    }
+    if (product.rows > 0) add_panel_product(routine, "packed", std::move(product));
+  }
+
   int64_t length_of(const Call& call, int64_t sample) const {
     return lengths_ ? call.at<int64_t>(*lengths_)[sample] : y_.shape[0];
   }
 
-  static float* row_of(const Call& call, const Operand& operand,
-                       std::initializer_list<int64_t> index) {
-    return call.at<float>(operand.place) +
+  static T* row_of(const Call& call, const Operand& operand, std::initializer_list<int64_t> index) {
+    return call.at<T>(operand.place) +
            std::inner_product(index.begin(), index.end(), operand.strides.begin(), int64_t{0});
   }
 
   /// The gates [first_gate, last_gate) of `from_state_`, for `count` samples.
   void project(const Call& call, const Operand& state, int64_t direction, int64_t first,
-               int64_t count, int64_t first_gate, int64_t last_gate, bool backwards) const {
+               int64_t count, int64_t first_gate, int64_t last_gate, bool /*backwards*/) const
+    requires(!packs)
+  {
+    const int64_t hidden = gates_.hidden();
+    for (int64_t sample = first; sample < first + count; ++sample) {
+      const T* values = row_of(call, state, {direction, sample});
+      for (int64_t column = first_gate * hidden; column < last_gate * hidden; ++column) {
+        *row_of(call, from_state_, {direction, sample, column}) = std::inner_product(
+            values, values + hidden,
+            call.at<T>(weights_.data) + (((direction * width_) + column) * hidden),
+            *row_of(call, bias_, {direction, width_ + column}));
+      }
+    }
+  }
+
+  void project(const Call& call, const Operand& state, int64_t direction, int64_t first,
+               int64_t count, int64_t first_gate, int64_t last_gate, bool backwards) const
+    requires packs
+  {
     const int64_t hidden = gates_.hidden();
     const int64_t per_gate = std::ssize(weights_.layout.panels) / y_.shape[1] / gates_.count();
     const Panel* panels =
@@ -139,7 +175,7 @@ class Unrolling {
                                      .x_stride = hidden,
                                      .y_stride = width_,
                                      .length = hidden},
-                                    call.at<float>(weights_.data) + panel.offset, panel.width,
+                                    call.at<T>(weights_.data) + panel.offset, panel.width,
                                     {row_of(call, bias_, {direction, width_ + column})});
                    }
                  });
@@ -153,12 +189,12 @@ class Unrolling {
         for (int64_t sample = first; sample < first + count; ++sample) {
           const int64_t length = length_of(call, sample);
           const int64_t time = runs_backwards && step < length ? length - 1 - step : step;
-          visit(Cell{direction, row_of(call, from_input_, {time, sample, direction}),
-                     row_of(call, from_state_, {direction, sample}),
-                     row_of(call, states_[0], {direction, sample}),
-                     row_of(call, states_[1], {direction, sample}),
-                     row_of(call, spare_, {direction, sample}),
-                     peepholes_ ? call.at<float>(*peepholes_) + (3 * direction * hidden) : nullptr},
+          visit(Cell<T>{direction, row_of(call, from_input_, {time, sample, direction}),
+                        row_of(call, from_state_, {direction, sample}),
+                        row_of(call, states_[0], {direction, sample}),
+                        row_of(call, states_[1], {direction, sample}),
+                        row_of(call, spare_, {direction, sample}),
+                        peepholes_ ? call.at<T>(*peepholes_) + (3 * direction * hidden) : nullptr},
                 step < length, row_of(call, y_, {time, direction, sample}));
         }
       };
@@ -167,10 +203,10 @@ class Unrolling {
       project(call, states_[0], direction, first, count, 0,
               gates_.count() - (gates_.resets_first() ? 1 : 0), backwards);
       if (gates_.resets_first()) {
-        for_each_sample([&](const Cell& cell, bool, float*) { gates_.reset(cell); });
+        for_each_sample([&](const Cell<T>& cell, bool, T*) { gates_.reset(cell); });
         project(call, spare_, direction, first, count, 2, 3, backwards);
       }
-      for_each_sample([&](const Cell& cell, bool is_running, float* result) {
+      for_each_sample([&](const Cell<T>& cell, bool is_running, T* result) {
         if (is_running) {
           gates_.advance(cell);
           std::copy_n(cell.state, hidden, result);
@@ -187,7 +223,7 @@ class Unrolling {
     }
   }
 
-  Gates gates_;
+  Gates<T> gates_;
   int64_t width_;  ///< Of all gates together.
   bool is_reversed_;
   Operand y_;
@@ -203,7 +239,7 @@ class Unrolling {
 };
 
 void recurrent(const Site& site, Routine& routine) {
-  site.require_float32();
+  const DType type = compute_type(site.type(0));
   if (site.in(1).size() == 0) throw Fault::unsupported("is not supported without features");
   const Recurrence sizes = recurrence(site);
   const auto time_first = [&](const Operand& state) {
@@ -212,13 +248,16 @@ void recurrent(const Site& site, Routine& routine) {
   std::array<Operand, 2> states;
   for (size_t i = 0; i < states.size(); ++i) {
     states[i] =
-        routine.temporary(float32, {sizes.directions, sizes.batch.number(), sizes.hidden.number()});
-    routine.copy(site.has_input(5 + i) ? time_first(site.in(5 + i)) : routine.scalar(float32, 0),
+        routine.temporary(type, {sizes.directions, sizes.batch.number(), sizes.hidden.number()});
+    routine.copy(site.has_input(5 + i) ? time_first(site.in(5 + i)) : routine.scalar(type, 0),
                  states[i]);
   }
-  routine.write_as(
-      sizes.batch_first ? site.out().permuted({1, 2, 0, 3}) : site.out(), float32, {},
-      [&](const Operand& y) { routine.add("simd", Unrolling(site, routine, sizes, y, states)); });
+  routine.write_as(sizes.batch_first ? site.out().permuted({1, 2, 0, 3}) : site.out(), type, {},
+                   [&](const Operand& y) {
+                     visit_real_type(type, [&]<class T>(T) {
+                       routine.add("simd", Unrolling<T>(site, routine, sizes, y, states));
+                     });
+                   });
   for (size_t i = 0; i < states.size(); ++i) {
     if (site.has_output(1 + i)) routine.copy(states[i], time_first(site.out(1 + i)));
   }

@@ -36,10 +36,15 @@ def as_bits(feed: str, value: ArrayLike) -> tuple[NDArray[Any], str]:
         raise Error(message, tensors=[feed]) from error
     name = _ONNX_NAMES.get(array.dtype.name, array.dtype.name)
     if array.dtype.kind in "OSTU":
-        return array, "objects" if array.dtype.kind == "O" else "text"
+        return array, "string" if all(isinstance(x, str | bytes) for x in array.flat) else "objects"
     array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
     is_extension = array.dtype.isbuiltin == 2
     return array.view(f"u{array.itemsize}") if is_extension else array, name
+
+
+def as_strings(items: list[bytes], shape: list[int]) -> NDArray[np.object_]:
+    """Bytes that are not UTF-8 survive as surrogates, as they do in file names."""
+    return np.array([x.decode(errors="surrogateescape") for x in items], object).reshape(shape)
 
 
 def dtype_named(name: str) -> np.dtype[Any]:

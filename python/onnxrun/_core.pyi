@@ -2,10 +2,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from numpy.typing import ArrayLike, NDArray
-
 _Path: TypeAlias = str | os.PathLike[str]
-_Info: TypeAlias = tuple[str, str, tuple[int | str | None, ...] | None]
+_Info: TypeAlias = tuple[str, str, tuple[int | str | None, ...] | None, bool, bool]
 
 _Axis: TypeAlias = tuple[str, int, str]
 _Problem: TypeAlias = tuple[bool, str, str, tuple[str, ...]]
@@ -28,6 +26,5 @@ class Session:
     ) -> Session: ...
     def inputs(self) -> list[_Info]: ...
     def outputs(self) -> list[_Info]: ...
-    def run(
-        self, feeds: Mapping[str, ArrayLike], outputs: Sequence[str] | None, /
-    ) -> dict[str, NDArray[Any]]: ...
+    def warnings(self) -> list[str]: ...
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None, /) -> dict[str, Any]: ...

@@ -1,9 +1,8 @@
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from numpy.typing import ArrayLike, NDArray
 
 from onnxrun import _core
 from onnxrun._error import Error
@@ -18,11 +17,15 @@ class TensorInfo:
         dtype: Its element type, such as "float32".
         shape: Each size is a number, a Python expression over the inputs' sizes, or None where it
             depends on data. The shape is None where the rank does.
+        is_sequence: It is a list of arrays, which `dtype` and `shape` describe.
+        is_optional: It may be None.
     """
 
     name: str
     dtype: str
     shape: tuple[int | str | None, ...] | None
+    is_sequence: bool = False
+    is_optional: bool = False
 
 
 class Session:
@@ -54,6 +57,8 @@ class Session:
             self._session = _core.Session.from_file(model, *options)
         else:
             raise Error(f"the model must be a path or bytes, not a {type(model).__name__}")
+        for warning in self._session.warnings():
+            warnings.warn(warning, stacklevel=2)
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -65,13 +70,12 @@ class Session:
         """The outputs. Their shapes suppose that axes with one name have one size, and not 0."""
         return [TensorInfo(*fields) for fields in self._session.outputs()]
 
-    def run(
-        self, feeds: Mapping[str, ArrayLike], outputs: Sequence[str] | None = None
-    ) -> dict[str, NDArray[Any]]:
+    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
         """Run the model, without holding the GIL. Contiguous feeds are not copied.
 
         Args:
-            feeds: An array for each input, of the type that the model declares.
+            feeds: An array for each input, of the type that the model declares. A sequence is a
+                list of arrays, and an empty optional is None, here and in the result.
             outputs: The tensors to return, which may be any of the main graph's. By default, the
                 model's outputs.
         """

@@ -110,8 +110,10 @@ class InputBuilder {
     std::ranges::copy(model_.graph.inputs, std::back_inserter(tensors));
     collect_earlier(model_.graph, tensors);
     for (const ValueId id : tensors) {
-      if (id == no_value || !trial_.facts()[id].shape) continue;
-      const Dims& shape = *trial_.facts()[id].shape;
+      if (id == no_value || model_.values[id].is_hidden) continue;
+      const Fact& fact = trial_.facts()[id];
+      if (!fact.shape || fact.type == DType::sequence || fact.is_optional) continue;
+      const Dims& shape = *fact.shape;
       if (const auto found = std::ranges::find(shape, size); found != shape.end()) {
         return TensorAxis{id, static_cast<size_t>(found - shape.begin())};
       }

@@ -10,6 +10,7 @@ namespace {
 void inline_known(const Model& model, const Graph& graph, const Inference& facts, ModelFile& file,
                   std::vector<Change>& changes) {
   for (const Node& node : graph.nodes) {
+    if (node.is_inlined) continue;
     const bool is_sound = std::ranges::count(facts.findings(), &node, &Finding::node) == 0;
     const auto taken = node.is("If") && is_sound ? facts.taken_branch(node) : std::nullopt;
     if (!taken) {
@@ -32,7 +33,7 @@ void cast_conditions(const Model& model, const Inference& facts, ModelFile& file
     for (const Node& node : graph.nodes) {
       const ValueId condition = condition_of(node);
       const DType type = condition != no_value ? facts[condition].type : DType::boolean;
-      if (type == DType::boolean || !is_arithmetic(type)) continue;
+      if (type == DType::boolean || !is_arithmetic(type) || node.is_inlined) continue;
       const std::string& name = model.name(condition);
       file.set_input(node, node.is("If") ? 0 : 1,
                      file.add_node(node, name, "Cast", {name}, to_bool));

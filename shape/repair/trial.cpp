@@ -120,6 +120,7 @@ std::optional<Node> Trial::choose(const Node& node, Reach reach) {
   if (reach == Reach::never) return std::nullopt;
   note_traced_sizes(node.input(0));
   if (node.is("Gather") || node.is("Slice")) selectors_.insert(&node);
+  if (node.is_inlined) return std::nullopt;
   // A Loop's body comes by more than once.
   if (reach != Reach::always)
     std::erase_if(sites_, [&](const Site& site) { return site.node == &node; });

@@ -1,5 +1,6 @@
-// What If and Loop need of themselves. Their outputs come from their subgraphs: see inference.cpp.
+// What the operators with subgraphs need of themselves. For their outputs, see subgraphs.cpp.
 #include "graph/types.h"
+#include "shape/geometry.h"
 #include "shape/rules/families.h"
 
 namespace onnxrun {
@@ -42,12 +43,82 @@ void loop(const NodeView& view) {
   throw Undetermined();
 }
 
+void scan(const NodeView& view) {
+  const Scanning layout = scanning(view.node());
+  const size_t first = layout.first_state + layout.states;
+  const auto scanned = [&](size_t i) {
+    if (!layout.is_batched)
+      return InputAxis{first + i, normalize_axis(layout.inputs[i].axis, view.rank(first + i))};
+    view.require_min_rank(first + i, 2);
+    return InputAxis{first + i, 1};
+  };
+  for (size_t i = 0; i < layout.inputs.size(); ++i)
+    view.require_equal(scanned(0), scanned(i), "the lengths of what it scans");
+  if (!layout.is_batched) throw Undetermined();
+  for (size_t i = layout.first_state; i < view.input_count(); ++i) {
+    view.require_min_rank(i, 1);
+    view.require_equal({first, 0}, {i, 0}, "the batch sizes");
+  }
+  view.require_integer(0);
+  view.require_shape(0, {view.size({first, 0})});
+  throw Undetermined();
+}
+
+void sequence_map(const NodeView& view) {
+  const Node& node = view.node();
+  const Graph& body = node.subgraphs[node.subgraph_index("body")];
+  require_count(body.inputs.size(), node.inputs.size(), "body", "input");
+  require_count(body.outputs.size(), std::max(body.outputs.size(), node.outputs.size()), "body",
+                "output");
+  for (size_t i = 1; i < view.input_count(); ++i) {
+    if (view.type(i) == DType::sequence)
+      view.require_equal({0, 0}, {i, 0}, "the lengths of the sequences");
+  }
+  throw Undetermined();
+}
+
+std::vector<ScanAxis> scan_axes(const Node& node, size_t count, std::string_view axes,
+                                std::string_view directions) {
+  const auto entry = [&](std::string_view name, size_t i) -> int64_t {
+    const auto* list = node.attributes.find<std::vector<int64_t>>(name);
+    if (list == nullptr) return 0;
+    if (list->size() != count)
+      throw Fault::malformed(format("has {} {}, but needs {}", name, *list,
+                                    count_of(static_cast<int64_t>(count), "entry", "entries")));
+    return (*list)[i];
+  };
+  std::vector<ScanAxis> all;
+  for (size_t i = 0; i < count; ++i) all.push_back({entry(axes, i), entry(directions, i) != 0});
+  return all;
+}
+
 }  // namespace
+
+Scanning scanning(const Node& node) {
+  const Graph& body = node.subgraphs[node.subgraph_index("body")];
+  const bool is_batched = node.opset < 9;
+  const size_t first_state = is_batched ? 1 : 0;
+  const size_t scanned = node.attributes.positive("num_scan_inputs");
+  if (node.inputs.size() < first_state + scanned)
+    throw Fault::malformed(format("has too few inputs to scan {} of them", scanned));
+  const size_t states = node.inputs.size() - first_state - scanned;
+  require_count(body.inputs.size(), states + scanned, "body", "input");
+  require_count(body.outputs.size(), std::max({body.outputs.size(), states, node.outputs.size()}),
+                "body", "output");
+  return {
+      is_batched, first_state, states,
+      scan_axes(node, scanned, "scan_input_axes",
+                is_batched ? "directions" : "scan_input_directions"),
+      scan_axes(node, body.outputs.size() - states, "scan_output_axes", "scan_output_directions")};
+}
 
 std::vector<Rule> control_flow_rules() {
   return {
       {"If", "cond", if_rule},
-      {"Loop", "trips? cond? initial?...", loop},
+      {"Loop", "trips? cond? *initial?...", loop},
+      {"Scan", "sequence_lens? input...", scan, 8},
+      {"Scan", "input...", scan, 9},
+      {"SequenceMap", "@sequence *input?...", sequence_map},
   };
 }
 

@@ -15,13 +15,14 @@ bool is_boolean(DType type) { return type == DType::boolean; }
 void same_shape(const NodeView& node) { node.set_shape(0, node.shape(0)); }
 
 void floating(const NodeView& node) {
-  node.require_type(0, is_floating, "a floating-point type");
+  node.require_floating(0);
   same_shape(node);
 }
 
 void predicate(const NodeView& node) {
   node.set_type(0, DType::boolean);
-  floating(node);
+  if (!is_narrow(node.type(0))) node.require_floating(0);
+  same_shape(node);
 }
 
 template <Arithmetic operation>
@@ -35,7 +36,7 @@ void unary(const NodeView& node) {
 
 void broadcasting(const NodeView& node) {
   node.require_same_type();
-  node.set_shape(0, node.broadcast_inputs(0, node.input_count() - 1));
+  node.set_shape(0, node.broadcast_inputs());
 }
 
 void fold_values(const NodeView& node, Arithmetic operation) {
@@ -68,7 +69,7 @@ void logical(const NodeView& node) {
 }
 
 void bitwise(const NodeView& node) {
-  node.require_type(0, is_integer, "an integer type");
+  node.require_integer(0);
   broadcasting(node);
 }
 
@@ -77,7 +78,7 @@ void mod_rule(const NodeView& node) {
   if (!node.attributes().flag("fmod") && is_integer(node.type(0))) fold_values(node, modulo);
 }
 
-void pow(const NodeView& node) { node.set_shape(0, node.broadcast_inputs(0, 1)); }
+void pow(const NodeView& node) { node.set_shape(0, node.broadcast_inputs()); }
 
 void prelu(const NodeView& node) {
   node.require_same_type();
@@ -110,7 +111,7 @@ void where(const NodeView& node) {
   node.set_type(0, node.type(1));
   node.require_type(0, is_boolean, "type bool");
   node.require_same_type(1, 2);
-  node.set_shape(0, node.broadcast_inputs(0, 2));
+  node.set_shape(0, node.broadcast_inputs());
   node.compute_values(0, {0, 1, 2}, [&](const Index& at) -> std::optional<Element> {
     const Dim& condition = node.value_at(0, at).numerator;
     if (condition.is_number()) return node.value_at(condition == 0 ? 2 : 1, at);
@@ -131,18 +132,23 @@ void cast_to(const NodeView& node, DType type) {
       0, {0}, [&](const Index& at) { return cast(node.value_at(0, at), node.type(0), type); });
 }
 
-void cast_rule(const NodeView& node) {
-  const auto code = node.attributes().required<int64_t>("to");
-  const DType type = dtype_from_onnx(code);
-  if (type == DType::undefined)
-    throw Fault::malformed(format("casts to the unknown type {}", code));
-  cast_to(node, type);
+void cast_rule(const NodeView& node) { cast_to(node, node.attributes().element_type("to")); }
+
+void bit_cast(const NodeView& node) {
+  const DType type = node.attributes().element_type("to");
+  node.set_type(0, type);
+  if (traits(type).bits != traits(node.type(0)).bits || type == DType::string)
+    throw Fault(format("cannot read the bits of {} as {}", node.type(0), type));
+  same_shape(node);
 }
 
 void cast_like(const NodeView& node) { cast_to(node, node.type(1)); }
 
 void dropout(const NodeView& node) {
   if (node.opset() >= 10) node.set_type(1, DType::boolean);
+  for (size_t i = 1; i < node.input_count(); ++i) {
+    if (node.has_input(i)) node.require_single(i);
+  }
   same_shape(node);
   node.set_shape(1, node.shape(0));
 }
@@ -152,52 +158,54 @@ void dropout(const NodeView& node) {
 std::vector<Rule> elementwise_rules() {
   std::vector<Rule> rules = {
       {"Abs", "X", unary<absolute>},
-      {"Add", "A B", arithmetic<add>, 7},
-      {"And", "A B", logical<logical_and>, 7},
+      {"Add", "A B", arithmetic<add>},
+      {"And", "A B", logical<logical_and>},
+      {"BitCast", "input", bit_cast},
       {"BitShift", "X Y", bitwise},
       {"BitwiseAnd", "A B", bitwise},
       {"BitwiseNot", "X", bitwise},
       {"BitwiseOr", "A B", bitwise},
       {"BitwiseXor", "A B", bitwise},
-      {"Cast", "input", cast_rule, 6},
+      {"Cast", "input", cast_rule},
       {"CastLike", "input like", cast_like},
       {"Ceil", "X", unary<Arithmetic::ceil>},
       {"Clip", "input min? max?", clip},
-      {"Div", "A B", arithmetic<divide>, 7},
-      {"Dropout", "data ratio? training?", dropout, 7},
-      {"Equal", "A B", comparison<equal>, 7},
+      {"Div", "A B", arithmetic<divide>},
+      {"Dropout", "data ratio? training?", dropout},
+      {"Equal", "A B", comparison<equal>},
+      {"Erf", "X", same_shape},
       {"Floor", "X", unary<Arithmetic::floor>},
-      {"Greater", "A B", comparison<greater>, 7},
+      {"Greater", "A B", comparison<greater>},
       {"GreaterOrEqual", "A B", comparison<greater_or_equal>},
       {"IsInf", "X", predicate},
       {"IsNaN", "X", predicate},
-      {"Less", "A B", comparison<less>, 7},
+      {"Less", "A B", comparison<less>},
       {"LessOrEqual", "A B", comparison<less_or_equal>},
       {"Max", "input...", arithmetic<maximum>},
       {"Mean", "input...", broadcasting},
       {"Min", "input...", arithmetic<minimum>},
       {"Mod", "A B", mod_rule},
-      {"Mul", "A B", arithmetic<multiply>, 7},
+      {"Mul", "A B", arithmetic<multiply>},
       {"Neg", "X", unary<negate>},
       {"Not", "X", unary<logical_not>},
-      {"Or", "A B", logical<logical_or>, 7},
-      {"Pow", "X Y", pow, 7},
-      {"PRelu", "X slope", prelu, 7},
+      {"Or", "A B", logical<logical_or>},
+      {"Pow", "X Y", pow},
+      {"PRelu", "X slope", prelu},
       {"Relu", "X", same_shape},
+      {"Shrink", "X", same_shape},
       {"Sign", "X", same_shape},
       {"Sqrt", "X", unary<square_root>},
-      {"Sub", "A B", arithmetic<subtract>, 7},
+      {"Sub", "A B", arithmetic<subtract>},
       {"Sum", "input...", arithmetic<add>},
       {"Where", "condition X Y", where},
-      {"Xor", "A B", logical<logical_xor>, 7},
+      {"Xor", "A B", logical<logical_xor>},
   };
-  for (const char* op :
-       {"Acos",           "Acosh",       "Asin",      "Asinh",     "Atan",    "Atanh",
-        "Celu",           "Cos",         "Cosh",      "Elu",       "Erf",     "Exp",
-        "Gelu",           "HardSigmoid", "HardSwish", "LeakyRelu", "Log",     "Mish",
-        "Reciprocal",     "Round",       "Selu",      "Shrink",    "Sigmoid", "Sin",
-        "Sinh",           "Softplus",    "Softsign",  "Swish",     "Tan",     "Tanh",
-        "ThresholdedRelu"}) {
+  for (const char* op : {"Acos",    "Acosh", "Asin",        "Asinh",          "Atan",
+                         "Atanh",   "Celu",  "Cos",         "Cosh",           "Elu",
+                         "Exp",     "Gelu",  "HardSigmoid", "HardSwish",      "LeakyRelu",
+                         "Log",     "Mish",  "Reciprocal",  "Round",          "Selu",
+                         "Sigmoid", "Sin",   "Sinh",        "Softplus",       "Softsign",
+                         "Swish",   "Tan",   "Tanh",        "ThresholdedRelu"}) {
     rules.emplace_back(op, "X", floating);
   }
   return rules;

@@ -7,19 +7,34 @@
 
 namespace onnxrun {
 
+std::vector<Rule> algebra_rules();
+std::vector<Rule> attention_rules();
 std::vector<Rule> control_flow_rules();
 std::vector<Rule> elementwise_rules();
 std::vector<Rule> index_rules();
 std::vector<Rule> linear_rules();
 std::vector<Rule> movement_rules();
+std::vector<Rule> normalization_rules();
+std::vector<Rule> quantization_rules();
 std::vector<Rule> recurrent_rules();
 std::vector<Rule> reduction_rules();
 std::vector<Rule> reshape_rules();
 std::vector<Rule> resize_rules();
+std::vector<Rule> sampling_rules();
+std::vector<Rule> selection_rules();
+std::vector<Rule> sequence_rules();
+std::vector<Rule> signal_rules();
 std::vector<Rule> source_rules();
+std::vector<Rule> text_rules();
 std::vector<Rule> window_rules();
 
 /// Checks the operands of the work that rewrites have fused onto a node with this result.
 void check_epilogue(const NodeView& node, const Dims& result);
+
+/// Of the matrix product of input 0 and input `b`.
+Dims matmul_shape(const NodeView& node, size_t b);
+
+/// Of the convolution of input 0 with input `weights`. The bias may be absent.
+Dims conv_shape(const NodeView& node, size_t weights, size_t bias);
 
 }  // namespace onnxrun

@@ -47,7 +47,8 @@ void gather(const NodeView& node) {
   });
 }
 
-void gather_elements(const NodeView& node) {
+/// Each element of the indices stands for one of the data.
+void require_element_indices(const NodeView& node) {
   require_indices(node);
   node.require_rank(1, node.rank(0));
   const size_t indexed = node.axis(0);
@@ -61,7 +62,63 @@ void gather_elements(const NodeView& node) {
           {{0, axis}, {1, axis}});
     });
   }
+}
+
+void gather_elements(const NodeView& node) {
+  require_element_indices(node);
   node.set_shape(0, node.shape(1));
+}
+
+void scatter_elements(const NodeView& node) {
+  node.set_shape(0, node.shape(0));
+  node.require_type_of(2, 0);
+  require_element_indices(node);
+  node.require_shape(2, node.shape(1));
+}
+
+void tensor_scatter(const NodeView& node) {
+  node.set_shape(0, node.shape(0));
+  node.require_type_of(1, 0);
+  const size_t axis = node.axis(-2);
+  if (axis == 0) throw Fault("cannot write along axis 0, which is the batch");
+  node.require_rank(1, node.rank(0));
+  Dims update = node.shape(0);
+  update[axis] = node.size({1, axis});
+  node.require_shape(1, update);
+  node.require({Requirement::Kind::at_least, node.size({0, axis}), update[axis]}, [&] {
+    return Fault(
+        format("cannot write {} positions into a cache of {}", update[axis], node.size({0, axis})),
+        {{1, axis}, {0, axis}});
+  });
+  node.require_integer(2);
+  node.require_shape(2, {node.size({0, 0})});
+}
+
+void reverse_sequence(const NodeView& node) {
+  node.set_shape(0, node.shape(0));
+  const int64_t batch = node.attributes().integer("batch_axis", 1);
+  const int64_t time = node.attributes().integer("time_axis", 0);
+  if ((batch != 0 && batch != 1) || time != 1 - batch)
+    throw Fault::malformed(format(
+        "has batch_axis {} and time_axis {}, but one must be 0 and the other 1", batch, time));
+  node.require_min_rank(0, 2);
+  node.require_integer(1);
+  node.require_shape(1, {node.shape(0)[batch]});
+}
+
+void one_hot(const NodeView& node) {
+  node.set_type(0, node.type(2));
+  node.require_single(1);
+  const Dim values = product(node.shape(2));
+  node.require({Requirement::Kind::equal, values, 2}, [&] {
+    return Fault(format("needs an off value and an on value, but has {}", values));
+  });
+  const Dims depth = node.whole_numbers(1);
+  node.require_non_negative(depth, "depth");
+  Dims result = node.shape(0);
+  const size_t axis = normalize_axis(node.attributes().integer("axis", -1), result.size() + 1);
+  result.insert(result.begin() + static_cast<ptrdiff_t>(axis), depth[0]);
+  node.set_shape(0, result);
 }
 
 /// The shape of what tuples of indices pick out of the data.
@@ -90,11 +147,6 @@ void scatter_nd(const NodeView& node) {
     node.require_size({2, axis}, picked[axis], "as the indices pick");
 }
 
-void non_zero(const NodeView& node) {
-  node.set_type(0, DType::int64);
-  node.set_shape(0, {std::ssize(node.shape(0)), Dim::unknown()});
-}
-
 }  // namespace
 
 Fault index_out_of_range(int64_t index, size_t axis, int64_t size) {
@@ -109,8 +161,12 @@ std::vector<Rule> index_rules() {
       {"Gather", "data indices", gather},
       {"GatherElements", "data indices", gather_elements},
       {"GatherND", "data indices", gather_nd},
-      {"NonZero", "X", non_zero},
+      {"OneHot", "indices $depth values", one_hot},
+      {"ReverseSequence", "input sequence_lens", reverse_sequence},
+      {"Scatter", "data indices updates", scatter_elements},
+      {"ScatterElements", "data indices updates", scatter_elements},
       {"ScatterND", "data indices updates", scatter_nd},
+      {"TensorScatter", "past_cache update write_indices?", tensor_scatter},
   };
 }
 

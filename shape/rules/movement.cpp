@@ -10,13 +10,6 @@ namespace {
 using enum Requirement::Kind;
 using Index = std::vector<int64_t>;
 
-void require_non_negative(const NodeView& node, const Dims& sizes, std::string_view what) {
-  for (const Dim& size : sizes) {
-    node.require({at_least, size, 0},
-                 [&] { return Fault(format("has a negative size in {} {}", what, sizes)); });
-  }
-}
-
 void require_length(const Dims& list, std::string_view what, size_t wanted) {
   if (list.size() == wanted) return;
   throw Fault(format("needs {} in {}, but has {}",
@@ -88,9 +81,10 @@ void concat(const NodeView& node) {
 Dims split_sizes(const NodeView& node, InputAxis at) {
   const Dim& total = node.size(at);
   const size_t count = node.node().outputs.size();
-  if (const auto given = node.list("split", 1); given && !given->empty()) {
+  const auto given = node.has_input(1) ? node.whole_numbers(1) : node.list("split", 1);
+  if (given && !given->empty()) {
     require_length(*given, "split, one for each output", count);
-    require_non_negative(node, *given, "split");
+    node.require_non_negative(*given, "split");
     node.require_size(at, std::accumulate(given->begin(), given->end(), Dim(0)),
                       "the sum of the parts");
     return *given;
@@ -156,7 +150,7 @@ void slice(const NodeView& node) {
 
 void expand(const NodeView& node) {
   Dims result = node.integers(1);
-  require_non_negative(node, result, "shape");
+  node.require_non_negative(result, "shape");
   const Dims& data = node.shape(0);
   if (result.size() < data.size()) result.insert(result.begin(), data.size() - result.size(), 1);
   for (size_t axis = 0; axis < data.size(); ++axis) {
@@ -171,10 +165,20 @@ void expand(const NodeView& node) {
   node.compute_values(0, {0}, [&](const Index& at) { return node.value_at(0, at); });
 }
 
+/// Opset 1 repeats along one axis.
+Dims repeats_of(const NodeView& node) {
+  if (node.opset() >= 6) return node.integers(1);
+  for (const size_t i : {1, 2}) node.require_single(i);
+  Dims repeats(node.rank(0), 1);
+  repeats[normalize_axis(known(node.whole_numbers(2))[0], repeats.size())] =
+      node.whole_numbers(1)[0];
+  return repeats;
+}
+
 void tile(const NodeView& node) {
-  Dims result = node.integers(1);
+  Dims result = repeats_of(node);
   require_length(result, "repeats, one for each axis", node.rank(0));
-  require_non_negative(node, result, "repeats");
+  node.require_non_negative(result, "repeats");
   for (size_t axis = 0; axis < result.size(); ++axis)
     result[axis] = result[axis] * node.size({0, axis});
   node.set_shape(0, result);
@@ -185,10 +189,8 @@ void tile(const NodeView& node) {
 }
 
 void pad(const NodeView& node) {
-  const std::string_view mode = node.attributes().text("mode", "constant");
-  if (mode != "constant" && mode != "reflect" && mode != "edge" && mode != "wrap") {
-    throw Fault::malformed(format("has the unknown mode {}", quote(mode)));
-  }
+  const std::string_view mode =
+      node.attributes().choice("mode", {"constant", "reflect", "edge", "wrap"});
   if (node.has_input(2) && node.type(2) != node.type(0)) {
     throw Fault(format("cannot pad {} with {}", node.type(0), node.type(2)));
   }
@@ -211,6 +213,16 @@ void pad(const NodeView& node) {
   node.set_shape(0, result);
 }
 
+void center_crop_pad(const NodeView& node) {
+  const std::vector<size_t> axes = listed_axes(node, SIZE_MAX, node.rank(0));
+  const Dims sizes = node.integers(1);
+  require_length(sizes, "shape, one for each axis", axes.size());
+  node.require_non_negative(sizes, "shape");
+  Dims result = node.shape(0);
+  for (size_t i = 0; i < axes.size(); ++i) result[axes[i]] = sizes[i];
+  node.set_shape(0, result);
+}
+
 void trilu(const NodeView& node) {
   node.require_min_rank(0, 2);
   if (node.has_input(1)) node.integer(1);
@@ -219,31 +231,20 @@ void trilu(const NodeView& node) {
 
 int64_t block_size(const NodeView& node) {
   node.require_rank(0, 4);
-  const auto block = node.attributes().required<int64_t>("blocksize");
-  if (block < 1) throw Fault::malformed(format("has blocksize {}", block));
-  return block;
-}
-
-Dim divide_axis(const NodeView& node, size_t axis, const Dim& divisor) {
-  const Dim& size = node.size({0, axis});
-  node.require({equal, mod(size, divisor), 0}, [&] {
-    return Fault(format("needs axis {} to be a multiple of {}, but it is {}", axis, divisor, size),
-                 {{0, axis}});
-  });
-  return floor_div(size, divisor);
+  return node.attributes().positive("blocksize");
 }
 
 void depth_to_space(const NodeView& node) {
   const Dim block = block_size(node);
   const Dims& x = node.shape(0);
-  node.set_shape(0, {x[0], divide_axis(node, 1, block * block), x[2] * block, x[3] * block});
+  node.set_shape(0, {x[0], node.divide({0, 1}, block * block), x[2] * block, x[3] * block});
 }
 
 void space_to_depth(const NodeView& node) {
   const Dim block = block_size(node);
   const Dims& x = node.shape(0);
   node.set_shape(
-      0, {x[0], x[1] * block * block, divide_axis(node, 2, block), divide_axis(node, 3, block)});
+      0, {x[0], x[1] * block * block, node.divide({0, 2}, block), node.divide({0, 3}, block)});
 }
 
 }  // namespace
@@ -302,13 +303,15 @@ std::vector<PadAxis> pad_axes(const NodeView& node) {
 
 std::vector<Rule> movement_rules() {
   return {
+      {"CenterCropPad", "data $shape", center_crop_pad},
       {"Concat", "input...", concat},
       {"DepthToSpace", "input", depth_to_space},
       {"Expand", "input $shape", expand},
-      {"Pad", "data $pads? value? $axes?", pad, 2},
+      {"Pad", "data $pads? value? $axes?", pad},
       {"Slice", "data $starts? $ends? $axes? $steps?", slice},
       {"SpaceToDepth", "input", space_to_depth},
-      {"Split", "input $split?", split, 2},
+      {"Split", "input $split?", split},
+      {"Tile", "input $tiles $axis", tile},
       {"Tile", "input $repeats", tile, 6},
       {"Transpose", "data", transpose},
       {"Trilu", "input k?", trilu},

@@ -1,34 +1,26 @@
 // RNN, GRU and LSTM.
-#include "graph/types.h"
 #include "shape/geometry.h"
 #include "shape/rules/families.h"
 
 namespace onnxrun {
 namespace {
 
-void require_shape(const NodeView& node, size_t i, const Dims& wanted) {
-  if (!node.has_input(i)) return;
-  node.require_rank(i, wanted.size());
-  for (size_t axis = 0; axis < wanted.size(); ++axis)
-    node.require_size({i, axis}, wanted[axis], format("so that it is {}", wanted));
-}
-
 void recurrent(const NodeView& node) {
   const auto [time, batch, hidden, directions, gates, batch_first] = recurrence(node);
-  node.require_type(0, is_floating, "a floating-point type");
+  node.require_floating(0);
   node.require_same_type(0, 3);
   for (size_t i = 5; i < node.input_count(); ++i) node.require_type_of(i, 0);
   node.require_rank(1, 3);
   node.require_equal({0, 2}, {1, 2}, "the features of X and of W");
-  require_shape(node, 1, {directions, gates * hidden, node.size({1, 2})});
-  require_shape(node, 2, {directions, gates * hidden, hidden});
-  require_shape(node, 3, {directions, 2 * gates * hidden});
-  if (node.has_input(4)) node.require_type(4, is_integer, "an integer type");
-  require_shape(node, 4, {batch});
+  node.require_shape(1, {directions, gates * hidden, node.size({1, 2})});
+  node.require_shape(2, {directions, gates * hidden, hidden});
+  node.require_shape(3, {directions, 2 * gates * hidden});
+  node.require_integer(4);
+  node.require_shape(4, {batch});
   const Dims state =
       batch_first ? Dims{batch, directions, hidden} : Dims{directions, batch, hidden};
-  for (const size_t i : {5, 6}) require_shape(node, i, state);
-  require_shape(node, 7, {directions, 3 * hidden});
+  for (const size_t i : {5, 6}) node.require_shape(i, state);
+  node.require_shape(7, {directions, 3 * hidden});
   node.set_shape(0, batch_first ? Dims{batch, time, directions, hidden}
                                 : Dims{time, directions, batch, hidden});
   node.set_shape(1, state);

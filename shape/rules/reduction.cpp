@@ -40,9 +40,9 @@ void arg_reduce(const NodeView& node) {
   reduce(node);
 }
 
-void cum_sum(const NodeView& node) {
+void cumulative(const NodeView& node) {
   const Dim axis = node.integer(1);
-  if (axis.is_number()) node.normalize_axis(axis.number(), node.rank(0));
+  if (axis.is_number()) normalize_axis(axis.number(), node.rank(0));
   node.set_shape(0, node.shape(0));
 }
 
@@ -56,7 +56,7 @@ std::vector<bool> reduced_axes(const NodeView& node) {
   } else if (node.node().op.starts_with("Arg")) {
     reduced[node.axis(0)] = true;
   } else if (const auto axes = node.list("axes", 1); axes && !axes->empty()) {
-    for (const int64_t axis : known(*axes)) reduced[node.normalize_axis(axis, node.rank(0))] = true;
+    for (const int64_t axis : known(*axes)) reduced[normalize_axis(axis, node.rank(0))] = true;
   } else if (!node.attributes().flag("noop_with_empty_axes")) {
     reduced.flip();
   }
@@ -67,8 +67,10 @@ std::vector<Rule> reduction_rules() {
   return {
       {"ArgMax", "data", arg_reduce},
       {"ArgMin", "data", arg_reduce},
-      {"CumSum", "x $axis", cum_sum},
+      {"CumProd", "x $axis", cumulative},
+      {"CumSum", "x $axis", cumulative},
       {"GlobalAveragePool", "X", reduce},
+      {"GlobalLpPool", "X", reduce},
       {"GlobalMaxPool", "X", reduce},
       {"ReduceL1", "data $axes?", reduce},
       {"ReduceL2", "data $axes?", reduce},

@@ -112,7 +112,19 @@ class Target {
 
 void reshape(const NodeView& node) { set_reshaped(node, Target(node).resolve()); }
 
-void identity(const NodeView& node) { set_reshaped(node, node.shape(0)); }
+void identity(const NodeView& node) {
+  node.set_fact(0, node.input(0));
+  node.shape(0);
+}
+
+/// Makes the broadcasting of old opsets, which begins at an axis, that of today.
+void align(const NodeView& node) {
+  Dims result = node.shape(0);
+  const int64_t given = node.attributes().integer("axis", 0);
+  const int64_t axis = given < 0 ? given + std::ssize(node.shape(1)) : given;
+  while (axis >= 0 && axis + std::ssize(result) < std::ssize(node.shape(1))) result.emplace_back(1);
+  set_reshaped(node, result);
+}
 
 void flatten(const NodeView& node) {
   const Dims& data = node.shape(0);
@@ -152,9 +164,9 @@ void unsqueeze(const NodeView& node) {
 
 std::vector<Rule> reshape_rules() {
   return {
-      {"Flatten", "input", flatten},           {"Identity", "input", identity},
+      {"Flatten", "input", flatten},           {"Identity", "*input", identity},
       {"Reshape", "data $target?", reshape},   {"Squeeze", "data $axes?", squeeze},
-      {"Unsqueeze", "data $axes?", unsqueeze},
+      {"Unsqueeze", "data $axes?", unsqueeze}, {"onnxrun.Align", "B A", align},
   };
 }
 

@@ -109,7 +109,7 @@ std::vector<Rule> resize_rules() {
   return {
       {"Resize", "X $scales", resize, 10},
       {"Resize", "X $roi? $scales? $sizes?", resize, 11},
-      {"Upsample", "X $scales?", resize, 7},
+      {"Upsample", "X $scales?", resize},
   };
 }
 

@@ -11,12 +11,12 @@ using Integers = std::vector<int64_t>;
 enum class Padding { given, valid, same_upper, same_lower };
 
 Padding padding_of(const NodeView& node) {
-  const std::string_view mode = node.attributes().text("auto_pad", "NOTSET");
-  if (mode == "NOTSET" || mode.empty()) return Padding::given;
+  if (node.attributes().text("auto_pad", "").empty()) return Padding::given;
+  const std::string_view mode =
+      node.attributes().choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  if (mode == "NOTSET") return Padding::given;
   if (mode == "VALID") return Padding::valid;
-  if (mode == "SAME_UPPER") return Padding::same_upper;
-  if (mode == "SAME_LOWER") return Padding::same_lower;
-  throw Fault::malformed(format("has the unknown auto_pad {}", quote(mode)));
+  return mode == "SAME_UPPER" ? Padding::same_upper : Padding::same_lower;
 }
 
 bool is_same(Padding padding) {
@@ -83,26 +83,34 @@ Window slide(const NodeView& node, const Dims& kernel, bool ceil_mode) {
   return window;
 }
 
-Dims kernel_of_weights(const NodeView& node) {
-  node.require_min_rank(1, 3);
-  node.require_rank(0, node.rank(1));
-  Dims kernel(node.shape(1).begin() + 2, node.shape(1).end());
+Dims kernel_of_weights(const NodeView& node, size_t weights = 1) {
+  node.require_min_rank(weights, 3);
+  node.require_rank(0, node.rank(weights));
+  Dims kernel(node.shape(weights).begin() + 2, node.shape(weights).end());
   const Integers declared = per_axis(node, "kernel_shape", kernel.size(), 1);
   for (size_t i = 0; i < kernel.size(); ++i) {
     node.require({at_least, kernel[i], 1}, [] { return Fault("has an empty kernel"); });
     if (!node.attributes().has("kernel_shape")) continue;
-    node.require_size({1, i + 2}, declared[i], "as kernel_shape says");
+    node.require_size({weights, i + 2}, declared[i], "as kernel_shape says");
     kernel[i] = declared[i];
   }
   return kernel;
 }
 
-int64_t groups_of(const NodeView& node) {
+Dims declared_kernel(const NodeView& node) {
+  const size_t count = node.attributes().required<Integers>("kernel_shape").size();
+  if (count == 0) throw Fault::malformed("has an empty kernel_shape");
+  node.require_rank(0, count + 2);
+  return to_dims(per_axis(node, "kernel_shape", count, 1));
+}
+
+int64_t groups_of(const NodeView& node, size_t weights = 1) {
   const int64_t groups = node.attributes().integer("group", 1);
   if (groups < 1) throw Fault::malformed(format("has {} groups", groups));
-  node.require({equal, mod(node.size({1, 0}), groups), 0}, [&] {
-    return Fault(format("cannot divide {} channels into {} groups", node.size({1, 0}), groups),
-                 {{1, 0}});
+  const InputAxis channels{weights, 0};
+  node.require({equal, mod(node.size(channels), groups), 0}, [&] {
+    return Fault(format("cannot divide {} channels into {} groups", node.size(channels), groups),
+                 {channels});
   });
   return groups;
 }
@@ -113,9 +121,8 @@ Dims result_shape(const NodeView& node, const Dim& channels, const Window& windo
   return shape;
 }
 
-void finish_convolution(const NodeView& node, const Window& window, const Dim& taken,
-                        const Dim& made) {
-  node.require_same_type();
+Dims convolution_shape(const NodeView& node, const Window& window, const Dim& taken,
+                       const Dim& made, size_t bias) {
   node.require({equal, node.size({0, 1}), taken}, [&] {
     Fault fault(format("has weights for {} channels, but gets {}", taken, node.size({0, 1})),
                 {{0, 1}});
@@ -124,25 +131,68 @@ void finish_convolution(const NodeView& node, const Window& window, const Dim& t
     }
     return fault;
   });
-  if (node.has_input(2)) {
-    node.require_rank(2, 1);
-    node.require_size({2, 0}, made, "one for each output channel");
+  if (node.has_input(bias)) {
+    node.require_rank(bias, 1);
+    node.require_size({bias, 0}, made, "one for each output channel");
   }
-  const Dims result = result_shape(node, made, window);
+  return result_shape(node, made, window);
+}
+
+void finish_convolution(const NodeView& node, const Dims& result) {
+  node.require_same_type();
   check_epilogue(node, result);
   node.set_shape(0, result);
 }
 
-void conv(const NodeView& node) {
-  const Window window = conv_window(node);
-  const auto& expansion = node.node().expansion;
-  const Dim taken = expansion ? expansion->weights.shape()[1] : node.size({1, 1}) * groups_of(node);
-  finish_convolution(node, window, taken, node.size({1, 0}));
-}
+void conv(const NodeView& node) { finish_convolution(node, conv_shape(node, 1, 2)); }
 
 void conv_transpose(const NodeView& node) {
   const Window window = conv_transpose_window(node);
-  finish_convolution(node, window, node.size({1, 0}), node.size({1, 1}) * groups_of(node));
+  finish_convolution(node, convolution_shape(node, window, node.size({1, 0}),
+                                             node.size({1, 1}) * groups_of(node), 2));
+}
+
+void deform_conv(const NodeView& node) {
+  node.require_floating(0);
+  node.require_same_type();
+  const Dims result = conv_shape(node, 1, 3);
+  const int64_t groups = node.attributes().positive("offset_group", 1);
+  node.divide({0, 1}, groups);
+  Dims per_tap = result;
+  per_tap[1] = product(node.shape(1), 2) * groups;
+  node.require_shape(4, per_tap);
+  per_tap[1] = per_tap[1] * (std::ssize(result) - 2);
+  node.require_shape(2, per_tap);
+  node.set_shape(0, result);
+}
+
+void col2im(const NodeView& node) {
+  node.require_rank(0, 3);
+  const Window window = col2im_window(node);
+  Dim taps = 1;
+  Dim blocks = 1;
+  for (const WindowAxis& axis : window) {
+    taps = taps * axis.kernel;
+    blocks = blocks * axis.output;
+  }
+  node.require_size({0, 2}, blocks, "the number of blocks in the image");
+  Dims result = node.integers(1);
+  result.insert(result.begin(), {node.size({0, 0}), node.divide({0, 1}, taps)});
+  node.set_shape(0, result);
+}
+
+void max_unpool(const NodeView& node) {
+  node.require_integer(1);
+  node.require_shape(1, node.shape(0));
+  Window window = declared_window(node, declared_kernel(node));
+  for (size_t i = 2; WindowAxis& axis : window)
+    axis.output =
+        ((node.size({0, i++}) - 1) * axis.stride) + axis.kernel - axis.pad_begin - axis.pad_end;
+  if (node.has_input(2)) node.require_shape(2, {std::ssize(node.shape(0))});
+  const Dims result =
+      node.has_input(2) ? node.integers(2) : result_shape(node, node.size({0, 1}), window);
+  node.require_non_negative(result, "the result");
+  node.set_shape(0, result);
 }
 
 void pool(const NodeView& node) {
@@ -160,14 +210,37 @@ void max_pool(const NodeView& node) {
 
 }  // namespace
 
-Window conv_window(const NodeView& node) { return slide(node, kernel_of_weights(node), false); }
+Window conv_window(const NodeView& node, size_t weights) {
+  return slide(node, kernel_of_weights(node, weights), false);
+}
+
+Dims conv_shape(const NodeView& node, size_t weights, size_t bias) {
+  const Window window = conv_window(node, weights);
+  const auto& expansion = node.node().expansion;
+  const Dim taken = expansion ? expansion->weights.shape()[1]
+                              : node.size({weights, 1}) * groups_of(node, weights);
+  return convolution_shape(node, window, taken, node.size({weights, 0}), bias);
+}
 
 Window pool_window(const NodeView& node) {
-  const size_t count = node.attributes().required<Integers>("kernel_shape").size();
-  if (count == 0) throw Fault::malformed("has an empty kernel_shape");
-  node.require_rank(0, count + 2);
-  return slide(node, to_dims(per_axis(node, "kernel_shape", count, 1)),
-               node.attributes().flag("ceil_mode"));
+  return slide(node, declared_kernel(node), node.attributes().flag("ceil_mode"));
+}
+
+Window col2im_window(const NodeView& node) {
+  const Dims image = node.integers(1);
+  node.require_non_negative(image, "image_shape");
+  node.require_shape(2, {std::ssize(image)});
+  Window window = declared_window(node, node.integers(2));
+  for (size_t i = 0; WindowAxis& axis : window) {
+    const Dim room = image[i++] + axis.pad_begin + axis.pad_end - axis.span();
+    const auto fault = [&] {
+      return Fault(format("cannot fit blocks of {} into an image of {}", node.integers(2), image));
+    };
+    node.require({at_least, axis.kernel, 1}, fault);
+    node.require({at_least, room, 0}, fault);
+    axis.output = floor_div(room, axis.stride) + 1;
+  }
+  return window;
 }
 
 Window conv_transpose_window(const NodeView& node) {
@@ -201,9 +274,13 @@ Window conv_transpose_window(const NodeView& node) {
 std::vector<Rule> window_rules() {
   return {
       {"AveragePool", "X", pool},
+      {"Col2Im", "input $image_shape $block_shape", col2im},
       {"Conv", "X W B?", conv},
       {"ConvTranspose", "X W B?", conv_transpose},
+      {"DeformConv", "X W offset B? mask?", deform_conv},
+      {"LpPool", "X", pool},
       {"MaxPool", "X", max_pool},
+      {"MaxUnpool", "X I $output_shape?", max_unpool},
   };
 }
 

@@ -231,15 +231,23 @@ std::string Analysis::name_of(TensorAxis at) const {
 }
 
 std::string to_string(const TensorInfo& info) {
-  if (!info.shape) return format("{}[...]", info.type);
+  const std::string type =
+      describe_container(info.is_sequence, info.is_optional) + to_string(info.type);
+  if (!info.shape) return type + "[...]";
   std::vector<std::string> sizes;
   for (const Extent& extent : *info.shape)
     sizes.push_back(extent.expression.empty() ? "?" : extent.expression);
-  return format("{}[{}]", info.type, join(sizes, ", "));
+  return format("{}[{}]", type, join(sizes, ", "));
 }
 
-TensorInfo info_of(const Value& value, const Fact& fact) {
-  TensorInfo info{value.name, fact.type != DType::undefined ? fact.type : value.declared.type};
+TensorInfo info_of(const Value& value, const Fact& whole) {
+  const bool is_known = whole.type != DType::undefined;
+  const Fact fact = whole.type == DType::sequence ? whole.any_item() : whole;
+  TensorInfo info{
+      .name = value.name,
+      .type = fact.type != DType::undefined ? fact.type : value.declared.type,
+      .is_sequence = is_known ? whole.type == DType::sequence : value.declared.is_sequence,
+      .is_optional = is_known ? whole.is_optional : value.declared.is_optional};
   if (!fact.shape) return info;
   info.shape.emplace();
   for (const Dim& dim : *fact.shape) {

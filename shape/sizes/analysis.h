@@ -81,6 +81,6 @@ class Analysis {
 };
 
 /// The public form of a fact. Where that has no type, the declared one stands in.
-TensorInfo info_of(const Value& value, const Fact& fact);
+TensorInfo info_of(const Value& value, const Fact& whole);
 
 }  // namespace onnxrun

@@ -85,8 +85,9 @@ def test_an_error_has_a_kind_a_node_and_tensors_even_when_pickled():
     [
         ({"x": np.zeros(2)}, r"(?s)needs float32, but got float64.*x\.astype\('float32'\)"),
         ({"x": [1, 2]}, "needs float32, but got int64"),
-        ({"x": None}, "'x' is not an array of numbers"),
-        ({"x": np.array(["a"])}, "'x' is not an array of numbers"),
+        ({"x": None}, "'x' is not optional, but got nothing"),
+        ({"x": [{}]}, "'x' is not an array of numbers"),
+        ({"x": np.array(["a"])}, "'x' needs float32, but got string"),
         ({"x": np.zeros(2, "M8[s]")}, "'x' is not an array of numbers"),
         ({"x": [[1], [2, 3]]}, "'x' cannot be turned into an array"),
         ({"X": normal(2)}, "no input 'X'; did you mean 'x'"),

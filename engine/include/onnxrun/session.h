@@ -41,7 +41,7 @@ struct NodeProfile {
 
 /// Where the time and the memory of one run went.
 struct Profile {
-  /// The nodes that computed something, in order. An If or a Loop includes its subgraphs.
+  /// The nodes that computed something, in order. A node with subgraphs includes those.
   std::vector<NodeProfile> nodes;
   /// Of the whole run.
   double seconds = 0;
@@ -69,8 +69,10 @@ class ONNXRUN_API Session {
   const std::vector<TensorInfo>& inputs() const;
   /// Their shapes suppose that no input is empty, and that axes with one name have one size.
   const std::vector<TensorInfo>& outputs() const;
+  /// What the user should know although the model has loaded, such as that its opset is too new.
+  const std::vector<std::string>& warnings() const;
 
-  /// The results own their memory, and the feeds are only read.
+  /// The results own their memory, and the feeds are only read. An optional input may be left out.
   Outputs run(const Feeds& feeds) const;
   /// Returns the named tensors, which may be any of the main graph's. One that is not an output
   /// makes the Session read its model again, unless it is among the four latest such requests.

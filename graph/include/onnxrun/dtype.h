@@ -38,6 +38,8 @@ enum class DType {
   float8e8m0,
   uint2,
   int2,
+  /// A sequence is a Tensor of rank 1 whose elements are Tensors.
+  sequence = 255,
 };
 
 ONNXRUN_API std::string to_string(DType type);

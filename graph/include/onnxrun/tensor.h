@@ -17,10 +17,14 @@ namespace onnxrun {
 
 using Shape = std::vector<int64_t>;
 
+class Tensor;
+template <>
+inline constexpr DType dtype_of<Tensor> = DType::sequence;
+
 /// A dense row-major array. Copies of a Tensor share its data.
 class ONNXRUN_API Tensor {
  public:
-  /// No tensor at all: its type is `undefined`.
+  /// No tensor at all, which is also what an empty optional is. Its type is `undefined`.
   Tensor() = default;
 
   /// Owns its data, which starts as zeros.
@@ -34,6 +38,9 @@ class ONNXRUN_API Tensor {
     std::copy(values.begin(), values.end(), tensor.mutable_values<T>().begin());
     return tensor;
   }
+
+  /// Shares the data of the items.
+  static Tensor sequence(const std::vector<Tensor>& items);
 
   /// Uses the caller's data, which must outlive the Tensor and its copies unless `owner` keeps it
   /// alive. The library never writes to it.

@@ -26,6 +26,10 @@ struct TensorInfo {
   DType type = DType::undefined;
   /// Absent if even the rank depends on the inputs.
   std::optional<std::vector<Extent>> shape;
+  /// The type and the shape are then those of its items.
+  bool is_sequence = false;
+  /// It may be absent.
+  bool is_optional = false;
 };
 
 /// "float32[batch, 3, (h+1)//2]"

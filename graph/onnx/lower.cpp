@@ -1,0 +1,144 @@
+#include "graph/onnx/lower.h"
+
+#include <onnx/onnx_pb.h>
+
+#include <algorithm>
+#include <array>
+
+#include "graph/fault.h"
+#include "graph/text.h"
+
+namespace onnxrun {
+namespace {
+
+/// What later opsets have renamed, retyped or given other defaults.
+void update_attributes(Node& node) {
+  Attributes& given = node.attributes;
+  if (node.is("Cast") && node.opset < 6) {
+    const auto* name = std::get_if<std::string>(given.lookup("to"));
+    onnx::TensorProto::DataType type{};
+    if (name != nullptr && onnx::TensorProto::DataType_Parse(*name, &type))
+      given.set("to", int64_t{type});
+  }
+  if (node.is("Pad") && node.opset < 2 && given.has("paddings"))
+    given.set("pads", *given.lookup("paddings"));
+  if (node.is("Upsample") && node.opset < 7 && !given.has("scales")) {
+    given.set("scales", std::vector{1.0F, 1.0F, given.required<float>("height_scale"),
+                                    given.required<float>("width_scale")});
+  }
+  if (node.is("Selu") && node.opset < 6) {
+    given.set("alpha", given.real("alpha", 1.6732F));
+    given.set("gamma", given.real("gamma", 1.0507F));
+  }
+}
+
+/// Before opset 7, the axis of input 0 at which input 1 begins, unless they end together.
+std::optional<int64_t> broadcast_axis(const Node& node) {
+  constexpr std::array binary = {"Add", "And", "Div", "Equal", "Greater", "Less",
+                                 "Mul", "Or",  "Pow", "Sub",   "Xor"};
+  if (node.opset >= 7 || node.input(0) == no_value || node.input(1) == no_value)
+    return std::nullopt;
+  if (node.is("PRelu")) return 1;
+  if (std::ranges::none_of(binary, [&](const char* op) { return node.is(op); }) ||
+      !node.attributes.flag("broadcast") || !node.attributes.has("axis"))
+    return std::nullopt;
+  return node.attributes.integer("axis", 0);
+}
+
+class Lowering {
+ public:
+  Lowering(Model& model, const NewOrigin& new_origin) : model_(model), new_origin_(new_origin) {}
+
+  void lower(Graph& graph) {
+    for (Node& node : graph.nodes) {
+      for (Graph& subgraph : node.subgraphs) Lowering(model_, new_origin_).lower(subgraph);
+      try {
+        lower(node);
+      } catch (const Fault& fault) {
+        throw Error(fault.kind, format("{} {}", describe(node, model_), fault.what()), node.name);
+      }
+    }
+    graph.nodes = std::move(lowered_);
+  }
+
+ private:
+  void lower(Node& node) {
+    if (!node.subgraphs.empty() && node.subgraphs[0].role == function_role)
+      return inline_call(node);
+    if (node.qualified_op() == "ai.onnx.preview.FlexAttention" && !node.subgraphs.empty())
+      return open_attention(node);
+    update_attributes(node);
+    if (const auto axis = broadcast_axis(node)) {
+      node.inputs[1] = add_step(node, "onnxrun", "Align", {node.input(1), node.input(0)}).output(0);
+      lowered_.back().attributes.set("axis", *axis);
+      node.is_inlined = true;
+    }
+    lowered_.push_back(std::move(node));
+  }
+
+  void inline_call(Node& call) {
+    Graph& body = call.subgraphs[0];
+    splice(body);
+    for (size_t i = 0; i < call.outputs.size(); ++i) {
+      if (call.outputs[i] != no_value)
+        add_step(call, "", "Identity", {body.outputs[i]}, call.outputs[i]);
+    }
+  }
+
+  /// Puts the nodes that modify scores and probabilities between the steps of an attention.
+  void open_attention(Node& node) {
+    const auto modified = [&](ValueId id, std::string_view role) {
+      const auto modifier = std::ranges::find(node.subgraphs, role, &Graph::role);
+      if (modifier == node.subgraphs.end()) return id;
+      if (modifier->inputs.size() != 1 || modifier->outputs.size() != 1)
+        throw Fault::malformed(format("needs one input and one output in its {}", role));
+      model_.values[modifier->inputs[0]].is_hidden = true;
+      add_step(node, "", "Identity", {id}, modifier->inputs[0]);
+      splice(*modifier);
+      return modifier->outputs[0];
+    };
+    ValueId current = add_step(node, "onnxrun", "AttentionScores", node.inputs).output(0);
+    lowered_.back().attributes = node.attributes;
+    current = add_step(node, "", "Softmax", {modified(current, "score_mod")}).output(0);
+    add_step(node, "onnxrun", "AttentionValues", {modified(current, "prob_mod"), node.input(2)},
+             node.output(0));
+  }
+
+  void splice(Graph& graph) {
+    for (Node& node : graph.nodes) {
+      node.is_inlined = true;
+      for (const ValueId id : node.outputs) {
+        if (id != no_value) model_.values[id].is_hidden = true;
+      }
+      lowered_.push_back(std::move(node));
+    }
+  }
+
+  Node& add_step(const Node& whole, std::string domain, std::string op, std::vector<ValueId> inputs,
+                 ValueId output = no_value) {
+    if (output == no_value) {
+      output = model_.add_value(format("{}/{}", whole.name.empty() ? whole.op : whole.name, op));
+      model_.values[output].is_hidden = true;
+    }
+    return lowered_.emplace_back(Node{.op = std::move(op),
+                                      .domain = std::move(domain),
+                                      .opset = newest_opset,
+                                      .name = whole.name,
+                                      .origin = new_origin_(whole.origin),
+                                      .is_inlined = true,
+                                      .inputs = std::move(inputs),
+                                      .outputs = {output}});
+  }
+
+  Model& model_;
+  const NewOrigin& new_origin_;
+  std::vector<Node> lowered_;
+};
+
+}  // namespace
+
+void lower(Model& model, const NewOrigin& new_origin) {
+  Lowering(model, new_origin).lower(model.graph);
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,88 @@
+// Operators that quantize a tensor, or undo that.
+#include <algorithm>
+#include <cmath>
+
+#include "graph/types.h"
+#include "kernels/ops/families.h"
+#include "kernels/quantize.h"
+#include "kernels/reduce.h"
+#include "shape/geometry.h"
+
+namespace onnxrun {
+namespace {
+
+using Conversion = void (*)(Routine&, const Operand&, const Quantization&, const Operand&);
+
+/// Lines the scales and the zero points up with the elements that they serve.
+template <Conversion conversion>
+void by_granule(const Site& site, Routine& routine) {
+  const Operand& x = site.in(0);
+  const Operand scale = site.in(1);
+  const Operand zero_point = site.in_or(2, routine, DType::float32, 0);
+  const auto add = [&](const auto& data_view, const auto& parameter_view) {
+    const Quantization by{
+        parameter_view(scale),
+        zero_point.size() == 1 ? zero_point.broadcast_to({}) : parameter_view(zero_point),
+        site.attributes().element_type("precision", scale.type),
+        site.attributes().flag("saturate", true)};
+    conversion(routine, data_view(x), by, data_view(site.out()));
+  };
+
+  const Granularity granules = granularity(site);
+  if (!granules.axis)
+    return add(std::identity{}, [](const Operand& given) { return given.broadcast_to({}); });
+  const size_t axis = *granules.axis;
+  if (granules.block == 0) {
+    return add(std::identity{}, [&](Operand given) {
+      while (given.rank() < x.rank() - axis) given = given.unsqueezed(given.rank());
+      return given;
+    });
+  }
+  const int64_t whole = x.shape[axis] / granules.block;
+  const int64_t covered = whole * granules.block;
+  if (whole > 0) {
+    add(
+        [&](const Operand& data) {
+          return data.sliced(axis, 0, covered).split(axis, granules.block);
+        },
+        [&](const Operand& given) { return given.sliced(axis, 0, whole).unsqueezed(axis + 1); });
+  }
+  if (covered < x.shape[axis]) {
+    add([&](const Operand& data) { return data.sliced(axis, covered, x.shape[axis] - covered); },
+        [&](const Operand& given) { return given.sliced(axis, whole, 1); });
+  }
+}
+
+void dynamic_quantize(const Site& site, Routine& routine) {
+  const Operand& x = site.in(0);
+  const auto extreme = [&](Binary function) {
+    const Operand result = routine.temporary(DType::float32, Shape(x.rank(), 1));
+    add_reduction(routine, function, x, result);
+    return result.place;
+  };
+  const Quantization by{routine.temporary(DType::float32, {}), routine.temporary(DType::uint8, {})};
+  routine.add("loop", [by, lowest = extreme(Binary::minimum),
+                       highest = extreme(Binary::maximum)](const Call& call) {
+    const float low = std::min(*call.at<float>(lowest), 0.0F);
+    const float high = std::max(*call.at<float>(highest), 0.0F);
+    const float scale = high == low ? 1 : (high - low) / 255;
+    *call.at<float>(by.scale.place) = scale;
+    *call.at<uint8_t>(by.zero_point.place) =
+        convert<uint8_t>(std::nearbyint(std::clamp(-low / scale, 0.0F, 255.0F)));
+  });
+  add_quantize(routine, x, by, site.out());
+  if (site.has_output(1)) routine.copy(by.scale, site.out(1));
+  if (site.has_output(2)) routine.copy(by.zero_point, site.out(2));
+}
+
+}  // namespace
+
+std::vector<Kernel> quantization_kernels() {
+  return {
+      {"DequantizeLinear", by_granule<add_dequantize>, Layouts::follow},
+      {"DynamicQuantizeLinear", dynamic_quantize, Layouts::follow},
+      {"QuantizeLinear", by_granule<add_quantize>, Layouts::follow},
+  };
+}
+
+}  // namespace onnxrun

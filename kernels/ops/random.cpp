@@ -1,0 +1,165 @@
+// Operators that draw random numbers.
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <numbers>
+#include <random>
+
+#include "graph/types.h"
+#include "kernels/arithmetic.h"
+#include "kernels/ops/families.h"
+#include "kernels/reduce.h"
+#include "kernels/softmax.h"
+
+namespace onnxrun {
+namespace {
+
+/// SplitMix64, whose n-th number needs none before it. So threads can share the work, and a seed
+/// gives the same numbers however many they are. Each run goes on from where the last has stopped.
+class Generator : public PackedWeights {
+ public:
+  explicit Generator(uint64_t seed) : seed_(mix(seed)) {}
+
+  void pack() override {}
+  bool holds(size_t /*input*/) const override { return false; }
+
+  /// Returns the first of so many positions that no one else gets.
+  uint64_t reserve(uint64_t count) { return next_.fetch_add(count); }
+
+  /// In [0, 1).
+  double uniform(uint64_t position) const {
+    return static_cast<double>(mix(seed_ + (position * 0x9e3779b97f4a7c15)) >> 11) * 0x1p-53;
+  }
+
+  double normal(uint64_t position) const {
+    return std::sqrt(-2 * std::log(1 - uniform(position))) *
+           std::cos(2 * std::numbers::pi * uniform(~position));
+  }
+
+ private:
+  static uint64_t mix(uint64_t bits) {
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+    return bits ^ (bits >> 31);
+  }
+
+  uint64_t seed_;
+  std::atomic<uint64_t> next_ = 0;
+};
+
+std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants /*constants*/,
+                                     const Tuning& /*tuning*/) {
+  const Attributes::Entry* seed = node.attributes().lookup("seed");
+  if (const auto* real = std::get_if<float>(seed))
+    return std::make_shared<Generator>(std::bit_cast<uint32_t>(*real));
+  if (const auto* integer = std::get_if<int64_t>(seed))
+    return std::make_shared<Generator>(*integer);
+  std::random_device device;
+  return std::make_shared<Generator>((uint64_t{device()} << 32) | device());
+}
+
+/// Sets each element of `y` to `draw(call, generator, position, index)`.
+template <class Draw>
+void add_draws(const Site& site, Routine& routine, const Operand& y, Draw draw) {
+  auto* generator = site.weights<Generator>();
+  if (generator == nullptr)
+    throw Fault::unsupported("gets an input whose type differs from run to run");
+  routine.write_as(y, DType::float64, {}, [&](const Operand& result) {
+    routine.add("random", [=](const Call& call) {
+      const uint64_t first = generator->reserve(result.size());
+      parallel_for(result.size(), 16, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i)
+          call.at<double>(result.place)[i] = draw(call, *generator, first + i, i);
+      });
+    });
+  });
+}
+
+void normal(const Site& site, Routine& routine) {
+  const double mean = site.attributes().real("mean", 0);
+  const double scale = site.attributes().real("scale", 1);
+  add_draws(site, routine, site.out(),
+            [=](const Call&, const Generator& generator, uint64_t position, int64_t) {
+              return mean + (scale * generator.normal(position));
+            });
+}
+
+void uniform(const Site& site, Routine& routine) {
+  const double low = site.attributes().real("low", 0);
+  const double high = site.attributes().real("high", 1);
+  add_draws(site, routine, site.out(),
+            [=, type = site.out().type](const Call&, const Generator& generator, uint64_t position,
+                                        int64_t) {
+              const double value = low + ((high - low) * generator.uniform(position));
+              // Rounding to the type must not reach the upper end, which is excluded.
+              const bool is_inside = visit(
+                  type, [&]<class T>(T) { return convert<double>(convert<T>(value)) != high; });
+              return is_inside ? value : low;
+            });
+}
+
+void bernoulli(const Site& site, Routine& routine) {
+  const Place chances = routine.read_as(site.in(0), DType::float64).place;
+  add_draws(site, routine, site.out(),
+            [=](const Call& call, const Generator& generator, uint64_t position, int64_t i) {
+              return generator.uniform(position) < call.at<double>(chances)[i];
+            });
+}
+
+void multinomial(const Site& site, Routine& routine) {
+  const Operand chances = routine.temporary(DType::float64, site.in(0).shape);
+  add_softmax(routine, routine.read_as(site.in(0), DType::float64), 1, 2, chances);
+  add_cumulation(routine, Binary::add, chances, 1, false, false, chances);
+  add_draws(site, routine, site.out(),
+            [=, classes = chances.shape[1], samples = site.out().shape[1]](
+                const Call& call, const Generator& generator, uint64_t position, int64_t i) {
+              const double* row = call.at<double>(chances.place) + (i / samples * classes);
+              if (std::isnan(row[classes - 1]))
+                throw Fault::in_data("gets a row that gives no class a finite chance", 0);
+              return static_cast<double>(
+                  std::upper_bound(row, row + classes - 1,
+                                   generator.uniform(position) * row[classes - 1]) -
+                  row);
+            });
+}
+
+void dropout(const Site& site, Routine& routine) {
+  const Operand& x = site.in(0);
+  if (!site.has_input(2)) {
+    routine.copy(x, site.out());
+    if (site.has_output(1)) routine.copy(routine.scalar(site.out(1).type, 1), site.out(1));
+    return;
+  }
+  const Place ratio =
+      routine.read_as(site.in_or(1, routine, DType::float64, 0.5), DType::float64).place;
+  const Place training = routine.read_as(site.in(2), DType::boolean).place;
+  const Operand factors = routine.temporary(compute_type(x.type), x.shape);
+  add_draws(site, routine, factors,
+            [=](const Call& call, const Generator& generator, uint64_t position, int64_t) {
+              const double dropped = *call.at<bool>(training) ? *call.at<double>(ratio) : 0;
+              if (!(dropped >= 0 && dropped < 1))
+                throw Fault::in_data(format("needs a ratio from 0 to below 1, but has {}", dropped),
+                                     1);
+              return generator.uniform(position) >= dropped ? 1 / (1 - dropped) : 0;
+            });
+  add_binary(routine, Binary::multiply, x, factors, site.out());
+  if (site.has_output(1)) routine.copy(factors, site.out(1));
+}
+
+Kernel random_kernel(std::string_view op, decltype(Kernel::bind) bind) {
+  return {.op = op, .bind = bind, .layouts = Layouts::follow, .is_random = true, .adopt = adopt};
+}
+
+}  // namespace
+
+std::vector<Kernel> random_kernels() {
+  return {
+      random_kernel("Bernoulli", bernoulli),       random_kernel("Dropout", dropout),
+      random_kernel("Multinomial", multinomial),   random_kernel("RandomNormal", normal),
+      random_kernel("RandomNormalLike", normal),   random_kernel("RandomUniform", uniform),
+      random_kernel("RandomUniformLike", uniform),
+  };
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,153 @@
+// Operators that write at indices.
+#include <array>
+
+#include "kernels/arithmetic.h"
+#include "kernels/indices.h"
+#include "kernels/ops/families.h"
+
+namespace onnxrun {
+namespace {
+
+/// Puts updates into a copy of input 0, or combines them with what is there.
+class Updater {
+ public:
+  Updater(const Site& site, Routine& routine) : type_(site.type(0)) {
+    const std::string_view name =
+        site.attributes().choice("reduction", {"none", "add", "mul", "min", "max"});
+    if (name != "none") {
+      const Binary extreme = name == "min" ? Binary::minimum : Binary::maximum;
+      type_ = compute_type(type_);
+      combine_ = binary_function(
+          name == "add" ? Binary::add : (name == "mul" ? Binary::multiply : extreme), type_);
+    }
+    width_ = size_of(type_);
+    updates_ = routine.read_as(site.in(2), type_).place;
+  }
+
+  void write(const Site& site, Routine& routine,
+             const std::function<void(const Operand&)>& update) const {
+    routine.write_as(site.out(), type_, {}, [&](const Operand& y) {
+      routine.copy(site.in(0), y);
+      update(y);
+    });
+  }
+
+  /// Positions and `count` are in elements.
+  void apply(const Call& call, int64_t from, std::byte* result, int64_t to, int64_t count) const {
+    const std::byte* update = call.at(updates_) + (from * width_);
+    std::byte* target = result + (to * width_);
+    if (!combine_) return copy_bytes(update, target, count * width_);
+    combine_(std::array<const void*, 2>{target, update}.data(), target, count);
+  }
+
+ private:
+  DType type_;
+  size_t width_;
+  ChunkFunction combine_;
+  Place updates_;
+};
+
+void scatter_elements(const Site& site, Routine& routine) {
+  const Updater updater(site, routine);
+  updater.write(site, routine, [&](const Operand& y) {
+    routine.add("scatter", [=, indices = ElementIndices(site, routine, y)](const Call& call) {
+      indices.for_each(call, [&, result = call.at(y.place)](int64_t i, int64_t offset) {
+        updater.apply(call, i, result, offset, 1);
+      });
+    });
+  });
+}
+
+void scatter_nd(const Site& site, Routine& routine) {
+  const Slices slices = checked_slices(site, routine);
+  const Updater updater(site, routine);
+  updater.write(site, routine, [&](const Operand& y) {
+    // In order, since indices may repeat.
+    routine.add("scatter", [=](const Call& call) {
+      for (int64_t i = 0; i < slices.count; ++i)
+        updater.apply(call, i * slices.length, call.at(y.place),
+                      call.at<int64_t>(slices.numbers)[i] * slices.length, slices.length);
+    });
+  });
+}
+
+void tensor_scatter(const Site& site, Routine& routine) {
+  const Operand& y = site.out();
+  const Operand& update = site.in(1);
+  const size_t axis = site.axis(-2);
+  const bool wraps = site.attributes().choice("mode", {"linear", "circular"}) == "circular";
+  const Place starts =
+      routine
+          .read_as(site.in_or(2, routine, DType::int64, 0).broadcast_to({y.shape[0]}), DType::int64)
+          .place;
+  routine.copy(site.in(0), y);
+  routine.add("scatter", [=, count = update.shape[axis], size = y.shape[axis],
+                          bytes = y.size(axis + 1) * size_of(y.type)](const Call& call) {
+    for (int64_t row = 0; row < y.size(0, axis); ++row) {
+      const int64_t start = call.at<int64_t>(starts)[row / y.size(1, axis)];
+      if (!wraps && (start < 0 || start > size - count))
+        throw Fault::in_data(
+            format("cannot write {} positions from {} on into a cache of {}", count, start, size),
+            2);
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t position = ((start % size) + size + i) % size;
+        copy_bytes(call.at(update.place) + (((row * count) + i) * bytes),
+                   call.at(y.place) + (((row * size) + position) * bytes), bytes);
+      }
+    }
+  });
+}
+
+void max_unpool(const Site& site, Routine& routine) {
+  const Operand& x = site.in(0);
+  const Operand& y = site.out();
+  const Place indices = routine.read_as(site.in(1), DType::int64).place;
+  routine.copy(routine.scalar(y.type, 0), y);
+  routine.add(
+      "scatter", [=, count = x.size(), size = y.size(), width = size_of(y.type)](const Call& call) {
+        for (int64_t i = 0; i < count; ++i) {
+          const int64_t index = call.at<int64_t>(indices)[i];
+          if (index < 0 || index >= size)
+            throw Fault::in_data(
+                format("got index {}, but its result has {} elements", index, size), 1);
+          copy_bytes(call.at(x.place) + (i * width), call.at(y.place) + (index * width), width);
+        }
+      });
+}
+
+/// An index outside the depth leaves all its positions off.
+void one_hot(const Site& site, Routine& routine) {
+  const Operand& y = site.out();
+  const size_t axis = normalize_axis(site.attributes().integer("axis", -1), y.rank());
+  const Operand indices = routine.read_as(site.in(0), DType::int64);
+  const Operand values = site.in(2).reshaped({2});
+  routine.copy(values.sliced(0, 0, 1), y);
+  routine.add(
+      "scatter", [=, depth = y.shape[axis], inner = y.size(axis + 1), count = indices.size(),
+                  counts_back = site.opset() >= 11, width = size_of(y.type)](const Call& call) {
+        for (int64_t i = 0; i < count; ++i) {
+          int64_t index = call.at<int64_t>(indices.place)[i];
+          if (index < 0 && counts_back) index += depth;
+          if (index < 0 || index >= depth) continue;
+          copy_bytes(
+              call.at(values.place) + width,
+              call.at(y.place) + (((((i / inner * depth) + index) * inner) + (i % inner)) * width),
+              width);
+        }
+      });
+}
+
+}  // namespace
+
+std::vector<Kernel> scatter_kernels() {
+  return {
+      {"MaxUnpool", max_unpool},
+      {"OneHot", one_hot},
+      {"Scatter", scatter_elements, Layouts::any_input},
+      {"ScatterElements", scatter_elements, Layouts::any_input},
+      {"ScatterND", scatter_nd},
+      {"TensorScatter", tensor_scatter},
+  };
+}
+
+}  // namespace onnxrun

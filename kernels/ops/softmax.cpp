@@ -1,0 +1,97 @@
+// Softmax, its relatives, and the losses that follow it.
+#include "kernels/softmax.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/map.h"
+#include "kernels/ops/families.h"
+#include "kernels/threads.h"
+#include "shape/geometry.h"
+
+namespace onnxrun {
+namespace {
+
+template <SoftmaxForm form>
+void softmax(const Site& site, Routine& routine) {
+  const auto [first, last] = softmax_axes(site);
+  add_softmax(routine, site.in(0), first, last, site.out(), form);
+}
+
+void hardmax(const Site& site, Routine& routine) {
+  const auto [first, last] = softmax_axes(site);
+  // Which of two equal elements is the first depends on the order of the axes.
+  const Layout layout = site.out().reshaped(site.out().shape).layout_ending_in(first, last);
+  const Place x = routine.read_as(site.in(0), DType::float64, layout).place;
+  routine.write_as(site.out(), DType::boolean, layout, [&](const Operand& y) {
+    routine.add("loop", [=, length = y.size(first, last)](const Call& call) {
+      parallel_for(y.size() / length, length, [&](int64_t begin, int64_t end) {
+        for (int64_t start = begin * length; start < end * length; start += length) {
+          const double* row = call.at<double>(x) + start;
+          const double* best = std::max_element(
+              row, row + length, [](double a, double b) { return !std::isnan(a) && !(b <= a); });
+          for (int64_t i = 0; i < length; ++i) call.at<bool>(y.place)[start + i] = row + i == best;
+        }
+      });
+    });
+  });
+}
+
+/// The negative of the log-probability that each label picks, weighted and perhaps reduced.
+template <class T>
+void add_loss(const Site& site, Routine& routine, const Operand& log_probabilities) {
+  const Operand x = routine.read_as(log_probabilities, dtype_of<T>);
+  const int64_t classes = x.shape[1];
+  const Operand labels = routine.read_as(site.in(1), DType::int64);
+  const Place weights =
+      routine.read_as(site.in_or(2, routine, x.type, 1).broadcast_to({classes}), x.type).place;
+  const auto* ignored = site.attributes().find<int64_t>("ignore_index");
+  const std::string_view reduction = site.attributes().text("reduction", "mean");
+  routine.write_as(site.out(), DType::float64, {}, [&](const Operand& y) {
+    routine.add("loop", [=, inner = x.size(2)](const Call& call) {
+      double total = 0;
+      double total_weight = 0;
+      for (int64_t i = 0; i < labels.size(); ++i) {
+        const int64_t label = call.at<int64_t>(labels.place)[i];
+        double loss = 0;
+        if (ignored == nullptr || label != *ignored) {
+          if (label < 0 || label >= classes)
+            throw Fault::in_data(format("got the label {}, but has {} classes", label, classes), 1);
+          const double weight = call.at<T>(weights)[label];
+          loss = -weight *
+                 call.at<T>(x.place)[(((i / inner * classes) + label) * inner) + (i % inner)];
+          total += loss;
+          total_weight += weight;
+        }
+        if (reduction == "none") call.at<double>(y.place)[i] = loss;
+      }
+      if (reduction != "none")
+        *call.at<double>(y.place) = reduction == "sum" ? total : total / total_weight;
+    });
+  });
+}
+
+void negative_log_likelihood(const Site& site, Routine& routine) {
+  visit_real_type(site.type(0), [&]<class T>(T) { add_loss<T>(site, routine, site.in(0)); });
+}
+
+void cross_entropy(const Site& site, Routine& routine) {
+  const Operand logarithms = routine.temporary(compute_type(site.type(0)), site.in(0).shape);
+  add_softmax(routine, site.in(0), 1, 2, logarithms, SoftmaxForm::logarithmic);
+  visit_real_type(site.type(0), [&]<class T>(T) { add_loss<T>(site, routine, logarithms); });
+  if (site.has_output(1)) routine.copy(logarithms, site.out(1));
+}
+
+}  // namespace
+
+std::vector<Kernel> softmax_kernels() {
+  return {
+      {"Hardmax", hardmax, Layouts::any_input},
+      {"LogSoftmax", softmax<SoftmaxForm::logarithmic>, Layouts::follow, true},
+      {"NegativeLogLikelihoodLoss", negative_log_likelihood, Layouts::any_input},
+      {"Softmax", softmax<SoftmaxForm::plain>, Layouts::follow, true},
+      {"SoftmaxCrossEntropyLoss", cross_entropy, Layouts::any_input},
+  };
+}
+
+}  // namespace onnxrun

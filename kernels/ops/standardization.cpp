@@ -1,0 +1,162 @@
+#include "kernels/ops/standardization.h"
+
+#include <algorithm>
+
+#include "kernels/arithmetic.h"
+#include "kernels/reduce.h"
+#include "kernels/unfold.h"
+
+namespace onnxrun {
+namespace {
+
+using Kind = Unary::Kind;
+
+struct Moments {
+  Operand mean;
+  Operand variance;
+};
+
+Operand like(Routine& routine, const Operand& x) {
+  return routine.temporary(compute_type(x.type), x.shape, x.layout());
+}
+
+/// Over the axes on which `shape` has a 1. Unless it centres, it takes the mean for 0.
+Moments add_moments(Routine& routine, const Operand& x, const Shape& shape, bool centres = true) {
+  Reduction reduction(routine, x, {.shape = shape});
+  const Moments moments{centres ? reduction.like_result() : routine.scalar(x.type, 0),
+                        reduction.like_result()};
+  if (centres) reduction.average(x, moments.mean);
+  const Operand squares = reduction.like_input();
+  add_binary(routine, Binary::subtract, x, moments.mean, squares);
+  add_unary(routine, {Kind::square}, squares, squares);
+  reduction.average(squares, moments.variance);
+  return moments;
+}
+
+/// Returns the inverse of the deviation.
+Operand add_normalization(const Site& site, Routine& routine, const Operand& x,
+                          const Moments& moments, const Operand& scale, const Operand& shift,
+                          const Operand& y) {
+  const Operand result = like(routine, x);
+  const Operand inverse = routine.temporary(result.type, moments.variance.shape);
+  add_unary(routine, {Kind::affine, 1, site.attributes().real("epsilon", 1e-5F)}, moments.variance,
+            inverse);
+  add_unary(routine, {Kind::sqrt}, inverse, inverse);
+  add_unary(routine, {Kind::reciprocal}, inverse, inverse);
+  add_binary(routine, Binary::subtract, x, moments.mean, result);
+  add_binary(routine, Binary::multiply, result, inverse, result);
+  add_binary(routine, Binary::multiply, result, scale, result);
+  add_binary(routine, Binary::add, result, shift, y);
+  return inverse;
+}
+
+Shape with_ones(Shape shape, size_t first, size_t last) {
+  for (size_t axis = first; axis < std::min(last, shape.size()); ++axis) shape[axis] = 1;
+  return shape;
+}
+
+}  // namespace
+
+void plain_batch_normalization(const Site& site, Routine& routine) {
+  const Operand& x = site.in(0);
+  const auto aligned = [&](const Operand& parameter) {
+    return per_channel(parameter, x.rank()).with_rank(x.rank());
+  };
+  const Moments running{aligned(site.in(3)), aligned(site.in(4))};
+  const bool trains = is_training(site.node());
+  if (trains && x.size() == 0)
+    throw Fault("is in training mode, and an empty input has no statistics");
+  const Moments moments = trains ? add_moments(routine, x, running.mean.shape) : running;
+  add_normalization(site, routine, x, moments, aligned(site.in(1)), aligned(site.in(2)),
+                    site.out());
+
+  const double momentum = site.attributes().real("momentum", 0.9F);
+  for (const size_t i : {1, 2}) {
+    if (!site.has_output(i)) continue;
+    const Operand& current = i == 1 ? moments.mean : moments.variance;
+    const Operand kept = like(routine, current);
+    add_scaling(routine, current, 1 - momentum, current);
+    add_scaling(routine, i == 1 ? running.mean : running.variance, momentum, kept);
+    add_binary(routine, Binary::add, kept, current, aligned(site.out(i)));
+  }
+}
+
+void plain_group_normalization(const Site& site, Routine& routine, int64_t groups) {
+  const int64_t members = site.in(0).shape[1] / groups;
+  const Operand x = site.in(0).split(1, members);
+  const auto parameter = [&](size_t i) {
+    return per_channel(site.in(i).split(0, site.in(i).size() / groups), x.rank());
+  };
+  add_normalization(site, routine, x, add_moments(routine, x, with_ones(x.shape, 2, x.rank())),
+                    parameter(1), parameter(2), site.out().split(1, members));
+}
+
+void plain_layer_normalization(const Site& site, Routine& routine, bool centres) {
+  const Operand& x = site.in(0);
+  const Moments moments =
+      add_moments(routine, x, with_ones(x.shape, site.axis(-1), x.rank()), centres);
+  const Operand inverse = add_normalization(site, routine, x, moments, site.in(1),
+                                            site.in_or(2, routine, x.type, 0), site.out());
+  if (site.has_output(1)) routine.copy(moments.mean, site.out(1));
+  if (site.has_output(2)) routine.copy(inverse, site.out(2));
+}
+
+void local_response_normalization(const Site& site, Routine& routine) {
+  const Attributes& given = site.attributes();
+  const Operand& x = site.in(0);
+  const int64_t size = given.positive("size");
+  const int64_t channels = x.shape[1];
+  const Operand squares = like(routine, x);
+  const Operand sums = like(routine, x);
+  add_unary(routine, {Kind::square}, x, squares);
+  routine.copy(squares, sums);
+  for (int64_t offset = std::max((1 - size) / 2, 1 - channels);
+       offset <= std::min(size / 2, channels - 1); ++offset) {
+    if (offset == 0) continue;
+    const int64_t count = channels - std::abs(offset);
+    const Operand near = sums.sliced(1, std::max<int64_t>(-offset, 0), count);
+    add_binary(routine, Binary::add, near, squares.sliced(1, std::max<int64_t>(offset, 0), count),
+               near);
+  }
+  add_scaling(routine, sums, given.real("alpha", 1e-4F) / static_cast<double>(size), sums);
+  add_unary(routine, {Kind::affine, 1, given.real("bias", 1)}, sums, sums);
+  // The power, in steps that have vector forms.
+  add_unary(routine, {Kind::log}, sums, sums);
+  add_unary(routine, {Kind::affine, -given.real("beta", 0.75F)}, sums, sums);
+  add_unary(routine, {Kind::exp}, sums, sums);
+  add_binary(routine, Binary::multiply, x, sums, site.out());
+}
+
+void lp_normalization(const Site& site, Routine& routine) {
+  const Operand& x = site.in(0);
+  const bool is_euclidean = site.attributes().integer("p", 2) == 2;
+  const Operand terms = like(routine, x);
+  const Operand norms =
+      routine.temporary(terms.type, with_ones(x.shape, site.axis(-1), site.axis(-1) + 1));
+  add_unary(routine, {is_euclidean ? Kind::square : Kind::abs}, x, terms);
+  add_reduction(routine, Binary::add, terms, norms);
+  if (is_euclidean) add_unary(routine, {Kind::sqrt}, norms, norms);
+  visit_real_type(x.type, [&]<class T>(T) {
+    add_map(routine, "loop", {{x, terms.type}, {norms, terms.type}}, {site.out(), terms.type},
+            [](const void* const* inputs, void* output, int64_t count) {
+              const auto* values = static_cast<const T*>(inputs[0]);
+              std::transform(values, values + count, static_cast<const T*>(inputs[1]),
+                             static_cast<T*>(output),
+                             [](T value, T norm) { return norm == 0 ? 0 : value / norm; });
+            });
+  });
+}
+
+void mean_variance_normalization(const Site& site, Routine& routine) {
+  const Operand& x = site.in(0);
+  Shape shape = x.shape;
+  for (const size_t axis : site.axes(SIZE_MAX, x.rank()).value_or(Layout{0, 2, 3})) shape[axis] = 1;
+  const auto [mean, spread] = add_moments(routine, x, shape);
+  add_unary(routine, {Kind::sqrt}, spread, spread);
+  add_unary(routine, {Kind::affine, 1, 1e-9F}, spread, spread);
+  const Operand centred = like(routine, x);
+  add_binary(routine, Binary::subtract, x, mean, centred);
+  add_binary(routine, Binary::divide, centred, spread, site.out());
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,155 @@
+// Normalisations, and the losses that follow a Softmax.
+#include <algorithm>
+
+#include "shape/geometry.h"
+#include "shape/rules/families.h"
+
+namespace onnxrun {
+namespace {
+
+void require_one_per_channel(const NodeView& node) {
+  node.require_floating(0);
+  for (size_t i = 1; i < node.input_count(); ++i) {
+    node.require_floating(i);
+    node.require_rank(i, 1);
+    if (node.rank(0) == 1) {
+      node.require_size({i, 0}, 1, "a vector has one channel");
+    } else {
+      node.require_equal({0, 1}, {i, 0}, format("the channels of X and of {}", node.role(i)));
+    }
+  }
+}
+
+void batch_normalization(const NodeView& node) {
+  for (size_t i = 1; i < 3; ++i) node.set_type(i, node.type(3));
+  node.require_min_rank(0, 1);
+  if (is_per_activation(node.node())) {
+    for (size_t i = 0; i < node.input_count(); ++i) node.require_floating(i);
+    for (size_t i = 1; i < node.input_count(); ++i)
+      node.require_shape(i, {node.shape(0).begin() + 1, node.shape(0).end()});
+  } else {
+    require_one_per_channel(node);
+  }
+  node.set_shape(0, node.shape(0));
+  if (node.node().outputs.size() > 3) {
+    throw Fault::unsupported("has the saved statistics of old opsets among its outputs");
+  }
+  if (!is_training(node.node())) return;
+  for (size_t i = 1; i < 3; ++i) node.set_shape(i, node.shape(3));
+}
+
+void instance_normalization(const NodeView& node) {
+  node.require_min_rank(0, 3);
+  node.require_same_type();
+  require_one_per_channel(node);
+  node.set_shape(0, node.shape(0));
+}
+
+void layer_normalization(const NodeView& node) {
+  const DType stash = node.attributes().element_type("stash_type", DType::float32);
+  for (size_t i = 1; i < 3; ++i) node.set_type(i, stash);
+  node.require_floating(0);
+  node.require_same_type();
+  for (size_t i = 1; i < node.input_count(); ++i) node.require_stretchable(i, node.shape(0));
+  node.set_shape(0, node.shape(0));
+  Dims statistics = node.shape(0);
+  std::fill(statistics.begin() + static_cast<ptrdiff_t>(node.axis(-1)), statistics.end(), 1);
+  for (size_t i = 1; i < 3; ++i) node.set_shape(i, statistics);
+}
+
+void softmax(const NodeView& node) {
+  node.require_floating(0);
+  softmax_axes(node);
+  node.set_shape(0, node.shape(0));
+}
+
+void group_normalization(const NodeView& node) {
+  node.set_shape(0, node.shape(0));
+  node.require_floating(0);
+  node.require_same_type();
+  node.require_min_rank(0, 2);
+  const int64_t groups = node.attributes().positive("num_groups");
+  node.divide({0, 1}, groups);
+  for (const size_t i : {1, 2})
+    node.require_shape(i, {node.opset() < 21 ? groups : node.size({0, 1})});
+}
+
+void rms_normalization(const NodeView& node) {
+  node.set_type(0, node.type(1));
+  for (const size_t i : {0, 1}) node.require_floating(i);
+  node.axis(-1);
+  node.require_stretchable(1, node.shape(0));
+  node.set_shape(0, node.shape(0));
+}
+
+void mean_variance_normalization(const NodeView& node) {
+  node.require_floating(0);
+  if (!node.axes(SIZE_MAX, node.rank(0))) node.require_min_rank(0, 4);
+  node.set_shape(0, node.shape(0));
+}
+
+void lp_normalization(const NodeView& node) {
+  node.require_floating(0);
+  if (const int64_t p = node.attributes().integer("p", 2); p != 1 && p != 2)
+    throw Fault::malformed(format("has p {}, but that must be 1 or 2", p));
+  node.axis(-1);
+  node.set_shape(0, node.shape(0));
+}
+
+void local_response_normalization(const NodeView& node) {
+  node.require_floating(0);
+  node.attributes().positive("size");
+  node.require_min_rank(0, 2);
+  node.set_shape(0, node.shape(0));
+}
+
+void loss(const NodeView& node) {
+  node.require_floating(0);
+  node.require_integer(1);
+  node.require_type_of(2, 0);
+  node.require_min_rank(0, 2);
+  Dims samples = node.shape(0);
+  samples.erase(samples.begin() + 1);
+  node.require_shape(1, samples);
+  node.require_shape(2, {node.size({0, 1})});
+  const bool is_reduced = node.attributes().choice("reduction", {"mean", "sum", "none"}) != "none";
+  node.set_shape(0, is_reduced ? Dims{} : samples);
+  if (node.node().is("SoftmaxCrossEntropyLoss")) node.set_shape(1, node.shape(0));
+}
+
+}  // namespace
+
+std::pair<size_t, size_t> softmax_axes(const NodeView& node) {
+  if (node.opset() < 13) return {node.axis(1), node.rank(0)};
+  const size_t axis = node.axis(-1);
+  return {axis, axis + 1};
+}
+
+bool is_training(const Node& batch_norm) {
+  return batch_norm.opset >= 14 ? batch_norm.attributes.flag("training_mode")
+                                : batch_norm.outputs.size() > 1;
+}
+
+bool is_per_activation(const Node& batch_norm) {
+  return batch_norm.opset < 9 && !batch_norm.attributes.flag("spatial", true);
+}
+
+std::vector<Rule> normalization_rules() {
+  return {
+      {"BatchNormalization", "X scale B mean var", batch_normalization},
+      {"GroupNormalization", "X scale bias", group_normalization},
+      {"Hardmax", "input", softmax},
+      {"InstanceNormalization", "X scale B", instance_normalization},
+      {"LayerNormalization", "X scale B?", layer_normalization},
+      {"LogSoftmax", "input", softmax},
+      {"LpNormalization", "input", lp_normalization},
+      {"LRN", "X", local_response_normalization},
+      {"MeanVarianceNormalization", "X", mean_variance_normalization},
+      {"NegativeLogLikelihoodLoss", "input target weight?", loss},
+      {"RMSNormalization", "X scale", rms_normalization},
+      {"Softmax", "input", softmax},
+      {"SoftmaxCrossEntropyLoss", "scores labels weights?", loss},
+  };
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,68 @@
+// Operators on strings.
+#include <algorithm>
+
+#include "graph/types.h"
+#include "shape/rules/families.h"
+
+namespace onnxrun {
+namespace {
+
+void require_strings(const NodeView& node) {
+  for (size_t i = 0; i < node.input_count(); ++i)
+    node.require_type(i, [](DType type) { return type == DType::string; }, "type string");
+}
+
+void concat(const NodeView& node) {
+  require_strings(node);
+  node.set_shape(0, node.broadcast_inputs());
+}
+
+void full_match(const NodeView& node) {
+  node.set_type(0, DType::boolean);
+  require_strings(node);
+  node.set_shape(0, node.shape(0));
+}
+
+void split(const NodeView& node) {
+  node.set_type(1, DType::int64);
+  require_strings(node);
+  Dims parts = node.shape(0);
+  node.set_shape(1, parts);
+  parts.push_back(Dim::unknown());
+  node.set_shape(0, parts);
+}
+
+void normalizer(const NodeView& node) {
+  require_strings(node);
+  if (node.rank(0) != 1) {
+    node.require_rank(0, 2);
+    node.require_size({0, 0}, 1, "one row of words");
+  }
+  Dims result = node.shape(0);
+  result.back() = Dim::unknown({1, largest_size});
+  node.set_shape(0, result);
+}
+
+void tf_idf(const NodeView& node) {
+  node.set_type(0, DType::float32);
+  if (node.type(0) != DType::string) node.require_integer(0);
+  if (node.rank(0) != 1) node.require_rank(0, 2);
+  const auto& columns = node.attributes().required<Shape>("ngram_indexes");
+  if (columns.empty() || std::ranges::min(columns) < 0)
+    throw Fault::malformed("needs ngram_indexes, and none may be negative");
+  Dims result = node.shape(0);
+  result.back() = Dim(std::ranges::max(columns)) + 1;
+  node.set_shape(0, result);
+}
+
+}  // namespace
+
+std::vector<Rule> text_rules() {
+  return {
+      {"RegexFullMatch", "X", full_match},   {"StringConcat", "X Y", concat},
+      {"StringNormalizer", "X", normalizer}, {"StringSplit", "X", split},
+      {"TfIdfVectorizer", "X", tf_idf},
+  };
+}
+
+}  // namespace onnxrun
