@@ -24,6 +24,9 @@ class Tensor:
         column = self.sizes[:, axis]
         return int(column[0]) if (column == column[0]).all() else None
 
+    def can_be_empty(self, axes=slice(None)):
+        return not self.sizes[:, axes].all()
+
     def resized(self, axis, size):
         sizes = self.sizes.copy()
         sizes[:, axis] = size
@@ -33,7 +36,7 @@ class Tensor:
 class Graph:
     """Each method in STEPS adds nodes that read `x`, or returns None if they would not be valid."""
 
-    def __init__(self, draw):
+    def __init__(self, draw, with_empty_run=False):
         self.draw, self.body, self.weights, self.tensors = draw, "", {}, []
         self.count = 0
         self.runs = [{} for _ in range(RUNS)]
@@ -44,6 +47,9 @@ class Graph:
             else [draw.pick(1, 2, 3, 4, 8)] * RUNS
             for axis in range(rank)
         ]
+        if with_empty_run:
+            axis = draw.pick(0, *range(2, rank), 0)
+            columns[axis] = [draw.int(1, 5), 0, draw.int(1, 5)]
         self.feed(np.transpose(columns))
 
     def name(self):
@@ -70,7 +76,10 @@ class Graph:
         return name
 
     def add(self, sizes, op, *inputs, **attributes):
-        self.tensors.append(tensor := Tensor(self.emit(op, *inputs, **attributes), sizes))
+        return self.track(self.emit(op, *inputs, **attributes), sizes)
+
+    def track(self, name, sizes):
+        self.tensors.append(tensor := Tensor(name, sizes))
         return tensor
 
     def axis(self, x):
@@ -85,6 +94,13 @@ class Graph:
             return self.emit("Shape", x, start=axis, end=axis + 1)
         scalar = self.emit("Gather", self.emit("Shape", x), np.int64(axis))
         return self.emit("Unsqueeze", scalar, [0])
+
+    def reshape(self, sizes, x, target):
+        return self.add(sizes, "Reshape", x, target, allowzero=1 if x.can_be_empty() else None)
+
+    def abbreviation(self, x, short, spelled_out):
+        """A 0 or a -1 in a target would not mean the same for an empty tensor."""
+        return spelled_out if x.can_be_empty() else self.draw.pick([short], spelled_out)
 
     def unary(self, x):
         ops = ("Relu", "Neg", "Tanh", "Sigmoid", "Abs", "Elu", "HardSwish", "Identity", "Dropout")
@@ -114,24 +130,24 @@ class Graph:
         first = self.draw.int(0, x.rank - 2)
         sizes = np.delete(x.resized(first, x.sizes[:, first : first + 2].prod(1)), first + 1, 1)
         product = self.emit("Mul", self.size_of(x, first), self.size_of(x, first + 1))
-        parts = [self.draw.pick([0], self.size_of(x, axis)) for axis in range(first)]
-        parts.append(self.draw.pick([-1], product))
+        parts = [self.abbreviation(x, 0, self.size_of(x, axis)) for axis in range(first)]
+        parts.append(self.abbreviation(x, -1, product))
         parts += [self.size_of(x, axis) for axis in range(first + 2, x.rank)]
-        return self.add(sizes, "Reshape", x, self.emit("Concat", *parts, axis=0))
+        return self.reshape(sizes, x, self.emit("Concat", *parts, axis=0))
 
     def split_axis(self, x):
         axis, factor = self.axis(x), self.draw.pick(2, 2, 3)
         if x.rank > 4 or (x.sizes[:, axis] % factor).any():
             return None
         parts = [self.size_of(x, a) for a in range(x.rank)]
-        parts[axis] = self.draw.pick([-1], self.emit("Div", parts[axis], [factor]))
+        parts[axis] = self.abbreviation(x, -1, self.emit("Div", parts[axis], [factor]))
         parts.insert(at := axis + self.draw.flag(), [factor])
         sizes = np.insert(x.resized(axis, x.sizes[:, axis] // factor), at, factor, 1)
-        return self.add(sizes, "Reshape", x, self.emit("Concat", *parts, axis=0))
+        return self.reshape(sizes, x, self.emit("Concat", *parts, axis=0))
 
     def reshape_like(self, x):
         y = self.other(lambda y: (y.sizes.prod(1) == x.sizes.prod(1)).all())
-        return self.add(y.sizes, "Reshape", x, self.emit("Shape", y))
+        return self.reshape(y.sizes, x, self.emit("Shape", y))
 
     def squeeze_or_unsqueeze(self, x):
         axis = self.axis(x)
@@ -142,7 +158,7 @@ class Graph:
         return None
 
     def convolve(self, x):
-        if not 3 <= x.rank <= 5 or not (taken := x.fixed(1)):
+        if not 3 <= x.rank <= 5 or not (taken := x.fixed(1)) or x.can_be_empty(slice(1, None)):
             return None
         draw, count = self.draw, x.rank - 2
         groups = draw.pick(1, taken)
@@ -164,7 +180,7 @@ class Graph:
         return self.add(sizes, op, x, w, *[draw.array([made])][: draw.flag()], **attributes)
 
     def pool(self, x):
-        if not 3 <= x.rank <= 5:
+        if not 3 <= x.rank <= 5 or x.can_be_empty(slice(1, None)):
             return None
         window = {"kernel_shape": [3] * (x.rank - 2), "pads": [1] * 2 * (x.rank - 2)}
         return self.add(x.sizes, self.draw.pick("MaxPool", "AveragePool"), x, **window)
@@ -173,7 +189,7 @@ class Graph:
         if x.rank < 2 or not x.fixed(1) or self.draw.flag():
             return self.add(x.sizes, "Softmax", x, axis=self.axis(x))
         scale, shift, mean, root = self.draw.array([4, x.fixed(1)])
-        if x.rank > 2 and self.draw.flag():
+        if x.rank > 2 and not x.can_be_empty() and self.draw.flag():
             return self.add(x.sizes, "InstanceNormalization", x, scale, shift, epsilon=0.5)
         return self.add(x.sizes, "BatchNormalization", x, scale, shift, mean, 1 + root**2)
 
@@ -190,6 +206,8 @@ class Graph:
 
     def reduce(self, x):
         axis, op = self.axis(x), self.draw.pick("ReduceMax", "ReduceMean", "ReduceL2")
+        if x.can_be_empty(axis):
+            op = "ReduceSum"
         if x.rank > 1 and self.draw.flag():
             return self.add(np.delete(x.sizes, axis, 1), op, x, [axis], keepdims=0)
         return self.add(x.resized(axis, 1), op, x, [axis])
@@ -215,7 +233,7 @@ class Graph:
         sizes = x.resized(axis, 2 * x.sizes[:, axis])
         factors = [1 + (a == axis) for a in range(x.rank)]
         way = self.draw.int(0, 2)
-        if way == 0:
+        if way == 0 or x.can_be_empty():
             return self.add(sizes, "Tile", x, factors)
         if way == 1:
             pads = self.emit("Concat", self.size_of(x, axis), [0], axis=0)
@@ -225,9 +243,12 @@ class Graph:
         )
         return self.add(sizes, "Resize", x, "", "", self.emit("Cast", scaled, to=7))
 
+    def positions(self, x, axis):
+        count = self.emit("Squeeze", self.size_of(x, axis))
+        return self.emit("Range", np.int64(0), count, np.int64(1))
+
     def add_positions(self, x):
-        count = self.emit("Squeeze", self.size_of(x, x.rank - 1))
-        positions = self.emit("Range", np.int64(0), count, np.int64(1))
+        positions = self.positions(x, x.rank - 1)
         if self.draw.flag():
             backwards = self.emit("Sub", np.int64(-1), positions)
             return self.add(x.sizes, "Gather", x, backwards, axis=-1)
@@ -240,13 +261,78 @@ class Graph:
         a, b, name = self.name(), self.name(), self.name()
         self.body += f"""{name} = If<then_branch = a () => ({a}) {{ {a} = Neg({x.name}) }},
             else_branch = b () => ({b}) {{ {b} = Identity({y.name}) }}>({flag})\n"""
-        self.tensors.append(tensor := Tensor(name, x.sizes))
-        return tensor
+        return self.track(name, x.sizes)
+
+    def einsum(self, x):
+        axis, labels = self.axis(x), "abcde"[: x.rank]
+        if not (depth := x.fixed(axis)):
+            return None
+        perm = self.draw.permutation(x.rank)
+        result = "".join("z" if a == axis else labels[a] for a in perm)
+        w = self.draw.array([3, depth]) / np.float32(np.sqrt(depth))
+        equation = f"{labels},z{labels[axis]}->{result}"
+        return self.add(x.resized(axis, 3)[:, perm], "Einsum", x, w, equation=equation)
+
+    def sort(self, x):
+        if x.can_be_empty():
+            return None  # ONNX Runtime crashes.
+        axis, name = self.axis(x), self.name()
+        k = self.emit("Div", self.emit("Add", self.size_of(x, axis), [1]), [2])
+        self.body += node("TopK", f"{x.name}, {k}", f"{name}, {self.name()}", axis=axis)
+        return self.track(name, x.resized(axis, (x.sizes[:, axis] + 1) // 2))
+
+    def accumulate(self, x):
+        axis = np.int64(self.axis(x))
+        return self.add(x.sizes, "CumSum", x, axis, reverse=self.draw.flag())
+
+    def at_first_position(self, x):
+        zeros = self.emit("Expand", np.int64(0), self.emit("Shape", x))
+        if self.draw.flag():
+            return self.add(x.sizes, "GatherElements", x, zeros, axis=self.axis(x))
+        return self.add(x.sizes, "ScatterElements", x, zeros, x, axis=self.axis(x), reduction="add")
+
+    def keep_every_other(self, x):
+        """The engine learns this size only in the run."""
+        axis = self.axis(x)
+        is_even = self.emit("Equal", self.emit("Mod", self.positions(x, axis), [2]), [0])
+        sizes = x.resized(axis, (x.sizes[:, axis] + 1) // 2)
+        return self.add(sizes, "Compress", x, is_even, axis=axis)
+
+    def through_sequence(self, x):
+        source, target = self.axis(x), self.axis(x)
+        if x.can_be_empty(source):
+            return None
+        items = self.emit("SplitToSequence", x, axis=source, keepdims=0)
+        sizes = np.insert(np.delete(x.sizes, source, 1), target, x.sizes[:, source], 1)
+        return self.add(sizes, "ConcatFromSequence", items, axis=target, new_axis=1)
+
+    def iterate(self, x):
+        y = self.other(lambda y: np.array_equal(y.sizes, x.sizes))
+        trips, name = self.size_of(x, self.axis(x)), self.name()
+        i, go, old, total, new = (self.name() for _ in range(5))
+        self.body += f"""{name} = Loop<body = b (int64 {i}, bool {go}, {old}) => ({go}, {new}) {{
+            {total} = Add({old}, {y.name}) {new} = Softsign({total}) }}>({trips}, , {x.name})\n"""
+        return self.track(name, x.sizes)
+
+    def scan(self, x):
+        axis = self.axis(x)
+        if x.can_be_empty():
+            return None
+        start = self.emit("ReduceMean", x, [axis], keepdims=0)
+        old, item, new, shown, last, name = (self.name() for _ in range(6))
+        kind = f"float[{','.join('?' * (x.rank - 1))}]".removesuffix("[]")
+        self.body += f"""{last}, {name} = Scan<num_scan_inputs = 1, scan_input_axes = [{axis}],
+            scan_output_axes = [{axis}], scan_input_directions = [{self.draw.flag()}],
+            body = b ({kind} {old}, {kind} {item}) => ({kind} {new}, {kind} {shown}) {{
+                {new} = Mean({old}, {item}) {shown} = Neg({new}) }}>({start}, {x.name})\n"""
+        return self.track(name, x.sizes)
 
     STEPS = (
         *[unary, binary, transpose, convolve] * 3,
         *[merge_axes, split_axis, reshape_like, squeeze_or_unsqueeze, multiply, normalize] * 2,
         *[second_input, pool, reduce, concat, halve, double, add_positions, choose],
+        *[einsum, sort, accumulate, at_first_position, keep_every_other],
+        *[through_sequence, iterate, scan],
     )
 
     def grow(self, count):

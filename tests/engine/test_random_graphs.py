@@ -1,13 +1,15 @@
 import numpy as np
+import pytest
 
 from differential import Draw, check, seeds
 from random_graph import Graph, arithmetic_on_sizes
 
 
 @seeds(150)
-def test_random_graphs_match_onnx_runtime(seed):
+@pytest.mark.parametrize("with_empty_run", [False, True])
+def test_random_graphs_match_onnx_runtime(seed, with_empty_run):
     draw = Draw(seed)
-    graph = Graph(draw)
+    graph = Graph(draw, with_empty_run)
     graph.grow(draw.int(3, 24))
     # Any tensor may be an output as well: an input, an alias, or one that is used again.
     chosen = [graph.tensors[-1], *(draw.pick(*graph.tensors) for _ in range(draw.int(0, 3)))]
