@@ -10,9 +10,11 @@ import numpy as np
 import onnx
 import pytest
 
+import onnxrun
 from support import assert_close, build, command, load, reference
 
 THREADS = (1, 2, 3, 5)
+FLOATS = (np.float16, np.float32, np.float64)
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -0.0, 1, -1, 0.5, -2.5, 3])
 
 
@@ -123,6 +125,40 @@ def check(body, runs, outputs="y", opset=19, threads=1, judge=None, close=assert
 
 def assert_equal(actual, expected):
     np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def assert_precise(actual, expected):
+    """For float64, where a step in float32 would show as an error of 1e-7."""
+    assert (actual.dtype, actual.shape) == (np.float64, expected.shape)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-12 * largest)
+
+
+def check_formula(dtype, body, runs, judge, outputs="y", opset=19, threads=1):
+    """Gives the floats of the feeds that type, and holds the results against `judge` in float64."""
+
+    def converted(feeds, to):
+        return {k: v.astype(to) if v.dtype.kind == "f" else v for k, v in feeds.items()}
+
+    def close(actual, exact):
+        if dtype == np.float64:
+            return assert_precise(actual, exact)
+        assert (actual.dtype, actual.shape) == (dtype, exact.shape)
+        # The usual bound, and one rounding to the type.
+        limits = np.finfo(dtype)
+        slack = 1e-4 * np.abs(exact[np.isfinite(exact)]).max(initial=0) + limits.smallest_subnormal
+        return np.testing.assert_allclose(actual, exact, rtol=limits.eps / 2, atol=slack)
+
+    def exact(**feeds):
+        return judge(**converted(feeds, np.float64))
+
+    check(body, [converted(run, dtype) for run in runs], outputs, opset, threads, exact, close)
+
+
+def assert_refuses(message, body, feeds, outputs="y", opset=19, **weights):
+    """Either when the model is loaded or when it runs."""
+    with pytest.raises(onnxrun.Error, match=message):
+        load(model_for(body, [feeds], outputs, opset, **weights)).run(feeds)
 
 
 def check_type(dtype, body, runs, outputs="y", opset=19, **weights):

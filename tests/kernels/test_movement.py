@@ -209,3 +209,34 @@ def test_large_copies_are_split_over_threads(body, lists, threads):
     x = normal(2, 20, 37, 31)
     x[1, 3, 5, :3] = np.nan, np.inf, 1e-42
     check(body, [{"x": x}], threads=threads, close=assert_equal, a=np.int64(lists))
+
+
+@seeds(16)
+def test_center_crop_pad_leaves_the_odd_one_at_the_end(seed):
+    draw = Draw(seed)
+    rank, dtype = draw.int(1, 4), draw.pick(np.float32, np.int64, bool)
+    axes = draw.pick(None, draw.axes(rank))
+    runs = [
+        {
+            "x": draw.array(draw.ints(rank, low, 6), dtype),
+            "shape": np.int64(draw.ints(len(axes or range(rank)), low, 6)),
+        }
+        for low in (1, 0, 2)
+    ]
+
+    def judge(x, shape):
+        for axis, size in zip(axes or range(rank), shape, strict=True):
+            x = np.moveaxis(x, axis, 0)
+            missing, start = max(size - len(x), 0), max(len(x) - size, 0) // 2
+            pads = [(missing // 2, missing - missing // 2), *[(0, 0)] * (rank - 1)]
+            x = np.moveaxis(np.pad(x[start : start + size], pads), 0, axis)
+        return [x]
+
+    check(node("CenterCropPad", "x, shape", axes=axes), runs, judge=judge, close=assert_equal)
+
+
+@pytest.mark.parametrize("k", [-9, -2, 0, 1, 4, 200])
+@pytest.mark.parametrize(("code", "dtype"), [(None, np.float32), (7, np.int64), (9, bool)])
+def test_eye_like_takes_any_diagonal(k, code, dtype):
+    runs = [{"x": np.ones(shape, np.float32)} for shape in ([3, 5], [0, 2], [6, 1], [150, 300])]
+    check(node("EyeLike", k=k, dtype=code), runs, judge=lambda x: [np.eye(*x.shape, k, dtype)])

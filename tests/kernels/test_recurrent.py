@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import onnxrun
-from differential import THREADS, Draw, check, model_for, node, seeds
+from differential import THREADS, Draw, check, check_formula, model_for, node, seeds
 from support import load, normal, reference
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -67,3 +67,62 @@ def test_refuses_a_length_beyond_the_sequence():
     body = node("RNN", 'x, w, w, "", n', hidden_size=2)
     with pytest.raises(onnxrun.Error, match="length 4 for a sequence of 3"):
         load(model_for(body, [feeds], w=normal(1, 2, 2))).run(feeds)
+
+
+def unrolled(op, linear_before_reset, x, w, r, b, h):
+    """One direction, with the usual activations."""
+
+    def sigmoid(z):
+        return 1 / (1 + np.exp(-z))
+
+    (input_bias, state_bias), memory, states = np.split(b, 2), 0, []
+    for step in x:
+        given = np.split(step @ w.T + input_bias, GATES[op], axis=1)
+        kept = np.split(h @ r.T + state_bias, GATES[op], axis=1)
+        sums = np.add(given, kept)
+        if op == "RNN":
+            h = np.tanh(sums[0])
+        elif op == "LSTM":
+            memory = sigmoid(sums[2]) * memory + sigmoid(sums[0]) * np.tanh(sums[3])
+            h = sigmoid(sums[1]) * np.tanh(memory)
+        else:
+            update, reset = sigmoid(sums[:2])
+            early = (reset * h) @ np.split(r, 3)[2].T + np.split(state_bias, 3)[2]
+            candidate = np.tanh(given[2] + (reset * kept[2] if linear_before_reset else early))
+            h = (1 - update) * candidate + update * h
+        states.append(h)
+    return np.stack(states)
+
+
+@seeds(6)
+@pytest.mark.parametrize("op", GATES)
+def test_float64_is_precise(op, seed):
+    draw = Draw(seed)
+    hidden, linear = draw.pick(1, 5, 70), draw.flag() if op == "GRU" else None
+    width = GATES[op] * hidden
+    runs = []
+    for _ in range(2):
+        time, batch, features = draw.ints(3, 1, 6)
+        shapes = {
+            "x": [time, batch, features],
+            "w": [2, width, features],
+            "r": [2, width, hidden],
+            "b": [2, 2 * width],
+            "h": [2, batch, hidden],
+        }
+        runs.append({name: draw.array(shape, np.float64) / 4 for name, shape in shapes.items()})
+
+    def judge(x, w, r, b, h):
+        forward = unrolled(op, linear, x, w[0], r[0], b[0], h[0])
+        backward = unrolled(op, linear, x[::-1], w[1], r[1], b[1], h[1])
+        return [np.stack([forward, backward[::-1]], 1), np.stack([forward[-1], backward[-1]])]
+
+    body = node(
+        op,
+        'x, w, r, b, "", h',
+        "y, last",
+        hidden_size=hidden,
+        direction="bidirectional",
+        linear_before_reset=linear,
+    )
+    check_formula(np.float64, body, runs, judge, "y, last", threads=draw.pick(*THREADS))

@@ -147,3 +147,31 @@ def test_large_reductions_are_split_over_threads(axes, threads):
     check(node("ReduceSum", "x, axes"), runs, threads=threads, axes=np.int64(axes))
     check(node("ArgMax", axis=axes[0]), runs, threads=threads, close=assert_equal)
     check(node("CumSum", "x, axis"), runs, threads=threads, axis=np.int64(axes[0]))
+
+
+@seeds(16)
+def test_cum_prod_runs_either_way_and_wraps_around(seed):
+    draw = Draw(seed)
+    rank, dtype = draw.int(1, 3), draw.pick(np.float32, np.float64, np.int32, np.uint64)
+    axis, exclusive, reverse = draw.int(-rank, rank - 1), draw.flag(), draw.flag()
+    runs = [
+        {"x": draw.array(draw.ints(rank, low, high), dtype)}
+        for low, high in ((1, 5), (0, 2), (25, 30))
+    ]
+
+    def judge(x):
+        terms = np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
+        if exclusive:
+            terms = np.concatenate([np.ones_like(terms[:1]), terms[:-1]])
+        return [np.moveaxis(np.cumprod(terms, 0, dtype)[:: -1 if reverse else 1], 0, axis)]
+
+    body = node("CumProd", "x, axis", exclusive=exclusive, reverse=reverse)
+    check(
+        body,
+        runs,
+        opset=26,
+        threads=draw.pick(*THREADS),
+        judge=judge,
+        close=assert_equal,
+        axis=axis,
+    )
