@@ -129,7 +129,9 @@ void einsum(const Site& site, Routine& routine) { Einsum(site, routine).add(); }
 
 /// By Gaussian elimination with partial pivoting, which uses the matrix up.
 double determinant(double* matrix, int64_t side) {
+  // The power of two is kept apart, since a part of the product may overflow where all does not.
   double result = 1;
+  int exponent = 0;
   for (int64_t k = 0; k < side && result != 0; ++k) {
     double* pivot = matrix + (k * side);
     double* best = pivot;
@@ -137,11 +139,13 @@ double determinant(double* matrix, int64_t side) {
       if (!(std::abs(row[k]) <= std::abs(best[k]))) best = row;
     }
     if (best != pivot) std::swap_ranges(pivot, pivot + side, best);
-    result *= best != pivot ? -pivot[k] : pivot[k];
+    int gained = 0;
+    result = std::frexp(result * (best != pivot ? -pivot[k] : pivot[k]), &gained);
+    exponent += gained;
     for (double* row = pivot + side; row != matrix + (side * side); row += side)
       accumulate_scaled(pivot + k, -row[k] / pivot[k], row + k, side - k);
   }
-  return result;
+  return std::ldexp(result, exponent);
 }
 
 void det(const Site& site, Routine& routine) {
