@@ -56,6 +56,7 @@ Fourier::Fourier(int64_t length) : length_(length) {
     for (; rest % radix == 0; rest /= radix) radices_.push_back(radix);
   }
   if (rest == 1) {
+    roots_.reserve(length);  // So that an absurd length fails at once.
     for (int64_t i = 0; i < length; ++i) roots_.push_back(root_of_unity(i, length));
     return;
   }

@@ -118,7 +118,8 @@ void add_window(const Site& site, Routine& routine, double a0, double a1, double
   std::vector<double> values(size, 1);
   for (int64_t i = 0; i < size && period > 0; ++i) {
     const double angle = 2 * std::numbers::pi * static_cast<double>(i) / period;
-    values[i] = a0 - (a1 * std::cos(angle)) + (a2 * std::cos(2 * angle));
+    // In this order the ends are not below 0, nor is the peak below 1.
+    values[i] = (a0 + (a2 * std::cos(2 * angle))) - (a1 * std::cos(angle));
   }
   routine.copy(routine.constant(Tensor::of({size}, values)), site.out());
 }
