@@ -111,8 +111,9 @@ void affine_grid(const Site& site, Routine& routine) {
   do {
     for (int64_t axis = axes; axis-- > 0;) {
       const double span = static_cast<double>(sizes[axis] - 1) + inset;
+      // A lone pixel is both corners. As in PyTorch, it lies halfway between them.
       points.push_back(span > 0 ? (((2 * static_cast<double>(index[axis])) + inset) / span) - 1
-                                : -1);
+                                : 0);
     }
     points.push_back(1);
   } while (next_index(index, sizes));
