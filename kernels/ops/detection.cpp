@@ -150,7 +150,9 @@ void pool_region(const Call& call, const Regions<T>& regions, int64_t region, in
     const T length = std::max<T>(std::round(ends[2] * regions.scale) - start + 1, 1) /
                      static_cast<T>(regions.y.shape[axis]);
     const auto inside = [&](T offset) {
-      return std::clamp<int64_t>(convert<int64_t>(start + offset), 0, x.shape[axis]);
+      // Too large a float would become the lowest integer.
+      const T at = std::min<T>(start + offset, 0x1p62);
+      return std::clamp<int64_t>(convert<int64_t>(at), 0, x.shape[axis]);
     };
     return std::pair(inside(std::floor(static_cast<T>(bin) * length)),
                      inside(std::ceil(static_cast<T>(bin + 1) * length)));
