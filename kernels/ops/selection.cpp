@@ -33,15 +33,19 @@ void non_zero(const Site& site, Routine& routine) {
 void compress(const Site& site, Routine& routine) {
   const bool has_axis = site.attributes().has("axis");
   const Operand x = has_axis ? site.in(0) : site.in(0).reshaped({site.in(0).size()});
-  routine.add("gather",
-              [x, axis = has_axis ? site.axis(0) : 0, condition = site.in(1)](const Call& call) {
-                std::vector<int64_t> kept;
-                for (int64_t i = 0; i < condition.shape[0]; ++i) {
-                  if (call.at<bool>(condition.place)[i])
-                    kept.push_back(checked_position(i, axis, x.shape[axis]));
-                }
-                call.results[0] = take(x.tensor(call), axis, kept);
-              });
+  routine.add("gather", [x, axis = has_axis ? site.axis(0) : 0,
+                         condition = site.in(1)](const Call& call) {
+    std::vector<int64_t> kept;
+    for (int64_t i = 0; i < condition.shape[0]; ++i) {
+      if (!call.at<bool>(condition.place)[i]) continue;
+      if (i >= x.shape[axis])
+        throw Fault::in_data(
+            format("has only {} to choose from, but its condition is true at {}", x.shape[axis], i),
+            1);
+      kept.push_back(i);
+    }
+    call.results[0] = take(x.tensor(call), axis, kept);
+  });
 }
 
 /// An integer that sorts as the value does, so that one sort serves all types. NaN is the largest.
