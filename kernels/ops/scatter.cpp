@@ -124,7 +124,8 @@ void one_hot(const Site& site, Routine& routine) {
   routine.copy(values.sliced(0, 0, 1), y);
   routine.add(
       "scatter", [=, depth = y.shape[axis], inner = y.size(axis + 1), count = indices.size(),
-                  counts_back = site.opset() >= 11, width = size_of(y.type)](const Call& call) {
+                  counts_back = site.opset() >= 11 && site.type(0) != DType::uint64,
+                  width = size_of(y.type)](const Call& call) {
         for (int64_t i = 0; i < count; ++i) {
           int64_t index = call.at<int64_t>(indices.place)[i];
           if (index < 0 && counts_back) index += depth;
