@@ -11,10 +11,11 @@
 namespace onnxrun {
 namespace {
 
-constexpr DType float32 = DType::float32;
-
 /// Each head of the keys has a matrix as its state, with a row for each element of a key.
+template <class T>
 class LinearAttention {
+  static constexpr DType type = dtype_of<T>;
+
  public:
   LinearAttention(const Site& site, Routine& routine, const Operand& state, const Operand& y)
       : times_(y.shape[1]),
@@ -24,29 +25,28 @@ class LinearAttention {
         readers_(site.in(0).shape[2] / rows_ / heads_),
         states_(state.size(0, 2)),
         scale_(site.attributes().real("scale", 0)),
-        queries_(routine.read_as(site.in(0), float32).place),
-        keys_(routine.read_as(site.in(1), float32).place),
-        values_(routine.read_as(site.in(2), float32).place),
+        queries_(routine.read_as(site.in(0), type).place),
+        keys_(routine.read_as(site.in(1), type).place),
+        values_(routine.read_as(site.in(2), type).place),
         state_(state.place),
         y_(y.place) {
-    if (scale_ == 0) scale_ = 1 / std::sqrt(static_cast<float>(rows_));
+    if (scale_ == 0) scale_ = 1 / std::sqrt(static_cast<T>(rows_));
     const Shape per_head = {y.shape[0], times_, heads_};
     if (site.has_input(4)) {
-      const Operand factors = routine.temporary(float32, {y.shape[0], times_, heads_, rows_});
+      const Operand factors = routine.temporary(type, {y.shape[0], times_, heads_, rows_});
       add_unary(routine, {Unary::Kind::exp}, site.in(4).split(2, site.in(4).shape[2] / heads_),
                 factors);
       decays_ = factors.place;
     }
-    if (site.has_input(5))
-      rates_ = routine.read_as(site.in(5).broadcast_to(per_head), float32).place;
+    if (site.has_input(5)) rates_ = routine.read_as(site.in(5).broadcast_to(per_head), type).place;
   }
 
   void operator()(const Call& call) const {
     parallel_for(states_, times_ * rows_ * columns_, [&](int64_t begin, int64_t end) {
-      std::vector<float> update(columns_);
+      std::vector<T> update(columns_);
       for (int64_t i = begin; i < end; ++i) {
         for (int64_t time = 0; time < times_; ++time)
-          advance(call, call.at<float>(state_) + (i * rows_ * columns_),
+          advance(call, call.at<T>(state_) + (i * rows_ * columns_),
                   (((i / heads_ * times_) + time) * heads_) + (i % heads_), update.data());
       }
     });
@@ -54,30 +54,30 @@ class LinearAttention {
 
  private:
   /// result = factor * (vector times state)
-  void read(const float* state, const float* vector, float factor, float* result) const {
+  void read(const T* state, const T* vector, T factor, T* result) const {
     std::fill_n(result, columns_, 0);
     for (int64_t r = 0; r < rows_; ++r)
       accumulate_scaled(state + (r * columns_), factor * vector[r], result, columns_);
   }
 
   /// `token` counts over samples, times and heads.
-  void advance(const Call& call, float* state, int64_t token, float* update) const {
-    const float* key = call.at<float>(keys_) + (token * rows_);
-    const float* value = call.at<float>(values_) + (token * columns_);
+  void advance(const Call& call, T* state, int64_t token, T* update) const {
+    const T* key = call.at<T>(keys_) + (token * rows_);
+    const T* value = call.at<T>(values_) + (token * columns_);
     for (int64_t r = 0; decays_ && r < rows_; ++r) {
-      for (float& element : std::span(state + (r * columns_), columns_))
-        element *= call.at<float>(*decays_)[(token * rows_) + r];
+      for (T& element : std::span(state + (r * columns_), columns_))
+        element *= call.at<T>(*decays_)[(token * rows_) + r];
     }
     if (rates_) {
-      const float rate = call.at<float>(*rates_)[token];
+      const T rate = call.at<T>(*rates_)[token];
       read(state, key, -rate, update);
       accumulate_scaled(value, rate, update, columns_);
     }
     for (int64_t r = 0; r < rows_; ++r)
       accumulate_scaled(rates_ ? update : value, key[r], state + (r * columns_), columns_);
     for (int64_t query = token * readers_; query < (token + 1) * readers_; ++query)
-      read(state, call.at<float>(queries_) + (query * rows_), scale_,
-           call.at<float>(y_) + (query * columns_));
+      read(state, call.at<T>(queries_) + (query * rows_), scale_,
+           call.at<T>(y_) + (query * columns_));
   }
 
   int64_t times_;
@@ -86,7 +86,7 @@ class LinearAttention {
   int64_t columns_;
   int64_t readers_;  ///< The heads of queries for each state.
   int64_t states_;
-  float scale_;
+  T scale_;
   Place queries_;
   Place keys_;
   Place values_;
@@ -97,28 +97,32 @@ class LinearAttention {
 };
 
 void linear_attention(const Site& site, Routine& routine) {
+  const DType type = compute_type(site.type(0));
   const Heads heads = attention_heads(site);
   const Operand state = routine.temporary(
-      float32, numbers({heads.batch, heads.key_heads, heads.key_size, heads.value_size}));
-  routine.copy(site.in_or(3, routine, float32, 0), state);
-  routine.write_as(site.out(), float32, {}, [&](const Operand& y) {
-    routine.add("loop", LinearAttention(site, routine, state, y));
+      type, numbers({heads.batch, heads.key_heads, heads.key_size, heads.value_size}));
+  routine.copy(site.in_or(3, routine, type, 0), state);
+  routine.write_as(site.out(), type, {}, [&](const Operand& y) {
+    visit_real_type(type, [&]<class T>(T) {
+      routine.add("loop", LinearAttention<T>(site, routine, state, y));
+    });
   });
   if (site.has_output(1)) routine.copy(state, site.out(1));
 }
 
 void causal_conv(const Site& site, Routine& routine) {
   const Operand& x = site.in(0);
+  const DType type = compute_type(x.type);
   const int64_t length = x.shape[2];
   const int64_t kept = site.in(1).shape[2] - 1;
   // Channels-last, since a step of decoding has many channels and one position.
   const Operand history =
-      routine.temporary(float32, {x.shape[0], x.shape[1], kept + length}, channels_last(3));
-  routine.copy(site.in_or(3, routine, float32, 0), history.sliced(2, 0, kept));
+      routine.temporary(type, {x.shape[0], x.shape[1], kept + length}, channels_last(3));
+  routine.copy(site.in_or(3, routine, type, 0), history.sliced(2, 0, kept));
   routine.copy(x, history.sliced(2, kept, length));
-  routine.write_as(site.out(), float32, channels_last(3), [&](const Operand& y) {
-    const Operand term = routine.temporary(float32, y.shape, channels_last(3));
-    routine.copy(per_channel(site.in_or(2, routine, float32, 0), 3), y);
+  routine.write_as(site.out(), type, channels_last(3), [&](const Operand& y) {
+    const Operand term = routine.temporary(type, y.shape, channels_last(3));
+    routine.copy(per_channel(site.in_or(2, routine, type, 0), 3), y);
     for (int64_t tap = 0; tap <= kept; ++tap) {
       add_binary(routine, Binary::multiply, history.sliced(2, tap, length),
                  site.in(1).sliced(2, tap, 1).permuted({1, 0, 2}), term);
