@@ -200,6 +200,11 @@ void pool(const NodeView& node) {
   node.set_shape(0, result_shape(node, node.size({0, 1}), window));
 }
 
+void lp_pool(const NodeView& node) {
+  node.require_floating(0);
+  pool(node);
+}
+
 void max_pool(const NodeView& node) {
   node.set_type(1, DType::int64);
   const Window window = pool_window(node);
@@ -278,7 +283,7 @@ std::vector<Rule> window_rules() {
       {"Conv", "X W B?", conv},
       {"ConvTranspose", "X W B?", conv_transpose},
       {"DeformConv", "X W offset B? mask?", deform_conv},
-      {"LpPool", "X", pool},
+      {"LpPool", "X", lp_pool},
       {"MaxPool", "X", max_pool},
       {"MaxUnpool", "X I $output_shape?", max_unpool},
   };
