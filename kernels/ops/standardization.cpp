@@ -39,8 +39,9 @@ Operand add_normalization(const Site& site, Routine& routine, const Operand& x,
                           const Operand& y) {
   const Operand result = like(routine, x);
   const Operand inverse = routine.temporary(result.type, moments.variance.shape);
-  add_unary(routine, {Kind::affine, 1, site.attributes().real("epsilon", 1e-5F)}, moments.variance,
-            inverse);
+  // A given variance may have a narrower type than the data.
+  routine.copy(moments.variance, inverse);
+  add_unary(routine, {Kind::affine, 1, site.attributes().real("epsilon", 1e-5F)}, inverse, inverse);
   add_unary(routine, {Kind::sqrt}, inverse, inverse);
   add_unary(routine, {Kind::reciprocal}, inverse, inverse);
   add_binary(routine, Binary::subtract, x, moments.mean, result);
@@ -76,7 +77,8 @@ void plain_batch_normalization(const Site& site, Routine& routine) {
     const Operand& current = i == 1 ? moments.mean : moments.variance;
     const Operand kept = like(routine, current);
     add_scaling(routine, current, 1 - momentum, current);
-    add_scaling(routine, i == 1 ? running.mean : running.variance, momentum, kept);
+    routine.copy(i == 1 ? running.mean : running.variance, kept);
+    add_scaling(routine, kept, momentum, kept);
     add_binary(routine, Binary::add, kept, current, aligned(site.out(i)));
   }
 }
@@ -118,12 +120,19 @@ void local_response_normalization(const Site& site, Routine& routine) {
     add_binary(routine, Binary::add, near, squares.sliced(1, std::max<int64_t>(offset, 0), count),
                near);
   }
-  add_scaling(routine, sums, given.real("alpha", 1e-4F) / static_cast<double>(size), sums);
-  add_unary(routine, {Kind::affine, 1, given.real("bias", 1)}, sums, sums);
-  // The power, in steps that have vector forms.
-  add_unary(routine, {Kind::log}, sums, sums);
-  add_unary(routine, {Kind::affine, -given.real("beta", 0.75F)}, sums, sums);
-  add_unary(routine, {Kind::exp}, sums, sums);
+  const float alpha = given.real("alpha", 1e-4F);
+  const float beta = given.real("beta", 0.75F);
+  const float bias = given.real("bias", 1);
+  add_scaling(routine, sums, alpha / static_cast<double>(size), sums);
+  add_unary(routine, {Kind::affine, 1, bias}, sums, sums);
+  if (bias > 0 && alpha >= 0) {
+    // The power of a positive number, in steps that have vector forms.
+    add_unary(routine, {Kind::log}, sums, sums);
+    add_unary(routine, {Kind::affine, -beta}, sums, sums);
+    add_unary(routine, {Kind::exp}, sums, sums);
+  } else {
+    add_binary(routine, Binary::power, sums, routine.scalar(sums.type, -beta), sums);
+  }
   add_binary(routine, Binary::multiply, x, sums, site.out());
 }
 
