@@ -28,6 +28,7 @@ class Body {
   }
 
   Tensor& feed(size_t i) { return feeds_[i]; }
+  const Tensors& feeds() const { return feeds_; }
   Tensors run() { return context_.run(feeds_); }
 
   /// Makes a result the feed of the next iteration.
@@ -41,19 +42,30 @@ class Body {
   }
 
   /// The values of an output over all iterations. With none, only the sizes that are the same in
-  /// every run are known.
-  Tensor stacked(size_t output, const Tensors& items, int64_t axis = 0) const {
+  /// every run are known, and those that it shares with one of `examples` of the feeds.
+  Tensor stacked(size_t output, const Tensors& items, int64_t axis = 0,
+                 std::span<const Tensor> examples = {}) const {
     if (!items.empty()) return stack(items, axis);
     const Fact& item = plan_.slots[plan_.outputs[output]].fact;
     if (item.type == DType::undefined) throw Fault("ran no iteration, so its results have no type");
     Shape shape;
     for (const Dim& size : item.shape.value_or(Dims{}))
-      shape.push_back(size.is_number() ? size.number() : 0);
+      shape.push_back(size.is_number() ? size.number() : size_among(size, examples));
     shape.insert(shape.begin() + static_cast<ptrdiff_t>(normalize_axis(axis, shape.size() + 1)), 0);
     return {item.type, shape};
   }
 
  private:
+  int64_t size_among(const Dim& size, std::span<const Tensor> examples) const {
+    for (size_t i = 0; i < examples.size(); ++i) {
+      const Dims sizes = plan_.slots[plan_.inputs[i]].fact.shape.value_or(Dims{});
+      const size_t axis = std::ranges::find(sizes, size) - sizes.begin();
+      if (axis < sizes.size() && sizes.size() == examples[i].shape().size())
+        return examples[i].shape()[axis];
+    }
+    return 0;
+  }
+
   const Plan& plan_;
   Context& context_;
   Tensors feeds_;  ///< Its own inputs, and then what it captures.
@@ -111,17 +123,37 @@ Tensors run_scan(const Scanning& scan, Body& body, std::span<const Tensor> input
       scans[i].push_back(std::move(results[scan.states + i]));
   }
 
+  // Even with nothing to scan, the shape that a slice would have tells the sizes of the results.
+  for (size_t i = 0; trips == 0 && i < scan.inputs.size(); ++i) {
+    Shape shape = scanned[i].shape();
+    shape.erase(shape.begin() + static_cast<ptrdiff_t>(axis_of(i)));
+    body.feed(scan.states + i) = Tensor::borrow(scanned[i].type(), shape, nullptr);
+  }
+
   Tensors outputs;
   for (size_t i = 0; i < scan.states; ++i)
     outputs.push_back(trips == 0 ? clone(body.feed(i)) : body.feed(i));
   for (size_t i = 0; i < scans.size(); ++i) {
     if (scan.outputs[i].is_reversed) std::ranges::reverse(scans[i]);
-    outputs.push_back(body.stacked(scan.states + i, scans[i], scan.outputs[i].axis));
+    outputs.push_back(body.stacked(scan.states + i, scans[i], scan.outputs[i].axis, body.feeds()));
   }
   return outputs;
 }
 
-/// Opset 8 scans each sample by itself, and fills up the results of short ones with zeros.
+/// Fills up the results of short samples with zeros.
+void pad_to(int64_t length, Tensors& samples) {
+  // A sample that ran no iteration may not know the sizes of an item.
+  const Tensor model =
+      std::ranges::max(samples, {}, [](const Tensor& sample) { return sample.shape()[0]; });
+  for (Tensor& sample : samples) {
+    Shape rest = model.shape();
+    rest[0] = length - sample.shape()[0];
+    const Tensor zeros(model.type(), rest);
+    sample = rest[0] == length ? zeros : concatenate(Tensors{sample, zeros}, 0);
+  }
+}
+
+/// Opset 8 scans each sample by itself.
 Tensors run_batched_scan(const Scanning& scan, Body& body, const Tensor& lengths,
                          std::span<const Tensor> inputs) {
   const int64_t batch = inputs.back().shape()[0];
@@ -136,14 +168,10 @@ Tensors run_batched_scan(const Scanning& scan, Body& body, const Tensor& lengths
       throw Fault::in_data(format("got the length {} for a sequence of {}", length, longest), 0);
     Tensors own;
     for (const Tensor& input : inputs) own.push_back(take_one(input, 0, sample));
-    for (size_t i = 0; const Tensor& result : run_scan(scan, body, own, length)) {
-      Shape rest = result.shape();
-      if (i >= scan.states) rest[0] = longest - length;
-      columns[i].push_back(
-          i < scan.states ? result : concatenate(Tensors{result, Tensor(result.type(), rest)}, 0));
-      ++i;
-    }
+    for (size_t i = 0; const Tensor& result : run_scan(scan, body, own, length))
+      columns[i++].push_back(result);
   }
+  for (Tensors& column : std::span(columns).subspan(scan.states)) pad_to(longest, column);
   Tensors outputs;
   for (const Tensors& column : columns) outputs.push_back(stack(column, 0));
   return outputs;
@@ -156,7 +184,11 @@ Tensors run_map(const Node& node, Body& body, std::span<const Tensor> inputs) {
       body.feed(i) =
           inputs[i].type() == DType::sequence ? inputs[i].values<Tensor>()[item] : inputs[i];
     Tensors results = body.run();
-    for (size_t i = 0; i < columns.size(); ++i) columns[i].push_back(std::move(results[i]));
+    for (size_t i = 0; i < columns.size(); ++i) {
+      if (results[i].type() == DType::undefined || results[i].type() == DType::sequence)
+        throw Fault("can collect only tensors");
+      columns[i].push_back(std::move(results[i]));
+    }
   }
   Tensors outputs(columns.size());
   std::ranges::transform(columns, outputs.begin(), Tensor::sequence);

@@ -5,6 +5,23 @@
 #include "shape/rule.h"
 
 namespace onnxrun {
+namespace {
+
+/// Whether every run of the graph meets one of these faults. One in a subgraph that may be passed
+/// over does not count, although its reach may be the same as the graph's.
+bool always_meets(const Graph& graph, std::span<const Finding> findings, const Inference& facts) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    if (std::ranges::count(findings, &node, &Finding::node) > 0) return true;
+    if (!node.is("If") || facts[node.input(0)].type == DType::undefined) return false;
+    if (const auto taken = facts.taken_branch(node))
+      return always_meets(node.subgraphs[*taken], findings, facts);
+    return node.subgraphs.size() == 2 && always_meets(node.subgraphs[0], findings, facts) &&
+           always_meets(node.subgraphs[1], findings, facts);
+  });
+}
+
+}  // namespace
+
 Inference::Inference(const Model& model, const std::vector<Fact>& inputs, Observations observed)
     : model_(model), observed_(std::move(observed)), facts_(model.values.size()) {
   for (size_t id = 0; id < facts_.size(); ++id) {
@@ -31,7 +48,13 @@ void Inference::set(ValueId id, Fact fact) {
   const auto seen = observed_.find(id);
   const bool overruled =
       seen != observed_.end() && (seen->second.values || seen->second.shape != fact.shape);
-  facts_[id] = overruled ? seen->second : std::move(fact);
+  if (overruled) {
+    // A run notes no more of a sequence than its length.
+    auto item = seen->second.type == DType::sequence ? std::move(fact.item) : nullptr;
+    fact = seen->second;
+    fact.item = std::move(item);
+  }
+  facts_[id] = std::move(fact);
 }
 
 std::vector<const Fact*> Inference::inputs_of(const Node& node) const {
@@ -54,8 +77,8 @@ const Node& Inference::as_judged(const Node& node) const {
 bool Inference::visit(const Graph& graph, Reach reach) {
   const size_t before = findings_.size();
   for (const Node& node : graph.nodes) visit(node, reach);
-  return std::none_of(findings_.begin() + static_cast<ptrdiff_t>(before), findings_.end(),
-                      [&](const Finding& finding) { return finding.reach == reach; });
+  return findings_.size() == before ||
+         !always_meets(graph, std::span(findings_).subspan(before), *this);
 }
 
 bool Inference::visit(const Node& node, Reach reach) {

@@ -72,9 +72,15 @@ Fact without_axis(const Fact& fact, int64_t axis) {
   return {fact.type, shape};
 }
 
+/// For a result that is collected over the iterations.
+const Fact& require_tensor(const Fact& item) {
+  if (item.type != DType::sequence) return item;
+  throw Fault(format("can collect only tensors, but its body gives a {}", item));
+}
+
 /// The iterations' results, stacked.
 Fact stacked(const Fact& item, const Dim& trips, int64_t axis = 0) {
-  if (!item.shape) return {item.type};
+  if (!require_tensor(item).shape) return {item.type};
   Dims shape;
   // With no iteration there is no item to take sizes from, and only numbers survive.
   for (const Dim& size : *item.shape) {
@@ -200,7 +206,7 @@ void Inference::visit_map(const Node& node, Reach reach, std::vector<Fact>& outp
   const Dim length = facts_[node.input(0)].shape.value()[0];
   visit(body, provably_at_least(length, 1) ? reach : std::max(reach, Reach::sometimes));
   for (size_t i = 0; i < outputs.size(); ++i)
-    outputs[i] = Fact::sequence(facts_[body.outputs[i]], length);
+    outputs[i] = Fact::sequence(require_tensor(facts_[body.outputs[i]]), length);
 }
 
 Dim Inference::trip_count(const Node& loop, const Graph& body) const {

@@ -48,6 +48,25 @@ def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * largest)
 
 
+def assert_same(actual, expected):
+    """Exactly. A sequence is a list, and an empty optional is None."""
+    if expected is None:
+        assert actual is None
+    elif isinstance(expected, list):
+        assert isinstance(actual, list)
+        for item, wanted in zip(actual, expected, strict=True):
+            assert_same(item, wanted)
+    else:
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def assert_gives(model, *cases):
+    """Each case is feeds and then outputs. Runs them in turn, with rewrites and without."""
+    for session in (load(model), load(model, optimize=False)):
+        for feeds, *expected in (*cases, cases[0]):
+            assert_same(list(session.run(feeds).values()), expected)
+
+
 def assert_matches_reference(model, *runs):
     """Runs each set of feeds in turn on one Session, with rewrites and without."""
     sessions = [load(model), load(model, optimize=False)]
