@@ -90,7 +90,7 @@ void check(const Value& input, const Tensor& feed) {
                 {input.name});
   }
   if (!input.declared.is_sequence) return check_tensor(input, "", feed);
-  if (feed.type() != DType::sequence) {
+  if (feed.type() != DType::sequence || feed.shape().size() != 1) {
     throw Error(ErrorKind::argument,
                 format("input {} needs a sequence, but got {}{}", quote(input.name), feed.type(),
                        feed.shape()) +

@@ -66,6 +66,10 @@ class Explanation {
       text += values_to_string(actual);
       return i == 1 && !fault_.reading.empty() ? text + " = " + fault_.reading : text;
     }
+    if (actual.type == DType::sequence && actual.has_known_shape()) {
+      return format("{}{}, with {}", text, actual.item ? to_string(actual) : "sequence",
+                    count_of(actual.shape->front().number(), "item"));
+    }
     if (!intended.shape || !actual.shape || intended.has_known_shape())
       return text + to_string(actual);
     const bool same = to_string(intended) == to_string(actual);

@@ -38,7 +38,10 @@ History::Derivation History::derive(TensorAxis at) const {
   if (node.is("If")) {
     const auto taken = sizes_.taken_branch(node);
     if (!taken) return {};
-    return {{{node.subgraphs[*taken].outputs[output], at.axis}}, true};
+    // A run may have seen a shape that nothing within the branch accounts for.
+    const ValueId result = node.subgraphs[*taken].outputs[output];
+    if (!sizes_[result].shape || shape(result).size() != shape(at.value).size()) return {};
+    return {{{result, at.axis}}, true};
   }
 
   std::vector<Fact> probes(node.inputs.size());

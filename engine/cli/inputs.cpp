@@ -60,17 +60,18 @@ class Assignment {
       if (target == nullptr) target = free_target(unnamed_.size() + seen++);
       return target != nullptr ? target->type : DType::undefined;
     });
-    if (arrays.size() == 0) refuse(format("{} holds no arrays", quote(spec.path)));
     if (spec.target != nullptr && spec.target->is_sequence) {
       std::vector<Tensor> items;
       for (const auto& [name, tensor] : arrays) items.push_back(tensor);
       return assign(spec.target->name, Tensor::sequence(items));
     }
+    if (arrays.size() == 0) refuse(format("{} holds no arrays", quote(spec.path)));
     if (spec.target != nullptr) {
       return assign(spec.target->name, arrays.size() == 1 ? arrays[0] : member(arrays, spec));
     }
     for (const auto& [name, tensor] : arrays) {
-      if (find(targets_, name) != nullptr) {
+      if (const TensorInfo* target = find(targets_, name)) {
+        require_plain(*target);
         assign(name, tensor);
       } else if (arrays.size() == 1 || name.starts_with("arr_")) {
         unnamed_.push_back(tensor);
@@ -92,6 +93,7 @@ class Assignment {
                       count_of(std::ssize(names), noun_), names.empty() ? "" : ": ",
                       enumerate(names)));
       }
+      require_plain(*target);
       named_.set(target->name, tensor);
     }
     return std::move(named_);
@@ -102,6 +104,12 @@ class Assignment {
     if (const Tensor* tensor = arrays.find(spec.target->name)) return *tensor;
     refuse(format("{} holds {} arrays, and none is named {}", quote(spec.path), arrays.size(),
                   quote(spec.target->name)));
+  }
+
+  static void require_plain(const TensorInfo& target) {
+    if (!target.is_sequence) return;
+    refuse(format("input {} is a sequence, so it needs a file of its own: --input {}=ITEMS.npz",
+                  quote(target.name), escape(target.name)));
   }
 
   const TensorInfo* free_target(size_t skipped) const {

@@ -84,6 +84,10 @@ class Repairer {
                            suggest(wanted.input, names)));
     const ValueId id = model.graph.inputs[found - names.begin()];
     Declaration declared = model.values[id].declared;
+    if (declared.is_sequence || declared.is_optional) {
+      throw refusal(format("only a plain tensor's axes can be made dynamic, but input {} is {}",
+                           quote(wanted.input), declared));
+    }
     const int64_t rank = declared.shape ? std::ssize(*declared.shape) : 0;
     if (wanted.axis < -rank || wanted.axis >= rank) {
       throw refusal(
