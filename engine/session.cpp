@@ -30,9 +30,11 @@ ValueId find_tensor(const Model& model, const std::string& name) {
   std::ranges::copy(captures(model.graph), std::back_inserter(ids));
   for (const Node& node : model.graph.nodes)
     std::ranges::copy(node.outputs, std::back_inserter(ids));
+  std::erase(ids, no_value);
+  // The name that a function's tensor has been given may be one that the file has too.
+  std::ranges::stable_partition(ids, [&](ValueId id) { return !model.values[id].is_hidden; });
   std::vector<std::string> names;
   for (const ValueId id : ids) {
-    if (id == no_value) continue;
     if (model.name(id) == name) return id;
     names.push_back(model.name(id));
   }

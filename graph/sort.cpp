@@ -13,6 +13,7 @@ void sort_nodes(Graph& graph, const Model& model) {
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     for (const ValueId output : graph.nodes[i].outputs) producer[output] = i;
   }
+  producer.erase(no_value);
 
   enum class State { waiting, visiting, placed };
   struct Visit {

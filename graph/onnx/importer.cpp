@@ -2,10 +2,10 @@
 
 #include <climits>
 #include <map>
-#include <tuple>
 #include <unordered_map>
 
 #include "graph/memory.h"
+#include "graph/onnx/functions.h"
 #include "graph/onnx/lower.h"
 #include "graph/onnx/tensor_proto.h"
 #include "graph/sort.h"
@@ -16,14 +16,12 @@ namespace onnxrun {
 namespace {
 
 // A few lines of functions that each call the next one twice would fill any memory.
-constexpr size_t deepest_call = 100;
 constexpr int32_t most_nodes_from_calls = 1'000'000;
+constexpr size_t most_bytes_from_calls = INT_MAX;
+// As deep as protobuf reads. Calls could nest subgraphs until the stack overflows.
+constexpr int deepest_subgraph = 31;
 
 [[noreturn]] void refuse(const std::string& message) { throw Error(ErrorKind::model, message); }
-
-std::string normalized_domain(const std::string& domain) {
-  return domain == "ai.onnx" ? "" : domain;
-}
 
 using Opsets = std::map<std::string, int64_t>;
 
@@ -70,14 +68,13 @@ class Importer {
  public:
   /// With an `index` to fill, it makes an outline and leaves the messages as they are.
   Importer(const onnx::ModelProto& proto, ExternalData& external, ProtoIndex* index)
-      : external_(external), index_(index), opsets_(opsets_of(proto)) {
+      : external_(external), index_(index), opsets_(opsets_of(proto)), functions_(proto) {
     if (opsets_.empty() && proto.ir_version() < 3) opsets_[""] = 1;
     if (opsets_.empty()) refuse("the model names no opset; the file may be cut short");
-    for (const auto& function : proto.functions())
-      functions_[{normalized_domain(function.domain()), function.name(), function.overload()}] =
-          &function;
     warn_if_newer("IR version", proto.ir_version(), onnx::IR_VERSION);
-    if (opsets_.contains("")) warn_if_newer("opset", opsets_[""], newest_opset);
+    int64_t opset = opsets_.contains("") ? opsets_[""] : 0;
+    for (const auto& function : proto.functions()) opset = std::max(opset, opsets_of(function)[""]);
+    warn_if_newer("opset", opset, newest_opset);
   }
 
   Importer&& borrowing(const SharedBytes& bytes, SkippedData skipped) && {
@@ -120,6 +117,8 @@ class Importer {
   }
 
   Graph import_graph(onnx::GraphProto& proto) {
+    if (depth_++ > deepest_subgraph)
+      refuse(format("the model nests subgraphs more than {} deep", deepest_subgraph));
     scopes_.emplace_back();
     onnx::GraphProto* const enclosing = std::exchange(graph_, &proto);
     Graph graph;
@@ -136,6 +135,7 @@ class Importer {
     sort_nodes(graph, model_);
     scopes_.pop_back();
     graph_ = enclosing;
+    --depth_;
     return graph;
   }
 
@@ -159,16 +159,20 @@ class Importer {
 
   /// The body of a function, as it is for one call.
   Graph import_call(const onnx::FunctionProto& function, Node& call) {
+    const std::string prefix = (call.name.empty() ? prefixed(call.op) : call.name) + "/";
+    bytes_from_calls_ += function.ByteSizeLong() + (prefix.size() * function.node_size());
     require_callable(function, call);
     onnx::FunctionProto proto = function;  // Reading uses up its tensors.
 
     Scope parameters;
     for (size_t i = 0; const std::string& name : proto.input()) parameters[name] = call.input(i++);
-    calls_.push_back({&function, &call, (call.name.empty() ? prefixed(call.op) : call.name) + "/"});
+    calls_.push_back({&function, &call, prefix});
     std::vector<Scope> scopes = std::exchange(scopes_, {{}, std::move(parameters)});
     Opsets opsets = std::exchange(opsets_, opsets_of(proto, opsets_));
     for (auto& fallback : *proto.mutable_attribute_proto()) {
-      if (!call.attributes.has(fallback.name())) import_attribute(fallback, call);
+      if (!call.attributes.has(fallback.name()) &&
+          std::ranges::count(call.subgraphs, fallback.name(), &Graph::role) == 0)
+        import_attribute(fallback, call);
     }
 
     Graph body{.role = std::string(function_role)};
@@ -188,16 +192,18 @@ class Importer {
     return body;
   }
 
-  void require_callable(const onnx::FunctionProto& function, const Node& call) const {
+  void require_callable(const onnx::FunctionProto& function, const Node& call) {
     const auto refusal = [&](const std::string& complaint) {
       return Error(ErrorKind::model, format("{} {}", describe(call, model_), complaint), call.name);
     };
     if (std::ranges::count(calls_, &function, &Call::function) > 0)
       throw refusal("calls a function from within that function");
-    if (calls_.size() == deepest_call)
-      throw refusal(format("is more than {} calls deep", deepest_call));
-    if (nodes_from_calls_ > most_nodes_from_calls)
+    if (calls_.size() == Functions::deepest_call)
+      throw refusal(format("is more than {} calls deep", Functions::deepest_call));
+    if (nodes_from_calls_ + functions_.node_count(function) > most_nodes_from_calls)
       throw refusal(format("takes the model's functions beyond {} nodes", most_nodes_from_calls));
+    if (bytes_from_calls_ > most_bytes_from_calls)
+      throw refusal("takes the model's functions beyond 2 GiB");
     if (std::ssize(call.inputs) > function.input_size() ||
         std::ssize(call.outputs) > function.output_size()) {
       throw refusal(format("has {} and {}, but its function has {} and {}",
@@ -217,7 +223,14 @@ class Importer {
       return node.attributes.set(proto.name(), *entry);
     const auto graph = std::ranges::find(call.subgraphs, proto.ref_attr_name(), &Graph::role);
     if (graph == call.subgraphs.end()) return;
-    node.subgraphs.push_back(std::exchange(*graph, {}));
+    // A copy would share its tensors, and what is known of them, with the original.
+    if (graph->outputs.empty()) {
+      throw Error(ErrorKind::unsupported,
+                  format("{} passes the graph {} to a function that uses it more than once",
+                         describe(call, model_), quote(graph->role)),
+                  call.name);
+    }
+    node.subgraphs.push_back(std::exchange(*graph, {.role = graph->role}));
     node.subgraphs.back().role = proto.name();
   }
 
@@ -289,9 +302,8 @@ class Importer {
       while (!list->empty() && list->back() == no_value) list->pop_back();
     }
     for (auto& attribute : *proto.mutable_attribute()) import_attribute(attribute, node);
-    const auto function = functions_.find({node.domain, node.op, proto.overload()});
-    if (function != functions_.end()) {
-      Graph body = import_call(*function->second, node);
+    if (const auto* function = functions_.called_by(proto)) {
+      Graph body = import_call(*function, node);
       node.subgraphs.clear();
       node.subgraphs.push_back(std::move(body));
     }
@@ -321,6 +333,9 @@ class Importer {
       case Proto::SPARSE_TENSOR: return set(tensor(*proto.mutable_sparse_tensor()));
       case Proto::TYPE_PROTO: return set(declaration_of(proto.tp()));
       case Proto::GRAPH:
+        if (proto.name() == function_role)
+          refuse(format("{} has a graph in an attribute with an invalid name",
+                        describe(node, model_)));
         node.subgraphs.push_back(import_graph(*proto.mutable_g()));
         node.subgraphs.back().role = proto.name();
         return;
@@ -394,11 +409,11 @@ class Importer {
   SkippedData skipped_;
   onnx::GraphProto* graph_ = nullptr;
   Opsets opsets_;
-  /// By domain, name and overload.
-  std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*>
-      functions_;
+  Functions functions_;
   std::vector<Call> calls_;
   int32_t nodes_from_calls_ = 0;
+  size_t bytes_from_calls_ = 0;
+  int depth_ = 0;
   std::vector<Scope> scopes_;
   Model model_;
   int32_t node_count_ = 0;

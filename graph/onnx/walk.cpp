@@ -12,8 +12,9 @@ void visit_sparse(onnx::SparseTensorProto& sparse, const TensorVisitor& visit) {
 
 void visit_graph(onnx::GraphProto& graph, const TensorVisitor& visit);
 
-void visit_node(onnx::NodeProto& node, const TensorVisitor& visit) {
-  for (auto& attribute : *node.mutable_attribute()) {
+void visit_attributes(google::protobuf::RepeatedPtrField<onnx::AttributeProto>& attributes,
+                      const TensorVisitor& visit) {
+  for (auto& attribute : attributes) {
     if (attribute.has_t()) visit(*attribute.mutable_t());
     if (attribute.has_sparse_tensor()) visit_sparse(*attribute.mutable_sparse_tensor(), visit);
     if (attribute.has_g()) visit_graph(*attribute.mutable_g(), visit);
@@ -24,7 +25,7 @@ void visit_node(onnx::NodeProto& node, const TensorVisitor& visit) {
 void visit_graph(onnx::GraphProto& graph, const TensorVisitor& visit) {
   for (auto& weight : *graph.mutable_initializer()) visit(weight);
   for (auto& weight : *graph.mutable_sparse_initializer()) visit_sparse(weight, visit);
-  for (auto& node : *graph.mutable_node()) visit_node(node, visit);
+  for (auto& node : *graph.mutable_node()) visit_attributes(*node.mutable_attribute(), visit);
 }
 
 }  // namespace
@@ -60,7 +61,8 @@ void for_each_name(onnx::GraphProto& graph,
 void for_each_tensor(onnx::ModelProto& model, const TensorVisitor& visit) {
   visit_graph(*model.mutable_graph(), visit);
   for (auto& function : *model.mutable_functions()) {
-    for (auto& node : *function.mutable_node()) visit_node(node, visit);
+    visit_attributes(*function.mutable_attribute_proto(), visit);
+    for (auto& node : *function.mutable_node()) visit_attributes(*node.mutable_attribute(), visit);
   }
 }
 
