@@ -105,11 +105,18 @@ void run_on_numbers(const Site& site, Routine& routine, bool sorts) {
   });
 }
 
-/// Floats get the fewest digits that tell them apart.
+/// Floats get the fewest digits that tell them apart, and an exponent only where Python uses one.
 template <class T>
 std::string spell(T value) {
   if (std::isnan(value)) return "NaN";
   if (std::isinf(value)) return value > 0 ? "INF" : "-INF";
+  if constexpr (std::is_floating_point_v<T>) {
+    if (std::abs(value) >= static_cast<T>(1e-4) && std::abs(value) < static_cast<T>(1e16)) {
+      std::array<char, 32> text{};
+      return {text.data(),
+              std::to_chars(text.begin(), text.end(), value, std::chars_format::fixed).ptr};
+    }
+  }
   return format("{}", value);
 }
 
