@@ -1,5 +1,6 @@
 // Conversions between types of numbers.
 #include <algorithm>
+#include <cmath>
 
 #include "graph/narrow.h"
 #include "graph/types.h"
@@ -25,13 +26,18 @@ void cast(const Site& site, Routine& routine) {
   if (!is_narrow(y.type)) return routine.copy(x, y);
   // A narrow integer keeps the low bits, which a double may lack.
   if (is_integer(x.type) && integer_range(y.type)) x = routine.read_as(x, DType::uint8, y.layout());
-  add_map(routine, "scalar", {{x, DType::float64}}, {y, y.type},
-          [type = y.type, narrowing = narrowing_of(site)](const void* const* inputs, void* output,
-                                                          int64_t count) {
-            const auto* values = static_cast<const double*>(inputs[0]);
-            std::transform(values, values + count, static_cast<uint8_t*>(output),
-                           [&](double value) { return to_narrow(type, value, narrowing); });
-          });
+  // Until opset 24, these two did not saturate an infinity.
+  const bool infinity_is_nan =
+      site.opset() < 24 && (y.type == DType::float8e4m3fnuz || y.type == DType::float8e5m2fnuz);
+  add_map(
+      routine, "scalar", {{x, DType::float64}}, {y, y.type},
+      [=, type = y.type, narrowing = narrowing_of(site)](const void* const* inputs, void* output,
+                                                         int64_t count) {
+        const auto* values = static_cast<const double*>(inputs[0]);
+        std::transform(values, values + count, static_cast<uint8_t*>(output), [&](double value) {
+          return to_narrow(type, infinity_is_nan && std::isinf(value) ? NAN : value, narrowing);
+        });
+      });
 }
 
 void bit_cast(const Site& site, Routine& routine) {
