@@ -93,9 +93,9 @@ void uniform(const Site& site, Routine& routine) {
                                         int64_t) {
               const double value = low + ((high - low) * generator.uniform(position));
               // Rounding to the type must not reach the upper end, which is excluded.
-              const bool is_inside = visit(
-                  type, [&]<class T>(T) { return convert<double>(convert<T>(value)) != high; });
-              return is_inside ? value : low;
+              const double rounded =
+                  visit(type, [&]<class T>(T) { return convert<double>(convert<T>(value)); });
+              return (high - rounded) * (high - low) > 0 ? value : low;
             });
 }
 
@@ -151,14 +151,21 @@ Kernel random_kernel(std::string_view op, decltype(Kernel::bind) bind) {
   return {.op = op, .bind = bind, .layouts = Layouts::follow, .is_random = true, .adopt = adopt};
 }
 
+/// It reads no more than the shape of its input, which may therefore hold strings.
+Kernel like_kernel(std::string_view op, decltype(Kernel::bind) bind) {
+  Kernel kernel = random_kernel(op, bind);
+  kernel.takes_objects = true;
+  return kernel;
+}
+
 }  // namespace
 
 std::vector<Kernel> random_kernels() {
   return {
-      random_kernel("Bernoulli", bernoulli),       random_kernel("Dropout", dropout),
-      random_kernel("Multinomial", multinomial),   random_kernel("RandomNormal", normal),
-      random_kernel("RandomNormalLike", normal),   random_kernel("RandomUniform", uniform),
-      random_kernel("RandomUniformLike", uniform),
+      random_kernel("Bernoulli", bernoulli),     random_kernel("Dropout", dropout),
+      random_kernel("Multinomial", multinomial), random_kernel("RandomNormal", normal),
+      like_kernel("RandomNormalLike", normal),   random_kernel("RandomUniform", uniform),
+      like_kernel("RandomUniformLike", uniform),
   };
 }
 

@@ -100,10 +100,23 @@ void bernoulli(const NodeView& node) {
   like(node);
 }
 
+DType drawn_type(const NodeView& node, DType fallback) {
+  const DType type = node.attributes().element_type("dtype", fallback);
+  if (is_floating(type)) return type;
+  Fault fault(format("can draw only floating-point numbers, and not {}", type));
+  fault.help = "set its attribute dtype";
+  throw fault;
+}
+
+void random_like(const NodeView& node) {
+  node.set_type(0, drawn_type(node, node.type(0)));
+  node.set_shape(0, node.shape(0));
+}
+
 void random(const NodeView& node) {
   const Dims result = to_dims(node.attributes().required<Index>("shape"));
   node.require_non_negative(result, "shape");
-  node.set_fact(0, {node.attributes().element_type("dtype", DType::float32), result});
+  node.set_fact(0, {drawn_type(node, DType::float32), result});
 }
 
 void multinomial(const NodeView& node) {
@@ -124,9 +137,9 @@ std::vector<Rule> source_rules() {
       {"EyeLike", "input", eye_like},
       {"Multinomial", "input", multinomial},
       {"RandomNormal", "", random},
-      {"RandomNormalLike", "input", like},
+      {"RandomNormalLike", "input", random_like},
       {"RandomUniform", "", random},
-      {"RandomUniformLike", "input", like},
+      {"RandomUniformLike", "input", random_like},
       {"Range", "$start $limit $delta", range},
       {"Shape", "data", shape},
       {"Size", "data", size},
