@@ -34,11 +34,7 @@ class BackendRep(base.BackendRep):
         The outputs come in order, and can be looked up by name too.
         """
         if not isinstance(inputs, Mapping):
-            given = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
-            names = [info.name for info in self._session.inputs]
-            if len(given) > len(names):
-                raise Error(f"got {len(given)} values for the inputs {names}")
-            inputs = dict(zip(names, given, strict=False))
+            inputs = _by_name([info.name for info in self._session.inputs], inputs)
         results = self._session.run(inputs)
         return base.namedtupledict("Outputs", self._outputs)(*map(results.get, self._outputs))
 
@@ -71,25 +67,47 @@ class Backend(base.Backend):
         outputs_info: Any = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        """Run one node on arrays, at `opset_version` or else at the newest opset."""
+        """Run one node on arrays, at `opset_version` or else at the newest opset.
+
+        A list of arrays in place of an array is a sequence.
+        """
         names = [name for name in node.input if name]
-        given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
-        feeds = {name: np.asarray(value) for name, value in given.items()}
+        given = inputs if isinstance(inputs, Mapping) else _by_name(names, inputs)
+        if missing := [name for name in names if name not in given]:
+            raise Error(f"nothing was given for the inputs {missing}", tensors=missing)
+        feeds = {name: x if _is_sequence(x) else np.asarray(x) for name, x in given.items()}
         graph = onnx.helper.make_graph(
             [node],
             "node",
-            [_declaration(name, array) for name, array in feeds.items()],
+            [_declaration(name, value) for name, value in feeds.items()],
             [onnx.ValueInfoProto(name=name) for name in node.output if name],
         )
-        version = kwargs.pop("opset_version", 1 if node.domain else onnx.defs.onnx_opset_version())
-        opsets = [onnx.helper.make_opsetid(node.domain, version)]
+        # A node of another domain may have standard ones in its subgraphs.
+        versions = {"": onnx.defs.onnx_opset_version()}
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        versions[domain] = kwargs.pop("opset_version", versions.get(domain, 1))
+        opsets = [onnx.helper.make_opsetid(*entry) for entry in versions.items()]
         model = onnx.helper.make_model(graph, opset_imports=opsets)
         return cls.prepare(model, device, **kwargs).run(feeds)
 
 
-def _declaration(name: str, array: np.typing.NDArray[Any]) -> onnx.ValueInfoProto:
-    code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-    return onnx.helper.make_tensor_value_info(name, code, array.shape)
+def _by_name(names: Sequence[str], inputs: Any) -> dict[str, Any]:
+    given = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    if len(given) > len(names):
+        raise Error(f"got {len(given)} values for the inputs {names}")
+    return dict(zip(names, given, strict=False))
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(x, np.ndarray) for x in value)
+
+
+def _declaration(name: str, value: Any) -> onnx.ValueInfoProto:
+    if _is_sequence(value):
+        code = onnx.helper.np_dtype_to_tensor_dtype(value[0].dtype)
+        return onnx.helper.make_tensor_sequence_value_info(name, code, None)
+    code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+    return onnx.helper.make_tensor_value_info(name, code, value.shape)
 
 
 is_compatible = Backend.is_compatible
