@@ -36,7 +36,9 @@ class BackendRep(base.BackendRep):
         if not isinstance(inputs, Mapping):
             inputs = _by_name([info.name for info in self._session.inputs], inputs)
         results = self._session.run(inputs)
-        return base.namedtupledict("Outputs", self._outputs)(*map(results.get, self._outputs))
+        outputs: Any = base.namedtupledict("Outputs", self._outputs)
+        in_order: tuple[Any, ...] = outputs(*(results[name] for name in self._outputs))
+        return in_order
 
 
 class Backend(base.Backend):
