@@ -64,7 +64,7 @@ class Inference {
   std::optional<size_t> taken_branch(const Node& node) const;
 
  private:
-  /// Returns whether the graph is free of faults.
+  /// Returns whether a run may get through the graph.
   bool visit(const Graph& graph, Reach reach);
 
   // See subgraphs.cpp.
