@@ -88,12 +88,13 @@ def assert_forms_hold(model, runs, folder, closed=True):
     session = load(model, optimize=False)
     for feeds in runs:
         sizes = {name: feeds[source].shape[axis] for name, (source, axis) in shapes.symbols.items()}
-        for name, array in session.run(feeds, names).items():
+        for name, result in session.run(feeds, names).items():
             info = shapes.tensors[name]
-            assert info.dtype == array.dtype.name
             assert not closed or None not in info.shape, name
-            for size, actual in zip(info.shape, array.shape, strict=True):
-                assert size is None or eval(str(size), {}, sizes) == actual, (name, size, sizes)
+            for array in result if info.is_sequence else [result]:
+                assert info.dtype == array.dtype.name
+                for size, actual in zip(info.shape, array.shape, strict=True):
+                    assert size is None or eval(str(size), {}, sizes) == actual, (name, size, sizes)
 
 
 @seeds(120)
@@ -103,7 +104,9 @@ def test_closed_forms_hold_in_random_graphs(tmp_path, seed):
     graph.grow(draw.int(3, 16))
     outputs = ", ".join(tensor.name for tensor in graph.tensors)
     model = model_for(graph.body, graph.runs, outputs, **graph.weights)
-    assert_forms_hold(model, graph.runs, tmp_path)
+    # What a Compress keeps depends on data, and what a Loop carries may change its size.
+    closed = "Compress" not in graph.body and "Loop" not in graph.body
+    assert_forms_hold(model, graph.runs, tmp_path, closed)
 
 
 @seeds(80)
