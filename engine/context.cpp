@@ -59,8 +59,9 @@ RunFailure current_failure(const Node& node) {
 
 }  // namespace
 
-Context::Context(const Plan& plan)
+Context::Context(const Plan& plan, Headroom* headroom)
     : plan_(&plan),
+      headroom_(headroom),
       slots_(plan.slots.size()),
       steps_(plan.steps.size()),
       segments_(plan.segments.size()) {
@@ -70,7 +71,7 @@ Context::Context(const Plan& plan)
   }
   for (size_t index = 0; index < steps_.size(); ++index) {
     for (const Plan& subplan : plan.steps[index].subplans)
-      steps_[index].children.emplace_back(subplan);
+      steps_[index].children.emplace_back(subplan, headroom);
   }
 }
 
@@ -135,7 +136,9 @@ void Context::provide_memory(const SegmentState& state) {
   for (const auto& [id, offset] : state.arena_offsets) slots_[id].data = arena_.data() + offset;
   for (const SlotId id : state.separate) {
     SlotState& slot = slots_[id];
-    if (plan_->slots[id].is_output) {
+    if (const SlotId past = plan_->slots[id].extends; past != no_slot) {
+      hold(id, headroom_->extend(data(past), slot.fact.type, shape(id)));
+    } else if (plan_->slots[id].is_output) {
       hold(id, uninitialized_tensor(slot.fact.type, shape(id)));
     } else {
       slot.buffer.reserve(bytes(id));

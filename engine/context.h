@@ -14,7 +14,8 @@ namespace onnxrun {
 
 class Context {
  public:
-  explicit Context(const Plan& plan);
+  /// A plan with caches that grow needs `headroom`.
+  explicit Context(const Plan& plan, Headroom* headroom = nullptr);
 
   /// `feeds` is in the order of the plan's inputs. A node's fault is thrown as a RunFailure, after
   /// which the context is as good as before.
@@ -82,6 +83,7 @@ class Context {
   Tensor view(SlotId id) const { return Tensor::borrow(fact(id).type, shape(id), data(id)); }
 
   const Plan* plan_;
+  Headroom* headroom_;
   std::vector<SlotState> slots_;
   std::vector<StepState> steps_;
   std::vector<SegmentState> segments_;

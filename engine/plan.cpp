@@ -72,29 +72,39 @@ struct Demand {
   }
 };
 
+/// What the planners of a graph and of its subgraphs share.
+struct Planning {
+  const Model& model;
+  const Inference& facts;
+  bool optimize;
+  WeightStore& weights;
+  std::span<const Cache> caches;
+};
+
 class Planner {
  public:
-  Planner(const Model& model, const Inference& facts, bool optimize, WeightStore& weights,
-          const Graph& graph)
-      : model_(model),
-        facts_(facts),
-        optimize_(optimize),
-        weights_(weights),
+  Planner(const Planning& planning, const Graph& graph)
+      : planning_(planning),
+        model_(planning.model),
+        facts_(planning.facts),
         graph_(graph),
-        demand_(graph, facts) {}
+        demand_(graph, facts_) {}
 
-  Plan build(const std::vector<ValueId>& captured) && {
+  /// `results` are the values that the graph's outputs become.
+  Plan build(const std::vector<ValueId>& captured, const std::vector<ValueId>& results) && {
     for (const auto* inputs : {&graph_.inputs, &captured}) {
       for (const ValueId id : *inputs) {
         const SlotId slot = add_slot(id, Origin::feed);
+        plan_.slots[slot].layout = outer_layout(id);
         plan_.slots[slot].is_early =
             demand_.sizing.contains(id) && (is_small(facts_[id]) || demand_.deciding.contains(id));
         plan_.inputs.push_back(current_[id] = slot);
       }
     }
     for (const Node& node : graph_.nodes) add_node(node);
-    for (const ValueId id : graph_.outputs) {
-      const SlotId slot = plan_.outputs.emplace_back(slot_in(id, {}));
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      const Layout layout = i < results.size() ? outer_layout(results[i]) : Layout{};
+      const SlotId slot = plan_.outputs.emplace_back(slot_in(graph_.outputs[i], layout));
       read(slot);
       plan_.slots[plan_.slots[slot].owner].is_output = true;
     }
@@ -103,6 +113,19 @@ class Planner {
   }
 
  private:
+  const Cache* cache_of(ValueId id) const {
+    const auto found = std::ranges::find_if(planning_.caches, [&](const Cache& cache) {
+      return cache.past == id || std::ranges::count(cache.presents, id) > 0;
+    });
+    return found != planning_.caches.end() ? &*found : nullptr;
+  }
+
+  /// The layout in which a value enters or leaves a graph.
+  Layout outer_layout(ValueId id) const {
+    const Cache* cache = cache_of(id);
+    return cache != nullptr ? canonical(cache->layout) : Layout{};
+  }
+
   void add_node(const Node& node) {
     const Rule& rule = rule_for(node);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -112,7 +135,7 @@ class Planner {
     Step step{.kind = kind_of(node, kernel), .node = node, .rule = &rule, .kernel = kernel};
     LayoutChoice layouts = layouts_for(step);
     if (step.kind == Kind::compute && layouts.is_view) step.kind = Kind::view;
-    if (step.kind == Kind::compute) step.weights = weights_.adopt(step, model_, facts_);
+    if (step.kind == Kind::compute) step.weights = planning_.weights.adopt(step, model_, facts_);
     if (step.weights && step.weights->takes_any_layout()) layouts.inputs[0].reset();
 
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -124,8 +147,13 @@ class Planner {
       }
     }
     if (!node.subgraphs.empty()) plan_subgraphs(step);
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (cache_of(node.outputs[i]) != nullptr) layouts.outputs[i] = outer_layout(node.outputs[i]);
+    }
     for (const SlotId slot : add_step(std::move(step), layouts.outputs)) {
-      if (plan_.slots[slot].value != no_value) current_[plan_.slots[slot].value] = slot;
+      const ValueId id = plan_.slots[slot].value;
+      if (id != no_value) current_[id] = slot;
+      if (const Cache* cache = cache_of(id)) plan_.slots[slot].extends = slot_of(cache->past);
     }
   }
 
@@ -151,7 +179,7 @@ class Planner {
               std::vector<Layout>(node.outputs.size())};
     }
     if (step.kind != Kind::compute) return row_major_layouts(node, {});
-    if (!optimize_) return row_major_layouts(node, *step.kernel);
+    if (!planning_.optimize) return row_major_layouts(node, *step.kernel);
     std::vector<Layout> current;
     for (const ValueId id : node.inputs)
       current.push_back(id == no_value ? Layout{} : plan_.slots[slot_of(id)].layout);
@@ -167,10 +195,9 @@ class Planner {
           captured.push_back(id);
       }
     }
-    for (const ValueId id : captured) step.inputs.push_back(slot_in(id, {}));
+    for (const ValueId id : captured) step.inputs.push_back(slot_in(id, outer_layout(id)));
     for (const Graph& subgraph : step.node.subgraphs) {
-      step.subplans.push_back(
-          Planner(model_, facts_, optimize_, weights_, subgraph).build(captured));
+      step.subplans.push_back(Planner(planning_, subgraph).build(captured, step.node.outputs));
     }
   }
 
@@ -249,10 +276,9 @@ class Planner {
     }
   }
 
+  const Planning& planning_;
   const Model& model_;
   const Inference& facts_;
-  bool optimize_;
-  WeightStore& weights_;
   const Graph& graph_;
   Demand demand_;
   Plan plan_;
@@ -262,14 +288,23 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(Model model, const Options& options) {
+Plans make_plans(Model model, const Options& options) {
   WeightStore weights({.direct_convolution = options.direct_convolution || !options.optimize});
-  Plan plan = Planner(model, Inference(model, any_inputs(model).facts).run(), options.optimize,
-                      weights, model.graph)
-                  .build({});
+  Plans plans;
+  {
+    Inference facts(model, any_inputs(model).facts);
+    facts.run();
+    const auto plan = [&] {
+      const Planning planning{model, facts, options.optimize, weights, plans.caches};
+      return Planner(planning, model.graph).build({}, model.graph.outputs);
+    };
+    plans.plain = plan();
+    if (options.optimize) plans.caches = find_caches(model, facts);
+    if (!plans.caches.empty()) plans.growing = plan();
+  }
   model = {};
-  weights.take_all(plan);
-  return plan;
+  weights.take_all(plans);
+  return plans;
 }
 
 }  // namespace onnxrun

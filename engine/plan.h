@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "engine/caches.h"
 #include "kernels/kernel.h"
 #include "shape/inference.h"
 #include "shape/rule.h"
@@ -42,6 +43,8 @@ struct Slot {
   size_t first_step = 0;
   size_t last_step = 0;
   bool is_output = false;
+  /// The slot that this output begins with, and whose memory it may go on in.
+  SlotId extends = no_slot;
 };
 
 struct Plan;
@@ -82,12 +85,21 @@ struct Plan {
   std::vector<Slot> slots;
   std::vector<Step> steps;
   std::vector<Segment> segments;
-  /// All row-major.
+  /// Row-major, except for caches that grow.
   std::vector<SlotId> inputs;
   std::vector<SlotId> outputs;
 };
 
-/// Uses up the model, so that each weight is released as soon as the plan has its own form of it.
-Plan make_plan(Model model, const Options& options);
+/// The two share their weights.
+struct Plans {
+  Plan plain;
+  std::vector<Cache> caches;
+  /// It takes and gives the caches in their own layouts. Empty if there are none.
+  Plan growing;
+};
+
+/// Uses up the model, so that each weight is released as soon as the plans have their own form of
+/// it.
+Plans make_plans(Model model, const Options& options);
 
 }  // namespace onnxrun

@@ -7,25 +7,20 @@
 #include "shape/input_facts.h"
 
 namespace onnxrun {
-namespace {
-
-/// Sequences share their items, even with the feeds, but a result must own its memory.
 Tensor detached(Tensor result) {
   if (result.type() != DType::sequence) return result;
   for (Tensor& item : result.mutable_values<Tensor>()) item = clone(item);
   return result;
 }
 
-}  // namespace
-
-Program::Program(Model model, const Options& options) {
+Program::Program(Model model, const Options& options) : threads_(options.threads) {
   prune(model);
   require_supported(model);
 
   require_runnable(model);
   outline_ = without_weights(model);
   if (options.optimize) optimize(model);
-  plan_ = make_plan(std::move(model), options);
+  plans_ = make_plans(std::move(model), options);
 }
 
 Outputs Program::run(const Feeds& feeds, Profile* profile) {
@@ -56,7 +51,7 @@ std::unique_ptr<Program::Caller> Program::take_caller() {
       return caller;
     }
   }
-  return std::make_unique<Caller>(thread_count(), Context(plan_));
+  return std::make_unique<Caller>(thread_count(), Context(plans_.plain));
 }
 
 void Program::give_back(std::unique_ptr<Caller> caller) {

@@ -11,10 +11,16 @@
 
 namespace onnxrun {
 
+/// Sequences share their items, even with the feeds, but a result must own its memory.
+Tensor detached(Tensor result);
+
 class Program {
  public:
-  /// Throws if no input at all could run the model.
+  /// Throws if no input at all could run the model. `options.threads` is not 0.
   Program(Model model, const Options& options);
+
+  int threads() const { return threads_; }
+  const Plans& plans() const { return plans_; }
 
   /// The user's graph before any rewrite, without the data of its weights.
   const Model& outline() const { return outline_; }
@@ -33,7 +39,8 @@ class Program {
   void give_back(std::unique_ptr<Caller> caller);
 
   Model outline_;
-  Plan plan_;
+  int threads_;
+  Plans plans_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Caller>> idle_;
 };

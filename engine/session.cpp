@@ -47,9 +47,9 @@ ValueId find_tensor(const Model& model, const std::string& name) {
 
 class Session::Impl {
  public:
-  Impl(ModelSource source, const Options& options)
-      : source_(std::move(source)), threads_(threads_from(options)), options_(options) {
-    const ThreadScope scope(threads_);
+  Impl(ModelSource source, const Options& options) : source_(std::move(source)), options_(options) {
+    options_.threads = threads_from(options);
+    const ThreadScope scope(options_.threads);
     main_ = std::make_shared<Program>(source_.load(), options_);
   }
 
@@ -74,11 +74,12 @@ class Session::Impl {
   /// With no `fetched`, gives the model's outputs.
   Outputs run(const Feeds& feeds, const std::vector<std::string>& fetched, Profile* profile) {
     return guarded([&] {
-      const ThreadScope scope(threads_);
+      const ThreadScope scope(options_.threads);
       return program_for(feeds, fetched)->run(feeds, profile);
     });
   }
 
+  const std::shared_ptr<Program>& program() const { return main_; }
   const std::vector<std::string>& warnings() const { return main_->outline().warnings; }
 
   bool is_output(const std::string& name) const {
@@ -137,7 +138,7 @@ class Session::Impl {
   using Variant = std::pair<Request, std::shared_ptr<Program>>;
 
   ModelSource source_;
-  int threads_;
+
   Options options_;
   std::shared_ptr<Program> main_;
   std::once_flag signature_made_;
@@ -175,6 +176,8 @@ Outputs Session::run(const Feeds& feeds, const std::vector<std::string>& outputs
   for (const std::string& name : outputs) chosen.set(name, computed[name]);
   return chosen;
 }
+
+std::shared_ptr<const Program> Session::program() const { return impl_->program(); }
 
 Profile Session::profile(const Feeds& feeds) const {
   Profile profile;

@@ -11,7 +11,7 @@ namespace {
 
 /// Whether weights that were packed for `first` serve `second` too, whatever its data.
 bool can_share(const Node& first, const PackedWeights& weights, const Node& second) {
-  for (size_t i = 0; i < first.inputs.size(); ++i) {
+  for (size_t i = 0; i < std::max(first.inputs.size(), second.inputs.size()); ++i) {
     if (weights.holds(i) && first.input(i) != second.input(i)) return false;
   }
   // With output_shape, the padding depends on the data.
@@ -37,22 +37,25 @@ std::shared_ptr<PackedWeights> WeightStore::adopt(const Step& step, const Model&
   if (step.kernel->adopt == nullptr || node.outputs.empty() ||
       facts[node.outputs.back()].type == DType::undefined)
     return nullptr;
-  const auto [begin, end] = adopted_.equal_range(node.input(1));
-  for (const auto& [earlier, weights] : std::ranges::subrange(begin, end) | std::views::values) {
-    if (can_share(earlier, *weights, node)) return weights;
-  }
+  const auto [entry, is_new] = by_result_.try_emplace(node.outputs.back());
+  if (!is_new) return entry->second;
 
   std::vector<const Tensor*> constants;
   for (const ValueId id : node.inputs) constants.push_back(model.constant(id));
   auto weights = step.kernel->adopt(NodeView(node, facts.inputs_of(node)), constants, tuning_);
   if (!weights) return nullptr;
+  const auto [begin, end] = adopted_.equal_range(node.input(1));
+  for (const auto& [earlier, shared] : std::ranges::subrange(begin, end) | std::views::values) {
+    if (can_share(earlier, *shared, node)) return entry->second = shared;
+  }
   if (!step.kernel->is_random) adopted_.emplace(node.input(1), Adopted{node, weights});
   to_pack_.push_back(weights.get());
-  return weights;
+  return entry->second = weights;
 }
 
-void WeightStore::take_all(Plan& plan) {
-  copy_constants(plan);
+void WeightStore::take_all(Plans& plans) {
+  copy_constants(plans.plain);
+  copy_constants(plans.growing);
   for (PackedWeights* weights : to_pack_) weights->pack();
 }
 

@@ -16,7 +16,7 @@ class WeightStore {
                                        const Inference& facts);
 
   /// Packs those, and copies the other weights that may still lie in the model's file.
-  void take_all(Plan& plan);
+  void take_all(Plans& plans);
 
  private:
   struct Adopted {
@@ -28,6 +28,8 @@ class WeightStore {
 
   Tuning tuning_;
   std::unordered_multimap<ValueId, Adopted> adopted_;
+  /// A node may be in several plans.
+  std::unordered_map<ValueId, std::shared_ptr<PackedWeights>> by_result_;
   /// In the order of the plan.
   std::vector<PackedWeights*> to_pack_;
   std::unordered_map<ValueId, Tensor> copies_;

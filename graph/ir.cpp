@@ -109,6 +109,13 @@ void Attributes::missing(std::string_view name) {
   throw Fault::malformed(format("lacks attribute {}", quote(name)));
 }
 
+Node Node::of(std::string_view qualified_op) {
+  const size_t dot = qualified_op.rfind('.');
+  return {.op = std::string(qualified_op.substr(dot + 1)),
+          .domain = std::string(qualified_op.substr(0, dot == std::string_view::npos ? 0 : dot)),
+          .opset = newest_opset};
+}
+
 size_t Node::subgraph_index(std::string_view role) const {
   const auto found = std::ranges::find(subgraphs, role, &Graph::role);
   if (found == subgraphs.end()) throw Fault::malformed(format("lacks attribute {}", quote(role)));

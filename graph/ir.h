@@ -132,6 +132,9 @@ struct Node {
   /// And onto its beginning.
   std::optional<Expansion> expansion;
 
+  /// As of the newest opset. It takes what `qualified_op` gives.
+  static Node of(std::string_view qualified_op);
+
   bool is(std::string_view standard_op) const { return op == standard_op && domain.empty(); }
   /// "Conv", or "com.example.Conv" outside the standard.
   std::string qualified_op() const { return domain.empty() ? op : domain + "." + op; }

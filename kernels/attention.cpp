@@ -15,6 +15,7 @@ namespace onnxrun {
 namespace {
 
 constexpr int64_t block_rows = 24;
+constexpr int64_t most_streamed_rows = 3;
 
 /// The operands of an attention, broadcast to one batch. A head is an index into that batch.
 class Batch {
@@ -41,6 +42,7 @@ class Batch {
     of.v = matrices(typed(of.v), keys, of.y.shape.back());
     if (of.mask) of.mask = with_dense_rows(*of.mask, of.most_keys);
     if (of.lengths) of.lengths = matrices(*of.lengths, 1, 1);
+    if (of.causal_offsets) of.causal_offsets = matrices(*of.causal_offsets, 1, 1);
   }
 
   int64_t heads() const { return of.y.size(0, rank); }
@@ -57,7 +59,8 @@ class Batch {
   int64_t visible(const Call& call, int64_t head, int64_t row) const {
     int64_t count = of.most_keys;
     if (of.lengths) count = std::min(count, *row_of<int64_t>(call, *of.lengths, head, 0));
-    if (of.causal_offset) count = std::min(count, *of.causal_offset + row + 1);
+    if (of.causal_offsets)
+      count = std::min(count, *row_of<int64_t>(call, *of.causal_offsets, head, 0) + row + 1);
     return std::max<int64_t>(count, 0);
   }
 
@@ -70,6 +73,32 @@ class Batch {
     if (!of.mask) return count == 0;
     const T* mask = row_of<T>(call, *of.mask, head, row);
     return std::count(mask, mask + count, -INFINITY) == count;
+  }
+
+  /// Turns the products of `count` rows into probabilities, of which the last row has `seen`.
+  void weigh(const Call& call, int64_t head, int64_t first, int64_t count, int64_t seen,
+             float* scores, int64_t stride) const {
+    auto scale = static_cast<float>(of.scale);
+    if (of.cap > 0) {
+      simd::unary({Unary::Kind::affine, static_cast<float>(of.scale / of.cap)}, scores, scores,
+                  seen, count, stride);
+      simd::unary({Unary::Kind::tanh}, scores, scores, seen, count, stride);
+      scale = static_cast<float>(of.cap);
+    }
+    const int64_t together = visible(call, head, first) == seen ? count : 1;
+    for (int64_t i = 0; i < count; i += together) {
+      float* row = scores + (i * stride);
+      const int64_t own = visible(call, head, first + i);
+      if (own > 0)
+        simd::masked_softmax(row, stride, scale,
+                             of.mask ? row_of<float>(call, *of.mask, head, first + i) : nullptr,
+                             of.mask ? of.mask->strides[rank] : 0, together, own);
+      std::fill(row + own, row + seen, 0);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      float* row = scores + (i * stride);
+      if (std::isnan(*row) && is_zeroed<float>(call, head, first + i)) std::fill_n(row, seen, 0);
+    }
   }
 
   Attention of;
@@ -135,32 +164,6 @@ class BlockedAttention : Batch {
     }
   }
 
-  /// Turns the products of `count` rows into probabilities, of which the last row has `seen`.
-  void weigh(const Call& call, int64_t head, int64_t first, int64_t count, int64_t seen,
-             float* scores) const {
-    auto scale = static_cast<float>(of.scale);
-    if (of.cap > 0) {
-      simd::unary({Unary::Kind::affine, static_cast<float>(of.scale / of.cap)}, scores, scores,
-                  seen, count, score_stride_);
-      simd::unary({Unary::Kind::tanh}, scores, scores, seen, count, score_stride_);
-      scale = static_cast<float>(of.cap);
-    }
-    const int64_t together = visible(call, head, first) == seen ? count : 1;
-    for (int64_t i = 0; i < count; i += together) {
-      float* row = scores + (i * score_stride_);
-      const int64_t own = visible(call, head, first + i);
-      if (own > 0)
-        simd::masked_softmax(row, score_stride_, scale,
-                             of.mask ? row_of<float>(call, *of.mask, head, first + i) : nullptr,
-                             of.mask ? of.mask->strides[rank] : 0, together, own);
-      std::fill(row + own, row + seen, 0);
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      float* row = scores + (i * score_stride_);
-      if (std::isnan(*row) && is_zeroed<float>(call, head, first + i)) std::fill_n(row, seen, 0);
-    }
-  }
-
   void attend(const Call& call, int64_t head, int64_t first, int64_t count,
               float* packed_keys) const {
     float* packed_values = packed_keys + keys_.size;
@@ -183,7 +186,7 @@ class BlockedAttention : Batch {
                 .y_stride = score_stride_,
                 .length = keys_.depth},
                keys_, seen, packed_keys);
-      weigh(call, head, row, height, seen, scores);
+      weigh(call, head, row, height, seen, scores, score_stride_);
       multiply({.x = scores,
                 .y = row_of<float>(call, of.y, head, row),
                 .count = height,
@@ -199,6 +202,98 @@ class BlockedAttention : Batch {
   int64_t score_stride_;
   int64_t parts_;
   Place buffers_;
+};
+
+/// For the few queries of a decoder, which would not repay packing. It goes through the keys and
+/// then the values in order of time, which is how a cache that grows has them in memory.
+class StreamingAttention : Batch {
+ public:
+  static bool suits(const Attention& attention) {
+    const Operand& k = attention.k;
+    return attention.y.shape[attention.y.rank() - 2] <= most_streamed_rows &&
+           k.strides[k.rank() - 2] == 1 && attention.v.strides.back() == 1 &&
+           k.type == DType::float32 && attention.v.type == DType::float32;
+  }
+
+  StreamingAttention(Routine& routine, Attention attention)
+      : Batch(routine, std::move(attention), DType::float32),
+        queries_(heads() * rows),
+        width_(of.y.shape.back()),
+        score_stride_(round_up(of.most_keys, 16)) {
+    routine.flops = 2.0 * static_cast<double>(queries_ * of.most_keys) *
+                    static_cast<double>(of.q.shape.back() + width_);
+    parts_ = threads_worth(routine.flops);
+    scores_ = routine.temporary(DType::float32, {queries_, score_stride_}).place;
+    sums_ = routine.temporary(DType::float32, {parts_, queries_, width_}).place;
+    sources_ = routine.temporary(DType::uint8, {queries_, sizeof(Source)}).place;
+  }
+
+  void operator()(const Call& call) const {
+    auto* const sources = call.at<Source>(sources_);
+    for (int64_t i = 0; i < queries_; ++i) {
+      sources[i] = {row_of<float>(call, of.q, i / rows, i % rows),
+                    row_of<float>(call, of.k, i / rows, 0), row_of<float>(call, of.v, i / rows, 0),
+                    call.at<float>(scores_) + (i * score_stride_),
+                    visible(call, i / rows, i % rows)};
+    }
+    for_each_strip(sources, [&](int64_t, int64_t i, int64_t first, int64_t count) {
+      const int64_t stride = of.k.strides.back();
+      simd::dot_rows(sources[i].query,
+                     {sources[i].keys + (first * stride), count, stride, of.q.shape.back()},
+                     sources[i].scores + first);
+    });
+    parallel_for(queries_, 2 * of.most_keys, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        if (sources[i].seen > 0)
+          weigh(call, i / rows, i % rows, 1, sources[i].seen, sources[i].scores, score_stride_);
+      }
+    });
+
+    auto* const sums = call.at<float>(sums_);
+    std::fill_n(sums, parts_ * queries_ * width_, 0);
+    for_each_strip(sources, [&](int64_t part, int64_t i, int64_t first, int64_t count) {
+      const int64_t stride = of.v.strides[rank];
+      simd::accumulate_rows(sources[i].scores + first,
+                            {sources[i].values + (first * stride), count, stride, width_},
+                            sums + (((part * queries_) + i) * width_));
+    });
+    for (int64_t i = 0; i < queries_; ++i)
+      simd::fold_columns(Binary::add, sums + (i * width_), parts_, queries_ * width_,
+                         row_of<float>(call, of.y, i / rows, i % rows), width_);
+  }
+
+ private:
+  struct Source {
+    const float* query;
+    const float* keys;
+    const float* values;
+    float* scores;
+    int64_t seen;
+  };
+
+  /// Calls `body(part, query, first, count)` for runs of keys that stay cached for the next query.
+  template <class Body>
+  void for_each_strip(const Source* sources, const Body& body) const {
+    constexpr int64_t length = 16;
+    const int64_t strips =
+        divide_up(std::ranges::max(std::span(sources, queries_), {}, &Source::seen).seen, length);
+    parallel_tasks(parts_, parts_, [&](int64_t part, Worker) {
+      for (int64_t strip = strips * part / parts_; strip < strips * (part + 1) / parts_; ++strip) {
+        for (int64_t i = 0; i < queries_; ++i) {
+          const int64_t count = std::min(sources[i].seen - (strip * length), length);
+          if (count > 0) body(part, i, strip * length, count);
+        }
+      }
+    });
+  }
+
+  int64_t queries_;
+  int64_t width_;
+  int64_t score_stride_;
+  int64_t parts_;
+  Place scores_;
+  Place sums_;
+  Place sources_;
 };
 
 /// Step by step, over all the scores at once.
@@ -254,11 +349,13 @@ void add_attention(Routine& routine, Attention attention) {
   if (attention.scores) return add_plain_attention<float>(routine, attention);
   if (y.size() == 0 || attention.v.size() == 0 || attention.most_keys == 0)
     return routine.copy(routine.scalar(y.type, 0), y);
-  routine.write_as(y, DType::float32, y.strides.back() == 1 ? y.layout() : Layout{},
-                   [&](const Operand& result) {
-                     attention.y = result;
-                     routine.add("attention", BlockedAttention(routine, attention));
-                   });
+  routine.write_as(
+      y, DType::float32, y.strides.back() == 1 ? y.layout() : Layout{}, [&](const Operand& result) {
+        attention.y = result;
+        if (StreamingAttention::suits(attention))
+          return routine.add("streaming attention", StreamingAttention(routine, attention));
+        routine.add("attention", BlockedAttention(routine, attention));
+      });
 }
 
 }  // namespace onnxrun

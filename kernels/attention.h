@@ -28,8 +28,8 @@ struct Attention {
   int64_t most_keys = INT64_MAX;
   /// Nor more than this int64, of which each matrix has one.
   std::optional<Operand> lengths;
-  /// If set, query i sees no key beyond i plus this.
-  std::optional<int64_t> causal_offset;
+  /// If set, query i sees no key beyond i plus this int64, of which each matrix has one.
+  std::optional<Operand> causal_offsets;
 
   /// Where to leave the scores as they are at `stage`.
   std::optional<Operand> scores;

@@ -34,6 +34,8 @@ void convert_row(const std::byte* from, int64_t from_stride, std::byte* to, int6
                  int64_t count) {
   const auto* source = reinterpret_cast<const From*>(from);
   auto* target = reinterpret_cast<To*>(to);
+  if (from_stride == 0 && to_stride == 1)
+    return static_cast<void>(std::fill_n(target, count, convert<To>(*source)));
   for (int64_t i = 0; i < count; ++i) target[i * to_stride] = convert<To>(source[i * from_stride]);
 }
 

@@ -101,7 +101,7 @@ inline Kernel object_kernel(std::string_view op, decltype(Kernel::bind) bind) {
 /// Copies input 0 into the layout of the output.
 const Kernel& reorder_kernel();
 
-/// The index of a fused node's first epilogue operand. Those before it are data, weights and bias.
+/// The least index of an epilogue's operand. Those before it are data, weights and bias.
 inline constexpr size_t first_fused_operand = 3;
 
 }  // namespace onnxrun

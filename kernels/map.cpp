@@ -156,16 +156,21 @@ void add_strided_copy(Routine& routine, const Operand& from, const Operand& to) 
   const Layout order = to.layout();
   const Stream reader(from, order, to.type, Stream::Direction::read);
   const Stream writer(to, order, to.type, Stream::Direction::write);
-  routine.add("copy", [=, size = to.size()](const Call& call) {
-    for_each_chunk(size, chunk_bytes / writer.seen_width(), [&](int64_t begin, int64_t count) {
-      ChunkBuffer buffer;
-      if (std::byte* target = writer.direct(call, begin, count)) {
-        reader.gather(call, begin, count, target);
-      } else {
-        writer.scatter(call, begin, count, reader.read(call, begin, count, buffer));
-      }
-    });
-  });
+  bool is_alike = from.type == to.type;
+  for (size_t axis = 0; axis < to.rank(); ++axis)
+    is_alike &= to.shape[axis] == 1 || from.strides[axis] == to.strides[axis];
+  routine.add(
+      "copy", [=, size = to.size(), source = from.place, destination = to.place](const Call& call) {
+        if (is_alike && call.at(source) == call.at(destination)) return;
+        for_each_chunk(size, chunk_bytes / writer.seen_width(), [&](int64_t begin, int64_t count) {
+          ChunkBuffer buffer;
+          if (std::byte* target = writer.direct(call, begin, count)) {
+            reader.gather(call, begin, count, target);
+          } else {
+            writer.scatter(call, begin, count, reader.read(call, begin, count, buffer));
+          }
+        });
+      });
 }
 
 DType compute_type(DType type) {

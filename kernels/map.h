@@ -24,7 +24,8 @@ void add_map(Routine& routine, std::string_view implementation,
              const std::vector<MapOperand>& inputs, const MapOperand& output,
              ChunkFunction function);
 
-/// The two have one shape.
+/// The two have one shape. It does nothing where they are the same memory, as in a cache that
+/// grows.
 void add_strided_copy(Routine& routine, const Operand& from, const Operand& to);
 
 /// The one of float32, float64, int64 and uint64 in which `type` is computed. Throws a Fault for

@@ -6,6 +6,7 @@
 #include "graph/narrow.h"
 #include "graph/types.h"
 #include "kernels/map.h"
+#include "kernels/simd/integers.h"
 
 namespace onnxrun {
 namespace {
@@ -34,6 +35,16 @@ float rounded_to(DType precision, float value) {
 }  // namespace
 
 void add_quantize(Routine& routine, const Operand& x, const Quantization& by, const Operand& y) {
+  if ((y.type == DType::int8 || y.type == DType::uint8) && by.precision == float32) {
+    return add_map(
+        routine, "simd", {{x, float32}, {by.scale, float32}, {by.zero_point, float32}}, {y, y.type},
+        [is_signed = y.type == DType::int8](const void* const* inputs, void* output,
+                                            int64_t count) {
+          const auto input = [&](size_t i) { return static_cast<const float*>(inputs[i]); };
+          simd::quantize(input(0), input(1), input(2), is_signed, static_cast<uint8_t*>(output),
+                         count);
+        });
+  }
   const auto range = integer_range(y.type);
   const auto quantized = [range, precision = by.precision](float value, float scale,
                                                            float zero_point) -> double {

@@ -99,15 +99,24 @@ nb::tuple repair_model(const Path& model, const Path& output,
   return nb::make_tuple(changes, describe(repairs.remaining));
 }
 
+nb::dict to_dict(const NamedTensors& tensors) {
+  nb::dict arrays;
+  for (const auto& [name, tensor] : tensors) arrays[text(name)] = to_array(tensor);
+  return arrays;
+}
+
 nb::dict run(const Session& session, nb::handle feeds,
              const std::optional<std::vector<std::string>>& names) {
   const BorrowedFeeds borrowed(feeds, session);
   const Outputs outputs = without_gil([&] {
     return names ? session.run(borrowed.tensors(), *names) : session.run(borrowed.tensors());
   });
-  nb::dict arrays;
-  for (const auto& [name, tensor] : outputs) arrays[text(name)] = to_array(tensor);
-  return arrays;
+  return to_dict(outputs);
+}
+
+nb::dict run_stream(Stream& stream, const Session& session, nb::handle feeds) {
+  const BorrowedFeeds borrowed(feeds, session);
+  return to_dict(without_gil([&] { return stream.run(borrowed.tensors()); }));
 }
 
 Session from_file(const Path& path, int threads, bool optimize, bool direct_convolution) {
@@ -137,6 +146,11 @@ void bind(nb::module_& module) {
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })
       .def("warnings", [](const Session& session) { return texts(session.warnings()); })
       .def("run", run, nb::arg().none(), nb::arg().none());
+  nb::class_<Stream>(module, "Stream")
+      .def(nb::init<const Session&, const std::map<std::string, std::string>&>())
+      .def("run", run_stream, nb::arg(), nb::arg().none())
+      .def("state", [](const Stream& stream) { return to_dict(stream.state()); })
+      .def("reset", &Stream::reset);
 }
 
 }  // namespace

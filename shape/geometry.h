@@ -108,6 +108,9 @@ struct Heads {
 
 /// Of inputs 0 to 2.
 Heads attention_heads(const NodeView& node);
+/// Of a MultiHeadAttention and of a GroupQueryAttention, whose inputs 0 to 2 may be packed.
+Heads multi_heads(const NodeView& node);
+Heads query_groups(const NodeView& node);
 
 struct Rotation {
   Dim heads;
@@ -116,6 +119,11 @@ struct Rotation {
 };
 
 Rotation rotary_sizes(const NodeView& node);
+/// Of com.microsoft's RotaryEmbedding, which may take them from its caches.
+Rotation contrib_rotary_sizes(const NodeView& node);
+
+/// Of a FusedMatMul's input `i`: the order of axes in which it is multiplied.
+std::vector<size_t> fused_matmul_order(const NodeView& node, size_t i);
 
 /// Which elements of input 0 share a scale.
 struct Granularity {
@@ -125,6 +133,32 @@ struct Granularity {
 
 /// Of a QuantizeLinear or a DequantizeLinear.
 Granularity granularity(const NodeView& node);
+
+/// The weights of a MatMulNBits. Each column is cut into blocks, of which the last may be short.
+struct BlockMatrix {
+  int64_t depth;
+  int64_t columns;
+  int64_t block_size;
+  int64_t blocks;
+  int bits;
+
+  /// Of one column.
+  int64_t zero_point_bytes() const { return ((blocks * bits) + 7) / 8; }
+};
+
+BlockMatrix block_matrix(const NodeView& node);
+
+/// The data of a GatherBlockQuantized.
+struct BlockTable {
+  /// In elements, of which a uint8 may hold several.
+  Dims shape;
+  size_t gather_axis;
+  size_t block_axis;
+  int64_t block_size;
+  int bits;
+};
+
+BlockTable block_table(const NodeView& node);
 
 struct ScanAxis {
   int64_t axis;  ///< It may count from the back.

@@ -50,6 +50,11 @@ class NodeView {
            Ledger* ledger = nullptr)
       : node_(node), inputs_(inputs), outputs_(outputs), ledger_(ledger) {}
 
+  /// The same node, seen with other facts.
+  NodeView with_inputs(std::span<const Fact* const> inputs) const {
+    return {node_, inputs, outputs_, ledger_};
+  }
+
   const Node& node() const { return node_; }
   const Attributes& attributes() const { return node_.attributes; }
   int64_t opset() const { return node_.opset; }

@@ -13,12 +13,13 @@ using Registry = std::unordered_map<std::string_view, std::vector<Rule>>;
 const Registry& registry() {
   static const Registry all = [] {
     Registry rules;
-    for (const auto& family :
-         {algebra_rules,      attention_rules, control_flow_rules, elementwise_rules,
-          index_rules,        linear_rules,    movement_rules,     normalization_rules,
-          quantization_rules, recurrent_rules, reduction_rules,    reshape_rules,
-          resize_rules,       sampling_rules,  selection_rules,    sequence_rules,
-          signal_rules,       source_rules,    text_rules,         window_rules}) {
+    for (const auto& family : {algebra_rules,      attention_rules,   contrib_attention_rules,
+                               control_flow_rules, elementwise_rules, index_rules,
+                               linear_rules,       movement_rules,    normalization_rules,
+                               quantization_rules, recurrent_rules,   reduction_rules,
+                               reshape_rules,      resize_rules,      sampling_rules,
+                               selection_rules,    sequence_rules,    signal_rules,
+                               source_rules,       text_rules,        window_rules}) {
       for (const Rule& rule : family()) rules[rule.op()].push_back(rule);
     }
     return rules;

@@ -2,6 +2,7 @@
 
 #include "engine/rewrite/editor.h"
 #include "engine/rewrite/rewrite.h"
+#include "graph/types.h"
 
 namespace onnxrun {
 namespace {
@@ -36,8 +37,10 @@ class AttentionMatch {
     if (mask_ != no_value) fused.inputs.push_back(mask_);
     fused.attributes.set("scale", scale_);
     fused.attributes.set("zeroes_nan", int64_t{zeroes_nan_});
+    share_heads(fused);
     for (Node* node : nodes_) editor_.remove(*node);
     editor_.replace(*last, std::move(fused));
+    for (Node* node : repeating_) editor_.remove_if_unread(*node);
   }
 
  private:
@@ -47,7 +50,71 @@ class AttentionMatch {
 
   /// The node that makes a value, if nothing else reads that.
   Node* private_producer(ValueId id, std::string_view op) const {
-    return is_ranked(id) && editor_.sole_reader(id) != nullptr ? editor_.producer(id, op) : nullptr;
+    return is_ranked(id) ? editor_.private_producer(id, op) : nullptr;
+  }
+
+  /// Heads that are repeated: [b, h, t, d] to [b, h, 1, t, d], [b, h, n, t, d] and [b, h * n, t,
+  /// d].
+  struct Repetition {
+    ValueId source = no_value;
+    int64_t count = 0;
+    std::vector<Node*> nodes;
+  };
+
+  Repetition repetition_of(ValueId id) const {
+    Node* reshape = editor_.producer(id, "Reshape");
+    Node* expand = reshape != nullptr ? editor_.producer(reshape->input(0), "Expand") : nullptr;
+    Node* unsqueeze = expand != nullptr ? editor_.producer(expand->input(0), "Unsqueeze") : nullptr;
+    if (unsqueeze == nullptr || !is_ranked(unsqueeze->input(0)) || !is_ranked(id)) return {};
+    const Dims& x = *editor_.fact(unsqueeze->input(0)).shape;
+    const Dims expanded = editor_.fact(expand->output(0)).shape.value_or(Dims{});
+    if (editor_.fact(unsqueeze->output(0)).shape != Dims{x[0], x[1], 1, x[2], x[3]} ||
+        expanded.size() != 5)
+      return {};
+    const Dim& count = expanded[2];
+    const bool is_repetition =
+        count.is_number() && count != 0 && provably_at_least(x[1], 1) &&
+        expanded == Dims{x[0], x[1], count, x[2], x[3]} &&
+        NodeView(*reshape, editor_.facts().inputs_of(*reshape)).list("shape", 1) ==
+            Dims{x[0], x[1] * count, x[2], x[3]};
+    return is_repetition
+               ? Repetition{unsqueeze->input(0), count.number(), {reshape, expand, unsqueeze}}
+               : Repetition{};
+  }
+
+  /// Has the node read the keys and the values as they are before their heads are repeated.
+  void share_heads(Node& fused) {
+    Node* transpose = rank_ == 4 ? editor_.producer(k_, "Transpose") : nullptr;
+    const auto* perm = transpose != nullptr ? transpose->attributes.find<Shape>("perm") : nullptr;
+    if (perm == nullptr || *perm != Shape{0, 1, 3, 2}) return;
+    const Repetition keys = repetition_of(transpose->input(0));
+    const Repetition values = repetition_of(fused.input(2));
+    if (keys.count == 0 || keys.count != values.count || editor_.fact(q_).shape->at(1) == 1) return;
+    fused.inputs[1] = keys.source;
+    fused.inputs[2] = values.source;
+    fused.attributes.set("repeats", keys.count);
+    read_lengths_from(keys.source, transpose->input(0));
+    repeating_ = {transpose};
+    for (const Repetition* each : {&keys, &values})
+      std::ranges::copy(each->nodes, std::back_inserter(repeating_));
+  }
+
+  /// A mask is cut to the length of the repeated keys, which is that of their source.
+  void read_lengths_from(ValueId source, ValueId repeated) {
+    for (Node* reader : editor_.readers(repeated)) {
+      const Node* gather =
+          reader != nullptr && reader->is("Shape") && reader->attributes.all().empty()
+              ? editor_.sole_reader(reader->output(0))
+              : nullptr;
+      const Tensor* index = gather != nullptr && gather->is("Gather")
+                                ? editor_.model().constant(gather->input(1))
+                                : nullptr;
+      if (index == nullptr || index->size() != 1 ||
+          read_element<int64_t>(index->type(), index->data(), 0) != 2)
+        continue;
+
+      editor_.replace(*reader, successor_of(*reader, "Shape", {source}));
+    }
   }
 
   /// PyTorch gives a row that is all masked zeros: Where(IsNaN(p), 0, p).
@@ -109,6 +176,7 @@ class AttentionMatch {
   Editor& editor_;
   size_t rank_;
   std::vector<Node*> nodes_;
+  std::vector<Node*> repeating_;
   ValueId q_ = no_value;
   ValueId k_ = no_value;
   ValueId mask_ = no_value;

@@ -46,6 +46,10 @@ Node* Editor::producer(ValueId id, std::string_view op) const {
   return found != producers_.end() && found->second->is(op) ? found->second : nullptr;
 }
 
+Node* Editor::private_producer(ValueId id, std::string_view op) const {
+  return sole_reader(id) != nullptr ? producer(id, op) : nullptr;
+}
+
 std::vector<Node*> Editor::readers(ValueId id) const {
   const auto found = readers_.find(id);
   return found != readers_.end() ? found->second : std::vector<Node*>{};
@@ -76,10 +80,24 @@ void Editor::remove(Node& node) {
   node = {};
 }
 
+void Editor::remove_if_unread(Node& node) {
+  if (std::ranges::all_of(node.outputs, [&](ValueId id) { return readers(id).empty(); }))
+    remove(node);
+}
+
 void Editor::replace(Node& old_node, Node new_node) {
   remove(old_node);
   old_node = std::move(new_node);
   link(old_node);
+}
+
+Node successor_of(const Node& last, std::string_view op, std::vector<ValueId> inputs) {
+  Node node = Node::of(op);
+  node.name = last.name;
+  node.origin = last.origin;
+  node.inputs = std::move(inputs);
+  node.outputs = last.outputs;
+  return node;
 }
 
 ValueId other_input(const Node& node, ValueId id) {

@@ -29,6 +29,8 @@ class Editor {
 
   /// Null if the value comes from outside the graph, or from an operator other than `op`.
   Node* producer(ValueId id, std::string_view op) const;
+  /// Likewise, and null too unless the value has one reader.
+  Node* private_producer(ValueId id, std::string_view op) const;
   /// In order, and once for each use. Null stands for an output of the graph.
   std::vector<Node*> readers(ValueId id) const;
   /// The one node that reads the value, if there is nothing else that does.
@@ -40,6 +42,8 @@ class Editor {
   std::optional<float> scalar(ValueId id, size_t max_rank) const;
 
   void remove(Node& node);
+  /// Unless something else reads what it makes.
+  void remove_if_unread(Node& node);
   void replace(Node& old_node, Node new_node);
 
  private:
@@ -55,5 +59,8 @@ class Editor {
 
 /// Of a node with two inputs, the one that is not `id`.
 ValueId other_input(const Node& node, ValueId id);
+
+/// A node that makes what `last` makes, and answers for it. `op` is qualified by its domain.
+Node successor_of(const Node& last, std::string_view op, std::vector<ValueId> inputs);
 
 }  // namespace onnxrun

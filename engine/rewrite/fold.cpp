@@ -12,7 +12,8 @@ namespace {
 
 class Folder {
  public:
-  explicit Folder(Model& model) : model_(model), facts_(model, any_inputs(model).facts) {}
+  Folder(Model& model, bool keeps_quantized)
+      : model_(model), facts_(model, any_inputs(model).facts), keeps_quantized_(keeps_quantized) {}
 
   void run() {
     fold(model_.graph);
@@ -69,6 +70,8 @@ class Folder {
   bool try_evaluate(const Node& node) {
     const Kernel* kernel = find_kernel(node);
     if (kernel != nullptr && kernel->is_random) return false;
+    if (keeps_quantized_ && node.is("DequantizeLinear") && size_of(facts_[node.input(0)].type) == 1)
+      return false;
     std::vector<const Tensor*> tensors;
     std::vector<Fact> outputs;
     double budget = 1 << 20;  // A Tile or a ConstantOfShape could make a small model huge.
@@ -117,12 +120,13 @@ class Folder {
 
   Model& model_;
   Inference facts_;
+  bool keeps_quantized_;
   std::unordered_map<ValueId, ValueId> renamed_;
   std::unordered_set<int32_t> proved_;
 };
 
 }  // namespace
 
-void fold(Model& model) { Folder(model).run(); }
+void fold(Model& model, bool keeps_quantized) { Folder(model, keeps_quantized).run(); }
 
 }  // namespace onnxrun

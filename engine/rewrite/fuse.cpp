@@ -7,6 +7,7 @@
 #include "graph/memory.h"
 #include "kernels/kernel.h"
 #include "shape/geometry.h"
+#include "shape/rule.h"
 
 namespace onnxrun {
 namespace {
@@ -23,6 +24,14 @@ struct ChannelAffine {
 };
 
 bool is_convolution(const Node& node) { return node.is("Conv") || node.is("ConvTranspose"); }
+
+/// Where a matrix product takes a bias with one entry for each column.
+std::optional<size_t> bias_input(const Node& node) {
+  if (node.is("MatMul")) return 2;
+  if (node.domain != "com.microsoft") return std::nullopt;
+  if (node.op == "MatMulNBits") return 5;
+  return node.op == "MatMulIntegerToFloat" ? std::optional(6) : std::nullopt;
+}
 
 bool is_normalization(const Node& node) {
   return node.is("InstanceNormalization") ||
@@ -163,14 +172,16 @@ class Fusion {
   }
 
   bool absorb_bias(const Node& next) {
-    if (!fused_.is("MatMul") || !next.is("Add") || fused_.inputs.size() > 2 ||
+    const auto bias = bias_input(fused_);
+    if (!bias || !next.is("Add") || fused_.input(*bias) != no_value ||
         !fused_.epilogue.steps.empty())
       return false;
     const auto& right = editor_.fact(fused_.input(1)).shape;
     if (!right || right->size() < 2) return false;
     const auto values = along(shape().size() - 1, other_input(next, result()));
     if (values)
-      set_constant(2, Tensor::of<float>({std::ssize(*values)}, {values->begin(), values->end()}));
+      set_constant(*bias,
+                   Tensor::of<float>({std::ssize(*values)}, {values->begin(), values->end()}));
     return values.has_value();
   }
 
@@ -221,7 +232,9 @@ class Fusion {
     if (!next.is("Add") || is_normalization(fused_)) return false;
     const ValueId residual = other_input(next, result());
     if (editor_.fact(residual).shape != shape()) return false;
-    fused_.inputs.resize(std::max(fused_.inputs.size(), first_fused_operand), no_value);
+    fused_.inputs.resize(
+        std::max({fused_.inputs.size(), first_fused_operand, rule_for(fused_).parameters().size()}),
+        no_value);
     fused_.epilogue.steps.push_back({.kind = Kind::add, .operand = fused_.inputs.size()});
     fused_.inputs.push_back(residual);
     return true;
@@ -237,8 +250,8 @@ class Fusion {
 void fuse(Model& model, Graph& graph, const Inference& facts) {
   Editor editor(model, graph, facts);
   for (Node& node : graph.nodes) {
-    const bool is_anchor =
-        is_convolution(node) || node.is("Gemm") || node.is("MatMul") || is_normalization(node);
+    const bool is_anchor = is_convolution(node) || node.is("Gemm") || bias_input(node) ||
+                           is_normalization(node) || node.qualified_op() == "onnxrun.QuantizedConv";
     if (is_anchor && node.epilogue.absorbed.empty() && editor.is_ranked_float(node.output(0))) {
       Fusion(editor, node).run();
     }

@@ -10,7 +10,17 @@ namespace onnxrun {
 void prune(Model& model);
 
 /// Folds constants, inlines the branch of an If whose condition is known, and drops no-ops.
-void fold(Model& model);
+/// It may leave quantized weights as they are.
+void fold(Model& model, bool keeps_quantized = false);
+
+/// Has runs of float16 or bfloat16 nodes compute in float32, so that the other rewrites apply.
+void widen_halves(Model& model);
+
+/// Has products and sums work on quantized tensors where the graph dequantizes them first.
+void recognize_quantized(Model& model, Graph& graph, const Inference& facts);
+
+/// Replaces the operators that spell out LayerNormalization and RMSNormalization with one each.
+void recognize_normalizations(Model& model, Graph& graph, const Inference& facts);
 
 /// Replaces the operators that spell out Gelu, Swish and HardSwish with one each.
 void recognize_activations(Model& model, Graph& graph, const Inference& facts);

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "graph/fault.h"
+#include "graph/onnx/contrib.h"
 #include "graph/text.h"
 
 namespace onnxrun {
@@ -67,10 +68,11 @@ class Lowering {
       return inline_call(node);
     if (node.qualified_op() == "ai.onnx.preview.FlexAttention" && !node.subgraphs.empty())
       return open_attention(node);
+    if (lower_contrib(parts_of(node))) return;
     update_attributes(node);
     if (const auto axis = broadcast_axis(node)) {
-      node.inputs[1] = add_step(node, "onnxrun", "Align", {node.input(1), node.input(0)}).output(0);
-      lowered_.back().attributes.set("axis", *axis);
+      node.inputs[1] =
+          parts_of(node).add("onnxrun.Align", {node.input(1), node.input(0)}, {{"axis", *axis}});
       node.is_inlined = true;
     }
     lowered_.push_back(std::move(node));
@@ -80,28 +82,27 @@ class Lowering {
     Graph& body = call.subgraphs[0];
     splice(body);
     for (size_t i = 0; i < call.outputs.size(); ++i) {
-      if (call.outputs[i] != no_value)
-        add_step(call, "", "Identity", {body.outputs[i]}, call.outputs[i]);
+      parts_of(call).give(i, body.outputs[i]);
     }
   }
 
   /// Puts the nodes that modify scores and probabilities between the steps of an attention.
   void open_attention(Node& node) {
+    Parts parts = parts_of(node);
     const auto modified = [&](ValueId id, std::string_view role) {
       const auto modifier = std::ranges::find(node.subgraphs, role, &Graph::role);
       if (modifier == node.subgraphs.end()) return id;
       if (modifier->inputs.size() != 1 || modifier->outputs.size() != 1)
         throw Fault::malformed(format("needs one input and one output in its {}", role));
       model_.values[modifier->inputs[0]].is_hidden = true;
-      add_step(node, "", "Identity", {id}, modifier->inputs[0]);
+      parts.add_node("Identity", {id}, {modifier->inputs[0]});
       splice(*modifier);
       return modifier->outputs[0];
     };
-    ValueId current = add_step(node, "onnxrun", "AttentionScores", node.inputs).output(0);
-    lowered_.back().attributes = node.attributes;
-    current = add_step(node, "", "Softmax", {modified(current, "score_mod")}).output(0);
-    add_step(node, "onnxrun", "AttentionValues", {modified(current, "prob_mod"), node.input(2)},
-             node.output(0));
+    const ValueId scores = parts.add("onnxrun.AttentionScores", node.inputs, node.attributes.all());
+    const ValueId weights = parts.add("Softmax", {modified(scores, "score_mod")});
+    parts.add_node("onnxrun.AttentionValues", {modified(weights, "prob_mod"), node.input(2)},
+                   {node.output(0)});
   }
 
   void splice(Graph& graph) {
@@ -114,21 +115,7 @@ class Lowering {
     }
   }
 
-  Node& add_step(const Node& whole, std::string domain, std::string op, std::vector<ValueId> inputs,
-                 ValueId output = no_value) {
-    if (output == no_value) {
-      output = model_.add_value(format("{}/{}", whole.name.empty() ? whole.op : whole.name, op));
-      model_.values[output].is_hidden = true;
-    }
-    return lowered_.emplace_back(Node{.op = std::move(op),
-                                      .domain = std::move(domain),
-                                      .opset = newest_opset,
-                                      .name = whole.name,
-                                      .origin = new_origin_(whole.origin),
-                                      .is_inlined = true,
-                                      .inputs = std::move(inputs),
-                                      .outputs = {output}});
-  }
+  Parts parts_of(const Node& whole) { return {model_, new_origin_, whole, lowered_}; }
 
   Model& model_;
   const NewOrigin& new_origin_;

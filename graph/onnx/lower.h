@@ -1,4 +1,4 @@
-// Restates what old opsets, functions and FlexAttention say in forms of their own, so that the
+// Restates what old opsets, functions and compound operators say in forms of their own, so that the
 // other layers need not know those forms.
 #pragma once
 

@@ -9,7 +9,9 @@ namespace onnxrun {
 
 std::vector<Kernel> algebra_kernels();
 std::vector<Kernel> attention_kernels();
+std::vector<Kernel> block_kernels();
 std::vector<Kernel> cast_kernels();
+std::vector<Kernel> contrib_attention_kernels();
 std::vector<Kernel> convolution_kernels();
 std::vector<Kernel> detection_kernels();
 std::vector<Kernel> elementwise_kernels();

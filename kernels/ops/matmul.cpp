@@ -39,6 +39,15 @@ void gemm(const Site& site, Routine& routine) {
   });
 }
 
+void fused_matmul(const Site& site, Routine& routine) {
+  const auto oriented = [&](size_t i) { return site.in(i).permuted(fused_matmul_order(site, i)); };
+  routine.write_as(site.out(), compute_type(site.type(0)), {}, [&](const Operand& y) {
+    add_product(routine, matmul_product(routine, oriented(0), oriented(1), y), {&site});
+    if (const float alpha = site.attributes().real("alpha", 1); alpha != 1)
+      add_scaling(routine, y, alpha, y);
+  });
+}
+
 std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
                                      const Tuning& /*tuning*/) {
   if (constants[1] == nullptr) return nullptr;
@@ -46,7 +55,7 @@ std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
   if (weights.type() != DType::float32 || weights.shape().size() != 2 || weights.size() == 0)
     return nullptr;
   Operand b = Operand::dense(DType::float32, weights.shape(), {}, {});
-  if (node.node().is("Gemm") && node.attributes().flag("transB")) b = b.permuted({1, 0});
+  if (!node.node().is("MatMul") && node.attributes().flag("transB")) b = b.permuted({1, 0});
   return std::make_shared<PackedMatrix>(
       weights, PanelLayout(1, b.shape[0], b.shape[1]),
       [b](const void* data, int64_t) { return MatrixSource{data, b.strides[0], b.strides[1]}; });
@@ -58,6 +67,10 @@ std::vector<Kernel> matmul_kernels() {
   return {
       {.op = "Gemm", .bind = gemm, .layouts = Layouts::any_input, .adopt = adopt},
       {.op = "MatMul", .bind = matmul, .layouts = Layouts::any_input, .adopt = adopt},
+      {.op = "com.microsoft.FusedMatMul",
+       .bind = fused_matmul,
+       .layouts = Layouts::any_input,
+       .adopt = adopt},
   };
 }
 

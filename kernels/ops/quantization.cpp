@@ -3,9 +3,11 @@
 #include <cmath>
 
 #include "graph/types.h"
+#include "kernels/map.h"
 #include "kernels/ops/families.h"
 #include "kernels/quantize.h"
 #include "kernels/reduce.h"
+#include "kernels/simd/integers.h"
 #include "shape/geometry.h"
 
 namespace onnxrun {
@@ -75,6 +77,25 @@ void dynamic_quantize(const Site& site, Routine& routine) {
   if (site.has_output(2)) routine.copy(by.zero_point, site.out(2));
 }
 
+void quantized_add(const Site& site, Routine& routine) {
+  const Operand& a = site.in(0);
+  const Operand& b = site.in(1);
+  const Operand& y = site.out();
+  const auto& scales = site.attributes().required<std::vector<float>>("scales");
+  const auto& zero_points = site.attributes().required<Shape>("zero_points");
+  std::array<simd::ByteFormat, 3> formats;
+  for (size_t i = 0; const DType type : {a.type, b.type, y.type}) {
+    formats.at(i) = {scales.at(i), static_cast<int32_t>(zero_points.at(i)), type == DType::int8};
+    ++i;
+  }
+  add_map(routine, "simd", {{a, a.type}, {b, b.type}}, {y, y.type},
+          [formats](const void* const* inputs, void* output, int64_t count) {
+            simd::add_quantized(static_cast<const uint8_t*>(inputs[0]),
+                                static_cast<const uint8_t*>(inputs[1]), formats.data(),
+                                static_cast<uint8_t*>(output), count);
+          });
+}
+
 }  // namespace
 
 std::vector<Kernel> quantization_kernels() {
@@ -82,6 +103,7 @@ std::vector<Kernel> quantization_kernels() {
       {"DequantizeLinear", by_granule<add_dequantize>, Layouts::follow},
       {"DynamicQuantizeLinear", dynamic_quantize, Layouts::follow},
       {"QuantizeLinear", by_granule<add_quantize>, Layouts::follow},
+      {"onnxrun.QuantizedAdd", quantized_add, Layouts::follow, true},
   };
 }
 

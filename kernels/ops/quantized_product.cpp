@@ -1,102 +1,262 @@
 // Matrix products and convolutions of quantized tensors.
-
 #include "graph/types.h"
 #include "kernels/arithmetic.h"
 #include "kernels/matrices.h"
 #include "kernels/ops/families.h"
 #include "kernels/quantize.h"
-#include "kernels/unfold.h"
+#include "kernels/tuned/channelwise.h"
+#include "kernels/tuned/integer_product.h"
 
 namespace onnxrun {
 namespace {
 
-/// Input `i` as a scalar, or else with a vector of it lying along the axis `back` from the end.
-Operand parameter(const Site& site, Routine& routine, size_t i, size_t back) {
-  Operand given = site.in_or(i, routine, DType::int8, 0);
-  if (given.size() == 1) return given.broadcast_to({});
-  for (size_t missing = given.rank() == 1 ? back - 1 : 0; missing > 0; --missing)
-    given = given.unsqueezed(given.rank());
-  return given;
-}
+constexpr DType float32 = DType::float32;
+constexpr size_t absent = SIZE_MAX;
 
-/// Without its zero point, in a type that holds the sums of a product.
-Operand centred(Routine& routine, const Operand& x, const Operand& zero_point) {
-  const DType type = is_narrow(x.type) ? DType::float32 : DType::int64;
-  Operand result = routine.temporary(type, x.shape);
-  add_binary(routine, Binary::subtract, routine.read_as(x, type), routine.read_as(zero_point, type),
-             result);
-  return result;
-}
-
-/// Where the data, the weights and their zero points are among the inputs.
+/// Where an operator has its inputs. The data is always the first.
 struct Inputs {
-  size_t data_zero_point;
   size_t weights;
+  size_t data_zero_point;
   size_t weights_zero_point;
+  size_t data_scale = absent;
+  size_t weights_scale = absent;
+  size_t result_scale = absent;
+  size_t result_zero_point = absent;
+  size_t integer_bias = absent;
+  size_t real_bias = absent;
 };
 
-constexpr Inputs integer_inputs{2, 1, 3};
-constexpr Inputs linear_inputs{2, 3, 5};
+constexpr Inputs integer_inputs{1, 2, 3};
+constexpr Inputs linear_inputs{3, 2, 5, 1, 4, 6, 7, 8};
+constexpr Inputs scaled_inputs{1, 4, 5, 2, 3, 7, 8, absent, 6};
 
-Operand matmul_sums(const Site& site, Routine& routine, Inputs at) {
-  const Operand a = centred(routine, site.in(0), parameter(site, routine, at.data_zero_point, 2));
-  const Operand b =
-      centred(routine, site.in(at.weights), parameter(site, routine, at.weights_zero_point, 1));
-  Operand sums = routine.temporary(a.type == b.type ? a.type : DType::float32, site.out().shape);
-  add_matmul(routine, a, b, sums);
-  return sums;
+/// [groups, taps, channels, filters], from row-major weights as ONNX has them.
+Operand filter_matrices(const Operand& weights, int64_t groups) {
+  return weights.reshaped({groups, weights.shape[0] / groups, weights.shape[1], weights.size(2)})
+      .permuted({0, 3, 2, 1});
 }
 
-Operand conv_sums(const Site& site, Routine& routine, Inputs at) {
-  const Operand x = centred(routine, site.in(0), parameter(site, routine, at.data_zero_point, 1));
-  const Operand weights = centred(routine, site.in(at.weights),
-                                  parameter(site, routine, at.weights_zero_point, x.rank()));
-  Operand sums = routine.temporary(x.type, site.out().shape);
-  add_filters(routine, unfolded(routine, x, conv_window(site, at.weights)), weights,
-              site.attributes().integer("group", 1), sums);
-  return sums;
+/// Each filter sees one channel, and has so few taps that float32 holds its sums exactly.
+bool is_depthwise(const Shape& weights, int64_t groups) {
+  return weights[0] == groups && weights[1] == 1 &&
+         product(to_dims(weights), 2).number() <= most_masked_taps;
 }
 
-void requantize(const Site& site, Routine& routine, const Operand& sums, const Operand& data_scale,
-                const Operand& weights_scale) {
-  const Operand real = routine.temporary(DType::float32, sums.shape);
-  add_binary(routine, Binary::multiply, routine.read_as(data_scale, real.type), weights_scale,
-             real);
-  add_binary(routine, Binary::divide, real, site.in(6).broadcast_to({}), real);
-  add_binary(routine, Binary::multiply, real, routine.read_as(sums, real.type), real);
-  add_quantize(routine, real, {routine.scalar(real.type, 1), site.in(7).broadcast_to({})},
-               site.out());
+class QuantizedProduct {
+ public:
+  QuantizedProduct(const Site& site, Routine& routine, const Inputs& at)
+      : site_(site),
+        routine_(routine),
+        at_(at),
+        x_(site.in(0)),
+        weights_(site.in(at.weights)),
+
+        is_quantized_(size_of(site.out().type) == 1) {}
+
+  void multiply() {
+    const size_t row_axis = weights_.rank() > 1 ? 2 : 1;
+    const Operand x_zero_point = parameter(at_.data_zero_point, 2);
+    const Operand weights_zero_point = parameter(at_.weights_zero_point, 1);
+    if (is_narrow(x_.type) || is_narrow(weights_.type) || x_.size() == 0) {
+      const Operand sums = routine_.temporary(float32, site_.out().shape);
+      add_matmul(routine_, centred(x_, x_zero_point), centred(weights_, weights_zero_point), sums);
+      return finish(sums, row_axis, 1);
+    }
+
+    const bool scales_are_columns =
+        parameter(at_.data_scale, 2).rank() == 0 && parameter(at_.weights_scale, 1).rank() < 2;
+    const auto compute = [&](const Rescaling& rescaling, const Operand& y) {
+      add_matrices(x_zero_point, weights_zero_point, rescaling, y);
+    };
+    if (scales_are_columns && weights_.rank() <= 2 && !is_narrow(site_.out().type))
+      return write({}, compute);
+    const Operand sums = routine_.temporary(DType::int32, site_.out().shape);
+    compute({}, sums);
+    finish(sums, row_axis, 1);
+  }
+
+  void convolve() {
+    const Window window = conv_window(site_, at_.weights);
+    const int64_t groups = site_.attributes().integer("group", 1);
+    const Layout layout = channels_last(x_.rank());
+    const Operand x_zero_point = parameter(at_.data_zero_point, 1);
+    if (x_.size() == 0 || is_depthwise(weights_.shape, groups)) {
+      const Operand sums = routine_.temporary(float32, site_.out().shape, layout);
+      if (x_.size() == 0) {
+        routine_.copy(routine_.scalar(float32, 0), sums);
+      } else {
+        add_depthwise(window, centred(x_, x_zero_point, layout), sums);
+      }
+      return finish(sums, 1, sums.rank() - 1);
+    }
+
+    const auto* packed = site_.weights<PackedIntegers>();
+    const Operand filters = filter_matrices(
+        packed != nullptr ? weights_ : routine_.read_as(weights_, weights_.type), groups);
+    write(layout, [&](const Rescaling& rescaling, const Operand& y) {
+      add_integer_convolution(routine_, x_, x_zero_point, window,
+                              {filters, packed, parameter(at_.weights_zero_point, 1), rescaling},
+                              y);
+    });
+  }
+
+ private:
+  /// Input `i` as a scalar, or else with a vector of it lying along the axis `back` from the end.
+  Operand parameter(size_t i, size_t back) const {
+    Operand given = site_.in_or(i, routine_, DType::int8, 0);
+    if (given.size() == 1) return given.broadcast_to({});
+    for (size_t missing = given.rank() == 1 ? back - 1 : 0; missing > 0; --missing)
+      given = given.unsqueezed(given.rank());
+    return given;
+  }
+
+  std::optional<Operand> optional(size_t i) const {
+    return site_.has_input(i) ? std::optional(site_.in(i)) : std::nullopt;
+  }
+
+  Operand centred(const Operand& x, const Operand& zero_point, const Layout& layout = {}) const {
+    Operand result = routine_.temporary(float32, x.shape, layout);
+    add_dequantize(routine_, x, {routine_.scalar(float32, 1), zero_point}, result);
+    return result;
+  }
+
+  /// The QLinear operators take the result's scale into the factor, and so round as others do.
+  bool scales_once() const { return at_.real_bias == absent; }
+
+  /// Fills `factors` with what makes a result of a sum.
+  void add_factors(size_t row_axis, size_t column_axis, const Operand& factors) const {
+    add_binary(routine_, Binary::multiply,
+               routine_.read_as(parameter(at_.data_scale, row_axis), float32),
+               parameter(at_.weights_scale, column_axis), factors);
+    if (scales_once())
+      add_binary(routine_, Binary::divide, factors, parameter(at_.result_scale, 1), factors);
+  }
+
+  /// Has `compute` do all that follows the sums while they are in registers.
+  void write(const Layout& layout,
+             const std::function<void(const Rescaling&, const Operand&)>& compute) const {
+    Rescaling rescaling{optional(at_.integer_bias)};
+    if (at_.data_scale != absent) {
+      rescaling.scales = routine_.temporary(float32, parameter(at_.weights_scale, 1).shape);
+      add_factors(1, 1, *rescaling.scales);
+      rescaling.finisher = Finisher(site_, routine_, optional(at_.real_bias), layout);
+    }
+    if (is_quantized_) rescaling.zero_point = site_.in(at_.result_zero_point);
+    if (is_quantized_ && !scales_once()) rescaling.scale = site_.in(at_.result_scale);
+    const DType type = site_.out().type;
+    routine_.write_as(site_.out(), is_floating(type) ? float32 : type, layout,
+                      [&](const Operand& y) { compute(rescaling, y); });
+  }
+
+  /// Does the same in passes over the sums. The axes count from the end.
+  void finish(const Operand& sums, size_t row_axis, size_t column_axis) const {
+    if (at_.data_scale == absent) return routine_.copy(sums, site_.out());
+    const Layout layout = sums.layout();
+    const Operand real = routine_.temporary(float32, sums.shape, layout);
+    add_factors(row_axis, column_axis, real);
+    if (site_.has_input(at_.integer_bias))
+      add_binary(routine_, Binary::add, sums, parameter(at_.integer_bias, column_axis), sums);
+    add_binary(routine_, Binary::multiply, real, sums, real);
+    if (site_.has_input(at_.real_bias))
+      add_binary(routine_, Binary::add, real, parameter(at_.real_bias, column_axis), real);
+    add_epilogue(routine_, site_, real);
+    if (!is_quantized_) return routine_.copy(real, site_.out());
+    const Operand scale =
+        scales_once() ? routine_.scalar(float32, 1) : parameter(at_.result_scale, 1);
+    add_quantize(routine_, real, {scale, parameter(at_.result_zero_point, 1)}, site_.out());
+  }
+
+  /// Each matrix of the weights is a group. With only one, the batch is only more rows.
+  void add_matrices(const Operand& x_zero_point, const Operand& weights_zero_point,
+                    const Rescaling& rescaling, const Operand& y) const {
+    const Operand a = x_.with_rank(2);
+    const Operand b = weights_.rank() == 1 ? weights_.unsqueezed(1) : weights_;
+    const int64_t depth = a.shape.back();
+    const int64_t columns = b.shape.back();
+    const bool is_batched = b.rank() > 2;
+    const int64_t rows = is_batched ? a.shape[a.rank() - 2] : a.size() / depth;
+    const int64_t groups = y.size() / rows / columns;
+    const Shape batch(y.shape.begin(),
+                      y.shape.end() - std::min<ptrdiff_t>(
+                                          std::ssize(y.shape),
+                                          (x_.rank() > 1 ? 1 : 0) + (weights_.rank() > 1 ? 1 : 0)));
+    const auto stacked = [&](const Operand& operand, int64_t height, int64_t width) {
+      Shape shape = batch;
+      shape.insert(shape.end(), {height, width});
+      const Operand dense = routine_.read_as(operand.broadcast_to(shape), operand.type);
+      return dense.reshaped({groups, dense.size() / groups / width, width});
+    };
+    const int64_t height = a.shape[a.rank() - 2];
+    const Operand matrices = is_batched ? stacked(b, depth, columns) : b.unsqueezed(0);
+    const Operand zero_points =
+        is_batched ? stacked(weights_zero_point, 1, columns).reshaped({groups * columns})
+                   : weights_zero_point.broadcast_to({columns});
+    add_integer_matmul(
+        routine_, stacked(a, height, depth),
+        x_zero_point.rank() > 0 ? stacked(x_zero_point, height, 1) : x_zero_point,
+        {matrices.unsqueezed(1), site_.weights<PackedIntegers>(), zero_points, rescaling}, y);
+  }
+
+  void add_depthwise(const Window& window, const Operand& x, const Operand& sums) const {
+    Layout taps_first = spelled_out({}, weights_.rank());
+    std::ranges::rotate(taps_first, taps_first.begin() + 1);
+    const Place weights =
+        centred(weights_, parameter(at_.weights_zero_point, weights_.rank()), taps_first).place;
+    add_channelwise(routine_, "depthwise", window, x, sums, 0,
+                    [weights](const Call& call, const simd::Rows& rows) {
+                      simd::convolve_depthwise(rows, call.at<float>(weights), {});
+                    });
+  }
+
+  const Site& site_;
+  Routine& routine_;
+  const Inputs& at_;
+  const Operand& x_;
+  const Operand& weights_;
+  bool is_quantized_;
+};
+
+template <const Inputs& at, bool is_convolution>
+void bind(const Site& site, Routine& routine) {
+  QuantizedProduct product(site, routine, at);
+  return is_convolution ? product.convolve() : product.multiply();
 }
 
-void matmul_integer(const Site& site, Routine& routine) {
-  routine.copy(matmul_sums(site, routine, integer_inputs), site.out());
+template <const Inputs& at, bool is_convolution>
+std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
+                                     const Tuning& /*tuning*/) {
+  const Tensor* weights = constants[at.weights];
+  if (weights == nullptr || weights->size() == 0 || is_narrow(weights->type()) ||
+      is_narrow(node.type(0)))
+    return nullptr;
+  const Operand dense = Operand::dense(weights->type(), weights->shape(), {}, {});
+  if (!is_convolution)
+    return dense.rank() == 2
+               ? std::make_shared<PackedIntegers>(*weights, dense.with_rank(4), at.weights)
+               : nullptr;
+  const int64_t groups = node.attributes().integer("group", 1);
+  if (!node.input(0).shape || is_depthwise(dense.shape, groups)) return nullptr;
+  return std::make_shared<PackedIntegers>(*weights, filter_matrices(dense, groups), at.weights);
 }
 
-void conv_integer(const Site& site, Routine& routine) {
-  routine.copy(conv_sums(site, routine, integer_inputs), site.out());
-}
-
-void qlinear_matmul(const Site& site, Routine& routine) {
-  requantize(site, routine, matmul_sums(site, routine, linear_inputs),
-             parameter(site, routine, 1, site.rank(3) > 1 ? 2 : 1), parameter(site, routine, 4, 1));
-}
-
-void qlinear_conv(const Site& site, Routine& routine) {
-  const Operand sums = conv_sums(site, routine, linear_inputs);
-  if (site.has_input(8))
-    add_binary(routine, Binary::add, sums, per_channel(site.in(8), sums.rank()), sums);
-  requantize(site, routine, sums, parameter(site, routine, 1, 1),
-             parameter(site, routine, 4, sums.rank() - 1));
+template <const Inputs& at, bool is_convolution>
+Kernel kernel(std::string_view op) {
+  return {.op = op,
+          .bind = bind<at, is_convolution>,
+          .layouts = is_convolution ? Layouts::channels_last : Layouts::any_input,
+          .adopt = adopt<at, is_convolution>};
 }
 
 }  // namespace
 
 std::vector<Kernel> quantized_product_kernels() {
   return {
-      {"ConvInteger", conv_integer, Layouts::any_input},
-      {"MatMulInteger", matmul_integer, Layouts::any_input},
-      {"QLinearConv", qlinear_conv, Layouts::any_input},
-      {"QLinearMatMul", qlinear_matmul, Layouts::any_input},
+      kernel<integer_inputs, true>("ConvInteger"),
+      kernel<integer_inputs, false>("MatMulInteger"),
+      kernel<linear_inputs, true>("QLinearConv"),
+      kernel<linear_inputs, false>("QLinearMatMul"),
+      kernel<scaled_inputs, false>("com.microsoft.MatMulIntegerToFloat"),
+      kernel<scaled_inputs, true>("onnxrun.QuantizedConv"),
   };
 }
 

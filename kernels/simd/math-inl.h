@@ -21,8 +21,14 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::ScalableTag<float>;
 using V = hn::Vec<Floats>;
+using Ints = hn::RebindToSigned<Floats>;
+using VInt = hn::Vec<Ints>;
 
 inline constexpr Floats tag;
+inline constexpr Ints ints;
+/// As many bytes as there are lanes, and as many elements of 16 bits as fill a vector.
+inline constexpr hn::Rebind<uint8_t, Floats> bytes;
+inline constexpr hn::Repartition<int16_t, Floats> shorts;
 inline constexpr auto lanes = static_cast<int64_t>(hn::MaxLanes(tag));
 
 HWY_INLINE V all(float value) { return hn::Set(tag, value); }
@@ -35,6 +41,14 @@ struct Whole {
   static HWY_INLINE V load_or(V /*filler*/, const float* from) { return load(from); }
   static HWY_INLINE V inside_or(V /*filler*/, V value) { return value; }
   static HWY_INLINE void store(V value, float* to) { hn::StoreU(value, tag, to); }
+  template <class Tag>
+  static HWY_INLINE hn::Vec<Tag> load(Tag other, const hn::TFromD<Tag>* from) {
+    return hn::LoadU(other, from);
+  }
+  template <class Tag>
+  static HWY_INLINE void store(hn::Vec<Tag> value, Tag other, hn::TFromD<Tag>* to) {
+    hn::StoreU(value, other, to);
+  }
 };
 
 /// Memory access to the first lanes of one.
@@ -49,6 +63,14 @@ struct Part {
     return hn::IfThenElse(hn::FirstN(tag, count), value, filler);
   }
   HWY_INLINE void store(V value, float* to) const { hn::StoreN(value, tag, to, count); }
+  template <class Tag>
+  HWY_INLINE hn::Vec<Tag> load(Tag other, const hn::TFromD<Tag>* from) const {
+    return hn::LoadN(other, from, count);
+  }
+  template <class Tag>
+  HWY_INLINE void store(hn::Vec<Tag> value, Tag other, hn::TFromD<Tag>* to) const {
+    hn::StoreN(value, other, to, count);
+  }
 };
 
 /// Calls `body(i, access)` for each vector of an array, with a Part for the last if it is short.
@@ -70,6 +92,27 @@ template <int rows, int columns, class Body>
 HWY_INLINE void for_each_cell(const Body& body) {
 #pragma GCC unroll 32
   for (int i = 0; i < rows * columns; ++i) body(i / columns, i % columns);
+}
+
+/// Four bytes of any type, in every lane.
+HWY_INLINE VInt all_words(const void* from) {
+  float word = 0;  // A float is broadcast by the load unit alone.
+  hwy::CopyBytes<sizeof(word)>(from, &word);
+  return hn::BitCast(ints, all(word));
+}
+
+/// Integer sums may be reordered, and GCC does so until they no longer fit the registers.
+template <class Vector>
+HWY_INLINE void pin([[maybe_unused]] Vector& sum) {
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+  asm("" : "+v"(sum.raw));
+#endif
+}
+
+/// Into the second-level cache. The address need not be valid.
+HWY_INLINE void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
+                     2);  // NOLINT(performance-no-int-to-ptr)
 }
 
 /// Highest power first.

@@ -133,8 +133,7 @@ class Multiplication {
         unrolled<vectors>([&](int c)
                               HWY_ATTR { into[r][c] = hn::MulAdd(x, weights[c], into[r][c]); });
       });
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+      prefetch(ahead);
       ahead += ahead_step;
       panel += vectors * lanes;
     };

@@ -58,6 +58,19 @@ struct Rows {
 /// of each run, padded with zeros to whole vectors. The memory behind it is prefetched.
 void multiply(const Rows& rows, const float* panel, int64_t width, const Finish& finish);
 
+/// Rows of a matrix that is not packed. Those that follow them are prefetched.
+struct Strip {
+  const float* data;
+  int64_t count;
+  int64_t stride;
+  int64_t length;
+};
+
+/// y[r] = the sum of x[i] * strip[r][i]
+void dot_rows(const float* x, const Strip& strip, float* y);
+/// y[i] += the sum of x[r] * strip[r][i]
+void accumulate_rows(const float* x, const Strip& strip, float* y);
+
 /// These treat each of the `length` channels by itself, and need `positions`.
 /// `weights` has a run for each tap.
 void convolve_depthwise(const Rows& rows, const float* weights, const Finish& finish);

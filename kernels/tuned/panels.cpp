@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "graph/memory.h"
-#include "kernels/simd/product.h"
+#include "kernels/simd/integers.h"
 #include "kernels/simd/simd.h"
 
 namespace onnxrun {
@@ -22,6 +22,19 @@ PanelLayout::PanelLayout(int64_t groups, int64_t matrix_depth, int64_t matrix_co
       size += depth * (end - begin);
     }
   }
+}
+
+PanelLayout PanelLayout::quantized(int64_t groups, int64_t depth, int64_t columns) {
+  const int64_t width = simd::quantized_panel_vectors * simd::registers().lanes;
+  PanelLayout layout(0, depth, columns);
+  for (int64_t group = 0; group < groups; ++group) {
+    for (int64_t column = 0; column < columns; column += width) {
+      layout.panels.push_back(
+          {group, column, std::min(width, columns - column), width, layout.size});
+      layout.size += depth * width;
+    }
+  }
+  return layout;
 }
 
 void pack_panel(const MatrixSource& source, int64_t depth, const Panel& panel, float* to) {

@@ -26,6 +26,8 @@ struct Panel {
 struct PanelLayout {
   PanelLayout() = default;
   PanelLayout(int64_t groups, int64_t matrix_depth, int64_t matrix_columns);
+  /// As quantized weights have them: all padded to one width.
+  static PanelLayout quantized(int64_t groups, int64_t depth, int64_t columns);
 
   int64_t depth = 0;
   int64_t columns = 0;

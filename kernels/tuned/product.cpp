@@ -8,83 +8,26 @@
 namespace onnxrun {
 namespace {
 
-/// A multiple of every tile's height.
-constexpr int64_t row_unit = 24;
-constexpr int64_t most_block_rows = 16 * row_unit;
-constexpr int64_t least_tasks_per_thread = 4;
-
-/// Threads take rectangles of the result.
-struct Grid {
-  int64_t row_parts = 1;
-  int64_t panel_parts = 1;
-};
-
-/// Minimises one thread's work, which is its arithmetic and what it has to fetch of both operands.
-Grid choose_grid(int64_t rows, const PanelLayout& layout, int64_t threads) {
-  const auto panels = std::ssize(layout.panels);
-  // In multiply-adds. Rows are cheaper if they are split, since the last node split them alike.
-  const double fetch = static_cast<double>(simd::registers().lanes) / 2;
-  Grid best;
-  double least = INFINITY;
-  for (int64_t panel_parts = 1; panel_parts <= std::min(threads, panels); ++panel_parts) {
-    const int64_t row_parts = std::min(threads / panel_parts, rows);
-    const auto height = static_cast<double>(round_up(divide_up(rows, row_parts), 2));
-    const auto width =
-        static_cast<double>(divide_up(panels, panel_parts) * layout.panels[0].padded_width);
-    const double cost = (height * width) + (fetch * (width + (height * (panel_parts > 1 ? 8 : 1))));
-    if (cost < least) std::tie(least, best) = std::pair(cost, Grid{row_parts, panel_parts});
-  }
-  return best;
-}
-
 class ProductAction {
  public:
   ProductAction(Routine& routine, PanelProduct product)
       : product_(std::move(product)),
         length_(layout().depth / std::ssize(product_.run_offsets)),
-        grid_(choose_grid(product_.rows, layout(),
-                          threads_worth(static_cast<double>(product_.rows) *
-                                        static_cast<double>(layout().size)))) {
-    // Weights that do not stay cached are fetched anew for each block, so blocks are then larger.
-    const int64_t least =
-        layout().size / grid_.panel_parts > cached_floats ? 10 * row_unit : row_unit;
-    const int64_t fitting = cached_floats / (layout().depth + layout().columns) / 2;
-    block_rows_ = std::clamp(round_up(fitting, row_unit), least, most_block_rows);
-    const int64_t part_rows = divide_up(product_.rows, grid_.row_parts);
-    blocks_ = divide_up(part_rows, block_rows_);
-    block_rows_ = std::min(round_up(divide_up(part_rows, blocks_), row_unit), block_rows_);
-    // Small tasks let a thread that is done help the others.
-    const int64_t part_panels = divide_up(std::ssize(layout().panels), grid_.panel_parts);
-    strips_ = threads() > 1 ? std::min(divide_up(least_tasks_per_thread, blocks_), part_panels) : 1;
+        tiling_(product_.rows, layout()) {
     if (product_.walk && product_.walk->meets_padding())
       padding_ = routine.constant(Tensor(DType::float32, {length_})).place;
   }
 
   void operator()(const Call& call) const {
-    parallel_tasks(threads() * blocks_ * strips_, threads(), [&](int64_t task, Worker) {
-      const int64_t part = task / strips_ / blocks_;
-      const int64_t row_part = part / grid_.panel_parts;
-      const int64_t first =
-          (product_.rows * row_part / grid_.row_parts) + (task / strips_ % blocks_ * block_rows_);
-      const int64_t count =
-          std::min((product_.rows * (row_part + 1) / grid_.row_parts) - first, block_rows_);
-      const auto panels = share(share(layout().panels, part % grid_.panel_parts, grid_.panel_parts),
-                                task % strips_, strips_);
-      if (count > 0 && !panels.empty()) run_block(call, first, count, panels);
-    });
+    tiling_.for_each(
+        layout(), [&](const Tile& tile) { run_block(call, tile.first, tile.count, tile.panels); });
   }
 
  private:
   const PanelLayout& layout() const { return product_.weights.layout; }
-  int64_t threads() const { return grid_.row_parts * grid_.panel_parts; }
-
-  static std::span<const Panel> share(std::span<const Panel> all, size_t index, size_t parts) {
-    return all.first(all.size() * (index + 1) / parts).subspan(all.size() * index / parts);
-  }
-
   void run_block(const Call& call, int64_t first, int64_t count,
                  std::span<const Panel> panels) const {
-    std::array<simd::Position, most_block_rows> positions;
+    std::array<simd::Position, most_tile_rows> positions;
     if (product_.walk) product_.walk->positions(first, count, positions.data());
     const int64_t skipped = product_.walk ? 0 : first;
     for (const Panel& panel : panels) {
@@ -120,11 +63,7 @@ class ProductAction {
 
   PanelProduct product_;
   int64_t length_;
-  Grid grid_;
-  int64_t block_rows_;
-  /// A thread's rectangle is cut into so many blocks of rows, and strips of panels.
-  int64_t blocks_;
-  int64_t strips_;
+  Tiling tiling_;
   std::optional<Place> padding_;
 };
 
@@ -156,12 +95,6 @@ void PackedMatrix::pack() {
 
 void add_panel_product(Routine& routine, std::string_view implementation, PanelProduct product) {
   routine.add(implementation, ProductAction(routine, std::move(product)));
-}
-
-int64_t threads_worth(double multiply_adds) {
-  constexpr double least_per_thread = 1e5;
-  return static_cast<int64_t>(
-      std::clamp<double>(multiply_adds / least_per_thread, 1, thread_count()));
 }
 
 }  // namespace onnxrun

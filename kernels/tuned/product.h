@@ -7,6 +7,7 @@
 
 #include "kernels/tuned/finisher.h"
 #include "kernels/tuned/panels.h"
+#include "kernels/tuned/tiling.h"
 #include "kernels/tuned/walk.h"
 
 namespace onnxrun {
@@ -66,8 +67,5 @@ struct PanelProduct {
 };
 
 void add_panel_product(Routine& routine, std::string_view implementation, PanelProduct product);
-
-/// How many threads repay the cost of waking them.
-int64_t threads_worth(double multiply_adds);
 
 }  // namespace onnxrun

@@ -4,6 +4,7 @@ from onnxrun._core import version as _version
 from onnxrun._error import Error
 from onnxrun._session import Session, TensorInfo
 from onnxrun._shapes import Change, Checkup, Problem, Repairs, Shapes, check, repair, shapes
+from onnxrun._stream import Stream
 
 __all__ = [
     "Change",
@@ -13,6 +14,7 @@ __all__ = [
     "Repairs",
     "Session",
     "Shapes",
+    "Stream",
     "TensorInfo",
     "check",
     "repair",

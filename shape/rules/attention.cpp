@@ -11,7 +11,7 @@ namespace {
 using enum Requirement::Kind;
 
 /// What a rewrite makes of two MatMuls and a Softmax. K has its keys as columns.
-void fused_attention(const NodeView& node) {
+void plain_attention(const NodeView& node) {
   node.require_same_type();
   node.require_type(0, [](DType type) { return type == DType::float32; }, "type float32");
   node.require_min_rank(0, 2);
@@ -34,14 +34,22 @@ void fused_attention(const NodeView& node) {
   node.set_shape(0, result);
 }
 
-/// Query heads come in equal groups, one for each head of the keys.
-void require_groups(const NodeView& node, const Dim& query_heads, const Dim& key_heads) {
-  const auto fault = [&] {
-    return Fault(
-        format("cannot share {} heads of keys among {} of queries", key_heads, query_heads));
-  };
-  node.require({at_least, key_heads, 1}, fault);
-  node.require({equal, mod(query_heads, key_heads), 0}, fault);
+/// With the attribute `repeats`, K has its keys as rows, and so many heads of Q share each of K and
+/// V.
+void fused_attention(const NodeView& node) {
+  if (!node.attributes().has("repeats")) return plain_attention(node);
+  for (const size_t i : {1, 2}) node.require_rank(i, 4);
+  const Dim key_heads = node.require_equal({1, 1}, {2, 1}, "the heads of keys and of values");
+  const Dim heads = key_heads * node.attributes().positive("repeats");
+  node.require_rank(0, 4);
+  node.require_size({0, 1}, heads, "one for each head of the keys");
+  const Fact keys{node.type(1),
+                  Dims{node.size({1, 0}), heads, node.size({1, 3}), node.size({1, 2})}};
+  const Fact values{node.type(2),
+                    Dims{node.size({2, 0}), heads, node.size({2, 2}), node.size({2, 3})}};
+  std::vector<const Fact*> inputs = {&node.input(0), &keys, &values};
+  if (node.has_input(3)) inputs.push_back(&node.input(3));
+  plain_attention(node.with_inputs(inputs));
 }
 
 Dims output_shape(const NodeView& node, const Heads& heads) {
@@ -174,6 +182,24 @@ void causal_conv(const NodeView& node) {
 
 }  // namespace
 
+void require_groups(const NodeView& node, const Dim& query_heads, const Dim& key_heads) {
+  const auto fault = [&] {
+    return Fault(
+        format("cannot share {} heads of keys among {} of queries", key_heads, query_heads));
+  };
+  node.require({at_least, key_heads, 1}, fault);
+  node.require({equal, mod(query_heads, key_heads), 0}, fault);
+}
+
+void require_pairs(const NodeView& node, const Dim& rotated, const Dim& head_size) {
+  const auto fault = [&] {
+    return Fault(format("cannot turn {} elements, in pairs, of a head of {}", rotated, head_size),
+                 {{0, node.rank(0) - 1}});
+  };
+  node.require({equal, mod(rotated, 2), 0}, fault);
+  node.require({at_least, head_size, rotated}, fault);
+}
+
 Heads attention_heads(const NodeView& node) {
   for (const size_t i : {0, 1, 2}) node.require_floating(i);
   node.require_type_of(1, 0);
@@ -210,12 +236,7 @@ Rotation rotary_sizes(const NodeView& node) {
   const Dim head_size = node.rank(0) == 3 ? node.divide({0, 2}, heads) : node.size({0, 3});
   const int64_t given = node.attributes().integer("rotary_embedding_dim", 0);
   const Dim rotated = given > 0 ? given : head_size;
-  const auto fault = [&] {
-    return Fault(format("cannot turn {} elements, in pairs, of a head of {}", rotated, head_size),
-                 {{0, node.rank(0) - 1}});
-  };
-  node.require({equal, mod(rotated, 2), 0}, fault);
-  node.require({at_least, head_size, rotated}, fault);
+  require_pairs(node, rotated, head_size);
   return {heads, head_size, rotated};
 }
 

@@ -9,6 +9,7 @@ namespace onnxrun {
 
 std::vector<Rule> algebra_rules();
 std::vector<Rule> attention_rules();
+std::vector<Rule> contrib_attention_rules();
 std::vector<Rule> control_flow_rules();
 std::vector<Rule> elementwise_rules();
 std::vector<Rule> index_rules();
@@ -36,5 +37,10 @@ Dims matmul_shape(const NodeView& node, size_t b);
 
 /// Of the convolution of input 0 with input `weights`. The bias may be absent.
 Dims conv_shape(const NodeView& node, size_t weights, size_t bias);
+
+/// Query heads come in equal groups, one for each head of the keys.
+void require_groups(const NodeView& node, const Dim& query_heads, const Dim& key_heads);
+/// So many elements of a head turn, in pairs.
+void require_pairs(const NodeView& node, const Dim& rotated, const Dim& head_size);
 
 }  // namespace onnxrun

@@ -1,6 +1,9 @@
 // Matrix products.
+#include <algorithm>
 #include <array>
+#include <numeric>
 
+#include "shape/geometry.h"
 #include "shape/rules/families.h"
 
 namespace onnxrun {
@@ -26,6 +29,24 @@ void matmul(const NodeView& node) {
   node.set_shape(0, result);
 }
 
+void fused_matmul(const NodeView& node) {
+  node.require_floating(0);
+  node.require_same_type();
+  std::array<Fact, 2> oriented = {node.input(0), node.input(1)};
+  for (const size_t i : {0, 1}) {
+    Dims& shape = oriented.at(i).shape.emplace();
+    for (const size_t axis : fused_matmul_order(node, i)) shape.push_back(node.size({i, axis}));
+  }
+  try {
+    node.set_shape(
+        0, matmul_shape(node.with_inputs(std::array<const Fact*, 2>{oriented.data(), &oriented[1]}),
+                        1));
+  } catch (Fault& fault) {
+    for (InputAxis& at : fault.blamed) at.axis = fused_matmul_order(node, at.input).at(at.axis);
+    throw;
+  }
+}
+
 }  // namespace
 
 Dims matmul_shape(const NodeView& node, size_t b) {
@@ -39,6 +60,17 @@ Dims matmul_shape(const NodeView& node, size_t b) {
   if (a_rank > 1) result.push_back(node.size({0, a_rank - 2}));
   if (b_rank > 1) result.push_back(node.size({b, b_rank - 1}));
   return result;
+}
+
+std::vector<size_t> fused_matmul_order(const NodeView& node, size_t i) {
+  std::vector<size_t> order(node.rank(i));
+  std::iota(order.begin(), order.end(), 0);
+  if (order.size() < 2) return order;
+  if (node.attributes().flag(i == 0 ? "transBatchA" : "transBatchB"))
+    std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
+  if (node.attributes().flag(i == 0 ? "transA" : "transB"))
+    std::swap(order[order.size() - 2], order.back());
+  return order;
 }
 
 void check_epilogue(const NodeView& node, const Dims& result) {
@@ -55,6 +87,7 @@ std::vector<Rule> linear_rules() {
   return {
       {"Gemm", "A B C?", gemm},
       {"MatMul", "A B", matmul},
+      {"com.microsoft.FusedMatMul", "A B", fused_matmul},
   };
 }
 

@@ -4,10 +4,12 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <list>
 #include <map>
 #include <set>
 
 #include "graph/file.h"
+#include "graph/onnx/contrib.h"
 #include "kernels/kernel.h"
 #include "shape/rule.h"
 
@@ -15,11 +17,9 @@ namespace onnxrun {
 namespace {
 
 Node node_for(std::string_view qualified_op, int64_t opset) {
-  const size_t dot = qualified_op.rfind('.');
-  const bool has_domain = dot != std::string_view::npos;
-  return {.op = std::string(qualified_op.substr(dot + 1)),
-          .domain = std::string(qualified_op.substr(0, has_domain ? dot : 0)),
-          .opset = opset};
+  Node node = Node::of(qualified_op);
+  node.opset = opset;
+  return node;
 }
 
 /// The opsets that introduce or change each operator of ONNX.
@@ -46,6 +46,9 @@ std::string operator_table() {
   for (const Rule* rule : all_rules()) {
     if (!rule->op().starts_with("onnxrun.")) newest[rule->op()] = rule;
   }
+  std::list<Rule> compounds;
+  for (const Compound& compound : contrib_compounds())
+    newest[compound.op] = &compounds.emplace_back(compound.op, compound.signature, nullptr);
   auto standard = standard_versions();
   std::string table = "| Operator | Opsets | Inputs |\n|---|---|---|\n";
   for (const auto& [op, rule] : newest) {

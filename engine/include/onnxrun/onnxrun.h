@@ -6,4 +6,5 @@
 #include <onnxrun/error.h>
 #include <onnxrun/session.h>
 #include <onnxrun/shapes.h>
+#include <onnxrun/stream.h>
 #include <onnxrun/tensor.h>

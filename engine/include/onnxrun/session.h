@@ -54,6 +54,8 @@ struct Profile {
   size_t allocated_bytes = 0;
 };
 
+class Program;
+
 /// A loaded model. Any number of threads may run it at once, each with shapes of its own.
 /// Everything here throws `Error`, and a failed run leaves the Session as it was.
 class ONNXRUN_API Session {
@@ -82,6 +84,9 @@ class ONNXRUN_API Session {
   Profile profile(const Feeds& feeds) const;
 
  private:
+  friend class Stream;
+  std::shared_ptr<const Program> program() const;
+
   class Impl;
   std::unique_ptr<Impl> impl_;
 };

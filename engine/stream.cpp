@@ -1,0 +1,225 @@
+#include <onnxrun/stream.h>
+
+#include <algorithm>
+
+#include "engine/feeds.h"
+#include "engine/program.h"
+#include "kernels/threads.h"
+#include "shape/explain.h"
+
+namespace onnxrun {
+namespace {
+
+using Pairs = std::map<std::string, std::string>;
+
+constexpr std::string_view present_prefix = "present";
+constexpr std::string_view past_prefix = "past_key_values";
+
+std::vector<std::string> names_of(const Model& model, const std::vector<ValueId>& ids) {
+  std::vector<std::string> names;
+  names.reserve(ids.size());
+  for (const ValueId id : ids) names.push_back(model.name(id));
+  return names;
+}
+
+size_t position_of(const std::string& name, const std::vector<std::string>& names,
+                   std::string_view what) {
+  const size_t position = std::ranges::find(names, name) - names.begin();
+  if (position < names.size()) return position;
+  throw Error(ErrorKind::argument,
+              format("the model has no {} {}; {}", what, quote(name), suggest(name, names)), {},
+              {name});
+}
+
+Pairs pairs_by_name(const std::vector<std::string>& outputs,
+                    const std::vector<std::string>& inputs) {
+  Pairs pairs;
+  for (const std::string& output : outputs) {
+    if (!output.starts_with(present_prefix)) continue;
+    const std::string input = std::string(past_prefix) + output.substr(present_prefix.size());
+    if (std::ranges::count(inputs, input) > 0) pairs[output] = input;
+  }
+  if (!pairs.empty()) return pairs;
+  throw Error(ErrorKind::argument,
+              "the model has no outputs present.* for inputs past_key_values.*; say which outputs "
+              "to carry into which inputs");
+}
+
+/// A copy in another layout.
+Tensor rearranged(const Tensor& tensor, const Layout& from, const Layout& to) {
+  if (from == to) return detached(clone(tensor));
+  Tensor result = uninitialized_tensor(tensor.type(), tensor.shape());
+  Routine routine;
+  routine.copy(Operand::dense(tensor.type(), tensor.shape(), from, {.address = tensor.data()}),
+               Operand::dense(tensor.type(), tensor.shape(), to, {.address = result.data()}));
+  routine.run({.scratch = allocate(routine.scratch_bytes()).get()});
+  return result;
+}
+
+}  // namespace
+
+class Stream::Impl {
+ public:
+  Impl(std::shared_ptr<const Program> program, const Pairs& carried)
+      : program_(std::move(program)),
+        model_(program_->outline()),
+        is_carried_(model_.graph.outputs.size()) {
+    const std::vector<std::string> inputs = names_of(model_, model_.graph.inputs);
+    const std::vector<std::string> outputs = names_of(model_, model_.graph.outputs);
+    for (const auto& [output, input] : carried.empty() ? pairs_by_name(outputs, inputs) : carried) {
+      const State state{position_of(input, inputs, "input"),
+                        position_of(output, outputs, "output")};
+      if (std::ranges::count(states_, state.input, &State::input) > 0)
+        throw Error(ErrorKind::argument,
+                    format("two outputs are carried into input {}", quote(input)), {}, {input});
+      states_.push_back(state);
+      is_carried_[state.output] = true;
+    }
+
+    const auto state_of = [&](const Cache& cache) {
+      return std::ranges::find_if(states_, [&](const State& state) {
+        return state.input == cache.input && state.output == cache.output;
+      });
+    };
+    const std::vector<Cache>& caches = program_->plans().caches;
+    grows_ = !caches.empty() && std::ranges::all_of(caches, [&](const Cache& cache) {
+      return state_of(cache) != states_.end();
+    });
+    for (size_t i = 0; grows_ && i < caches.size(); ++i)
+      state_of(caches[i])->layout = caches[i].layout;
+  }
+
+  Outputs run(const Feeds& feeds) {
+    const ThreadScope scope(program_->threads());
+    Feeds all = feeds;
+    for (const State& state : states_) {
+      if (feeds.find(name_of(state)) == nullptr)
+        all.set(name_of(state), state.value ? *state.value : initial(state, feeds));
+    }
+    std::vector<Tensor> inputs = match_feeds(model_, model_.graph.inputs, all);
+    for (const State& state : states_) {
+      if (feeds.find(name_of(state)) != nullptr)
+        inputs[state.input] = rearranged(inputs[state.input], {}, state.layout);
+    }
+
+    std::vector<Tensor> results = compute(inputs);
+    Outputs outputs;
+    for (size_t i = 0; i < results.size(); ++i) {
+      results[i] = detached(std::move(results[i]));
+      if (!is_carried_[i]) outputs.set(model_.name(model_.graph.outputs[i]), results[i]);
+    }
+    for (State& state : states_) {
+      // A merged decoder gives the encoder's keys and values once, and after that with no samples.
+      const Tensor& result = results[state.output];
+      const bool is_kept = name_of(state).starts_with(past_prefix) && result.size() == 0 &&
+                           inputs[state.input].size() > 0;
+      state.value = is_kept ? inputs[state.input] : result;
+    }
+    return outputs;
+  }
+
+  Feeds state() const {
+    const ThreadScope scope(program_->threads());
+    Feeds copies;
+    for (const State& state : states_) {
+      if (state.value) copies.set(name_of(state), rearranged(*state.value, state.layout, {}));
+    }
+    return copies;
+  }
+
+  void reset() {
+    for (State& state : states_) state.value.reset();
+  }
+
+ private:
+  struct State {
+    size_t input;
+    size_t output;
+    /// Empty unless it grows in place.
+    Layout layout;
+    std::optional<Tensor> value;
+  };
+
+  const Value& input_of(const State& state) const {
+    return model_.values[model_.graph.inputs[state.input]];
+  }
+  const std::string& name_of(const State& state) const { return input_of(state).name; }
+
+  std::vector<Tensor> compute(const std::vector<Tensor>& inputs) {
+    if (!context_ || threads_ != thread_count()) {
+      context_.emplace(grows_ ? program_->plans().growing : program_->plans().plain, &headroom_);
+      threads_ = thread_count();
+    }
+    try {
+      return context_->run(inputs);
+    } catch (const RunFailure& failure) {
+      throw explain(model_, failure);
+    }
+  }
+
+  /// The size of an axis of that name among the feeds.
+  std::optional<int64_t> size_named(const std::string& name, const Feeds& feeds) const {
+    for (const ValueId id : model_.graph.inputs) {
+      const Tensor* feed = feeds.find(model_.name(id));
+      const auto& declared = model_.values[id].declared.shape;
+      if (name.empty() || feed == nullptr || !declared || declared->size() != feed->shape().size())
+        continue;
+      const size_t axis =
+          std::ranges::find(*declared, name, &DeclaredDim::name) - declared->begin();
+      if (axis < declared->size()) return feed->shape()[axis];
+    }
+    return std::nullopt;
+  }
+
+  Tensor initial(const State& state, const Feeds& feeds) const {
+    const std::string& name = name_of(state);
+    const Declaration& declared = input_of(state).declared;
+    if (declared.is_optional) return {};
+    if (declared.is_sequence) return Tensor::sequence({});
+    const auto refusal = [&] {
+      return Error(ErrorKind::argument,
+                   format("the feeds do not tell the sizes of {} ({}); feed it in the first run",
+                          quote(name), declared),
+                   {}, {name});
+    };
+    if (!declared.shape) throw refusal();
+    size_t growing = name.starts_with(past_prefix) ? declared.shape->size() - 2 : SIZE_MAX;
+    if (!state.layout.empty()) growing = state.layout[0];
+    Shape shape;
+    for (const DeclaredDim& dim : *declared.shape) {
+      std::optional<int64_t> size = dim.size;
+      if (!dim.is_fixed()) size = shape.size() == growing ? 0 : size_named(dim.name, feeds);
+      if (!size) throw refusal();
+      shape.push_back(*size);
+    }
+    return {declared.type, shape};
+  }
+
+  std::shared_ptr<const Program> program_;
+  const Model& model_;
+  std::vector<State> states_;
+  std::vector<bool> is_carried_;  ///< By output.
+  bool grows_ = false;
+  Headroom headroom_;
+  std::optional<Context> context_;
+  int threads_ = 0;  ///< What the context's kernels are bound for.
+};
+
+Stream::Stream(const Session& session, const Pairs& carried)
+    : impl_(guarded([&] { return std::make_unique<Impl>(session.program(), carried); })) {}
+
+Stream::Stream(Stream&&) noexcept = default;
+Stream& Stream::operator=(Stream&&) noexcept = default;
+Stream::~Stream() = default;
+
+Outputs Stream::run(const Feeds& feeds) {
+  return guarded([&] { return impl_->run(feeds); });
+}
+
+Feeds Stream::state() const {
+  return guarded([&] { return impl_->state(); });
+}
+
+void Stream::reset() { impl_->reset(); }
+
+}  // namespace onnxrun

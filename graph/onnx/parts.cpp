@@ -1,0 +1,74 @@
+#include "graph/onnx/parts.h"
+
+#include <algorithm>
+#include <span>
+
+#include "graph/text.h"
+
+namespace onnxrun {
+
+Parts::Settings Parts::given(std::initializer_list<std::string_view> names) const {
+  Settings settings;
+  for (const std::string_view name : names) {
+    if (const auto* entry = given().lookup(name)) settings.emplace_back(name, *entry);
+  }
+  return settings;
+}
+
+Node& Parts::add_node(std::string_view op, std::vector<ValueId> inputs,
+                      std::vector<ValueId> outputs, const Settings& settings) {
+  for (auto* list : {&inputs, &outputs}) {
+    while (!list->empty() && list->back() == no_value) list->pop_back();
+  }
+  Node node = Node::of(op);
+  node.name = whole_.name;
+  node.origin = new_origin_(whole_.origin);
+  node.is_inlined = true;
+  node.inputs = std::move(inputs);
+  node.outputs = std::move(outputs);
+  for (const auto& [name, entry] : settings) node.attributes.set(name, entry);
+  return nodes_.emplace_back(std::move(node));
+}
+
+ValueId Parts::add(std::string_view op, std::vector<ValueId> inputs, const Settings& settings) {
+  return add_node(op, std::move(inputs), {new_value(op.substr(op.rfind('.') + 1))}, settings)
+      .output(0);
+}
+
+ValueId Parts::new_value(std::string_view what, std::optional<Tensor> constant) {
+  const ValueId id = model_.add_value(
+      format("{}/{}", whole_.name.empty() ? whole_.op : whole_.name, what), std::move(constant));
+  model_.values[id].is_hidden = true;
+  return id;
+}
+
+ValueId Parts::integers(const std::vector<int64_t>& values) {
+  return new_value("constant", Tensor::of({std::ssize(values)}, values));
+}
+
+ValueId Parts::integer(int64_t value) {
+  return new_value("constant", Tensor::of<int64_t>({}, {value}));
+}
+
+ValueId Parts::number(float value, ValueId like) {
+  return add("CastLike", {new_value("constant", Tensor::of<float>({}, {value})), like});
+}
+
+void Parts::give(size_t output, ValueId id) {
+  if (whole_.output(output) != no_value) add_node("Identity", {id}, {whole_.output(output)});
+}
+
+void Parts::refuse_other_outputs() {
+  for (size_t i = 0; i < whole_.outputs.size(); ++i) {
+    const ValueId id = whole_.outputs[i];
+    const auto makes_it = [&](const Node& node) {
+      return std::ranges::count(node.outputs, id) > 0;
+    };
+    if (id == no_value || std::ranges::any_of(std::span(nodes_).subspan(first_), makes_it))
+      continue;
+    add_node(format("output {} of {}", i, whole_.op), whole_.inputs, {id}).domain = whole_.domain;
+    nodes_.back().opset = whole_.opset;
+  }
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,256 @@
+// The attentions of the domain com.microsoft, in terms of the kernel that the others use.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "kernels/arithmetic.h"
+#include "kernels/heads.h"
+#include "kernels/ops/families.h"
+#include "kernels/rotary.h"
+
+namespace onnxrun {
+namespace {
+
+constexpr DType float32 = DType::float32;
+constexpr DType int64 = DType::int64;
+
+/// [batch, 1, queries, keys], with `filler` wherever `is_hidden(call, sample, query, key)`.
+template <class Predicate>
+Operand mask_where(Routine& routine, const Shape& shape, float filler, Predicate is_hidden) {
+  Operand mask = routine.temporary(float32, shape);
+  routine.add("loop", [=](const Call& call) {
+    auto* to = call.at<float>(mask.place);
+    for (int64_t row = 0; row < mask.size(0, 3); ++row) {
+      for (int64_t key = 0; key < shape[3]; ++key)
+        *to++ = is_hidden(call, row / shape[2], row % shape[2], key) ? filler : 0;
+    }
+  });
+  return mask;
+}
+
+void add_to_mask(Routine& routine, Attention& attention, const Operand& term) {
+  Operand next = grouped(term, attention.k.shape[1]);
+  if (!attention.mask) return static_cast<void>(attention.mask = next);
+  Shape shape = next.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) shape[axis] = attention.mask->shape[axis];
+  }
+  const Operand sum = routine.temporary(float32, shape);
+  add_binary(routine, Binary::add, *attention.mask, next, sum);
+  attention.mask = sum;
+}
+
+/// From the ends of the keys, their ends and then their starts, or a flag for each key.
+Operand padding_mask(const Site& site, Routine& routine, int64_t batch, int64_t keys) {
+  const Operand given = routine.read_as(site.in(4), int64);
+  const int64_t rows = given.rank() == 3 ? given.shape[1] : 1;
+  return mask_where(
+      routine, {batch, 1, rows, keys}, site.attributes().real("mask_filter_value", -10000),
+      [=](const Call& call, int64_t sample, int64_t query, int64_t key) {
+        const auto* entries = call.at<int64_t>(given.place);
+        if (given.rank() > 1) return entries[(((sample * rows) + query) * keys) + key] <= 0;
+        return key >= entries[sample] || (given.shape[0] > batch && key < entries[batch + sample]);
+      });
+}
+
+/// The queries, the keys or the values of a MultiHeadAttention, by head and with their bias.
+Operand projection(const Site& site, Routine& routine, const Heads& heads, size_t which) {
+  const int64_t count = heads.query_heads.number();
+  const size_t input = site.has_input(which) ? which : size_t{site.has_input(1) ? 1U : 0U};
+  Operand x = site.in(input);
+  // Those that come by head have been cached, bias and all.
+  if (x.rank() == 4) return x;
+  if (x.rank() == 5) {
+    x = x.sliced(3, static_cast<int64_t>(which - input), 1).permuted({0, 2, 1, 4, 3});
+    x.shape.pop_back();
+    x.strides.pop_back();
+  }
+  x = by_head(x, count);
+  if (!site.has_input(3) || x.size() == 0) return x;
+  const int64_t first = static_cast<int64_t>(which) * count * heads.key_size.number();
+  Operand sum = routine.temporary(x.type, x.shape);
+  add_binary(routine, Binary::add, x,
+             site.in(3).sliced(0, first, count * x.shape[3]).split(0, x.shape[3]).unsqueezed(1),
+             sum);
+  return sum;
+}
+
+void multi_head_attention(const Site& site, Routine& routine) {
+  const Heads heads = multi_heads(site);
+  const Operand keys = with_past(site, routine, projection(site, routine, heads, 1), 6, 1);
+  const Operand values = with_past(site, routine, projection(site, routine, heads, 2), 7, 2);
+  Attention attention =
+      attention_of(site, heads, projection(site, routine, heads, 0), keys, values);
+  if (site.has_input(4))
+    add_to_mask(routine, attention, padding_mask(site, routine, keys.shape[0], keys.shape[2]));
+  if (site.has_input(5)) add_to_mask(routine, attention, site.in(5));
+  if (site.attributes().flag("unidirectional") && heads.queries != 1)
+    attention.causal_offsets =
+        routine.scalar(int64, static_cast<double>(keys.shape[2] - heads.keys.number()));
+  if (site.has_output(3)) {
+    attention.scores = grouped(site.out(3), keys.shape[1]);
+    attention.stage = Attention::Stage::masked;
+  }
+  add_attention(routine, attention);
+}
+
+/// Its cache may be longer than what is in it, and each sample has a length of its own.
+class GroupQueryAttention {
+ public:
+  GroupQueryAttention(const Site& site, Routine& routine)
+      : site_(site),
+        routine_(routine),
+        heads_(query_groups(site)),
+        batch_(heads_.batch.number()),
+        count_(heads_.queries.number()),
+        earlier_(site.has_input(3) ? site.in(3).shape[2] : 0),
+        total_(site.integer(6).number()),
+        lengths_(routine.read_as(site.in(5), int64).place),
+        starts_(routine.temporary(int64, {batch_, 1, 1, 1, 1})),
+        ends_(routine.temporary(int64, starts_.shape)),
+        positions_(routine.temporary(int64, {batch_, count_})) {}
+
+  void add() const {
+    add_positions();
+    const Operand keys = cached(rotated(projection(1)), 3, 1);
+    const Operand values = cached(projection(2), 4, 2);
+    if (site_.out().size() == 0) return;
+
+    Attention attention = attention_of(site_, heads_, rotated(projection(0)), keys, values);
+    attention.most_keys = total_;
+    attention.lengths = ends_;
+    attention.causal_offsets = starts_;
+    if (site_.has_input(10)) add_to_mask(routine_, attention, site_.in(10));
+    const int64_t window = site_.attributes().integer("local_window_size", -1);
+    if (window > 0 && window < total_) {
+      add_to_mask(routine_, attention,
+                  mask_where(routine_, {batch_, 1, count_, total_}, -INFINITY,
+                             [window, starts = starts_.place](const Call& call, int64_t sample,
+                                                              int64_t query, int64_t key) {
+                               return key <= call.at<int64_t>(starts)[sample] + query - window;
+                             }));
+      attention.zeroing = Attention::Zeroing::fully_masked;
+    }
+    add_attention(routine_, attention);
+  }
+
+ private:
+  /// A first prompt starts at 0 and may end in padding. Later tokens end where their sample does.
+  void add_positions() const {
+    routine_.add("loop", [batch = batch_, count = count_, earlier = earlier_, total = total_,
+                          lengths = lengths_, starts = starts_.place, ends = ends_.place,
+                          positions = positions_.place](const Call& call) {
+      for (int64_t sample = 0; sample < batch; ++sample) {
+        const int64_t last = call.at<int64_t>(lengths)[sample];
+        const int64_t least = count == total ? -1 : count - 1;
+        const int64_t most = std::min(total, earlier + count) - 1;
+        if (last < least || last > most)
+          throw Fault::in_data(
+              format("got {} in seqlens_k, but the last token must lie between {} and {}", last,
+                     least, most),
+              5);
+        const int64_t start = count == total ? 0 : last + 1 - count;
+        call.at<int64_t>(starts)[sample] = start;
+        call.at<int64_t>(ends)[sample] = last + 1;
+        for (int64_t i = 0; i < count; ++i)
+          call.at<int64_t>(positions)[(sample * count) + i] = start + i;
+      }
+    });
+  }
+
+  Operand projection(size_t which) const {
+    const int64_t queries = heads_.query_heads.number();
+    const int64_t keys = heads_.key_heads.number();
+    const int64_t count = which == 0 ? queries : keys;
+    if (site_.has_input(1)) return by_head(site_.in(which), count);
+    return by_head(site_.in(0), queries + (2 * keys))
+        .sliced(1, which == 0 ? 0 : queries + (which == 2 ? keys : 0), count);
+  }
+
+  Operand rotated(const Operand& x) const {
+    if (!site_.attributes().flag("do_rotary") || x.size() == 0) return x;
+    Operand y = routine_.temporary(x.type, x.shape);
+    add_rotation(routine_, x,
+                 {.cosines = site_.in(7),
+                  .sines = site_.in(8),
+                  .positions = site_.has_input(9) ? site_.in(9) : positions_,
+                  .positions_input = site_.has_input(9) ? 9U : 5U,
+                  .pairs = site_.in(7).shape[1],
+                  .is_interleaved = site_.attributes().flag("rotary_interleaved")},
+                 y);
+    return y;
+  }
+
+  Operand cached(const Operand& given, size_t past, size_t present) const {
+    const int64_t length = std::max(earlier_, total_);
+    Operand all =
+        site_.has_output(present)
+            ? site_.out(present)
+            : routine_.temporary(given.type, {batch_, given.shape[1], length, given.shape[3]});
+    if (earlier_ > 0) routine_.copy(site_.in(past), all.sliced(2, 0, earlier_));
+    routine_.copy(routine_.scalar(all.type, 0), all.sliced(2, earlier_, length - earlier_));
+    const Operand fresh = given.strides[3] == 1 ? given : routine_.read_as(given, given.type);
+    routine_.add("copy", [=, starts = starts_.place, width = size_of(all.type)](const Call& call) {
+      const auto row_of = [&](const Operand& x, int64_t sample, int64_t head, int64_t time) {
+        return call.at(x.place) +
+               (((sample * x.strides[0]) + (head * x.strides[1]) + (time * x.strides[2])) * width);
+      };
+      for (int64_t i = 0; i < fresh.size(0, 2); ++i) {
+        const int64_t sample = i / fresh.shape[1];
+        const int64_t head = i % fresh.shape[1];
+        for (int64_t time = 0; time < fresh.shape[2]; ++time)
+          std::memcpy(row_of(all, sample, head, call.at<int64_t>(starts)[sample] + time),
+                      row_of(fresh, sample, head, time), fresh.shape[3] * width);
+      }
+    });
+    return all;
+  }
+
+  const Site& site_;
+  Routine& routine_;
+  Heads heads_;
+  int64_t batch_;
+  int64_t count_;  ///< Of the new tokens.
+  int64_t earlier_;
+  int64_t total_;
+  Place lengths_;
+  Operand starts_;
+  Operand ends_;
+  Operand positions_;
+};
+
+void rotary_embedding(const Site& site, Routine& routine) {
+  const Rotation sizes = contrib_rotary_sizes(site);
+  const Operand x = by_head(site.in(0), sizes.heads.number());
+  Operand positions = site.in(1);
+  if (positions.rank() < 2) {
+    const Place first = routine.read_as(positions, int64).place;
+    positions = routine.temporary(int64, {x.shape[2]});
+    routine.add("loop", [=](const Call& call) {
+      for (int64_t i = 0; i < positions.size(); ++i)
+        call.at<uint64_t>(positions.place)[i] = *call.at<uint64_t>(first) + i;
+    });
+  }
+  add_rotation(routine, x,
+               {.cosines = site.in(2),
+                .sines = site.in(3),
+                .positions = positions,
+                .positions_input = 1,
+                .pairs = sizes.rotated.number() / 2,
+                .is_interleaved = site.attributes().flag("interleaved")},
+               by_head(site.out(), sizes.heads.number()));
+}
+
+}  // namespace
+
+std::vector<Kernel> contrib_attention_kernels() {
+  return {
+      {"com.microsoft.GroupQueryAttention",
+       [](const Site& site, Routine& routine) { GroupQueryAttention(site, routine).add(); },
+       Layouts::any_input},
+      {"com.microsoft.MultiHeadAttention", multi_head_attention, Layouts::any_input},
+      {"com.microsoft.RotaryEmbedding", rotary_embedding, Layouts::any_input},
+  };
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,44 @@
+"""Inputs that are made on the spot, so that no data has to be fetched."""
+
+import json
+
+import numpy as np
+
+SENTENCES = [
+    "The ferry leaves the harbour at six, and reaches the island before the shops have opened.",
+    "In winter it is often late.",
+    "Most of its passengers work at the school or the clinic, and they all know each other by name.",
+    "When the sea is rough they stay inside, drink coffee and talk about the price of fuel.",
+    "Visitors stand on deck whatever the weather, because they hope to see a whale.",
+    "The captain has made the trip for twenty years, and he has seen only three.",
+]
+SPOKEN = "The quick brown fox jumps over the lazy dog."
+PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
+
+
+def piper_feeds(config):
+    """With both noise scales at zero."""
+    ids = json.loads(config.read_text())["phoneme_id_map"]
+    tokens = np.int64([[ids[symbol][0] for symbol in "_".join(f"^{PHONEMES}$")]])
+    lengths = np.int64([tokens.size])
+    return {"input": tokens, "input_lengths": lengths, "scales": np.float32([0, 1, 0])}
+
+
+def kokoro_feeds(tokenizer):
+    """The style is made up."""
+    ids = json.loads(tokenizer.read_text())["model"]["vocab"]
+    tokens = np.int64([[0, *(ids[symbol] for symbol in PHONEMES), 0]])
+    style = np.random.default_rng(0).standard_normal((1, 256), np.float32) / 10
+    return {"input_ids": tokens, "style": style, "speed": np.float32([1])}
+
+
+def photographs(count, seed):
+    """Noise with the spectrum and the range of normalised photographs."""
+    random = np.random.default_rng(seed)
+    frequencies = np.hypot(*np.meshgrid(np.fft.fftfreq(224), np.fft.fftfreq(224)))
+    noise = (
+        random.standard_normal((count, 1, 224, 224))
+        + random.standard_normal((count, 3, 224, 224)) / 3
+    )
+    images = np.fft.ifft2(np.fft.fft2(noise) / np.maximum(frequencies, 1 / 224) ** 1.3).real
+    return np.float32(images / images.std((1, 2, 3), keepdims=True)).clip(-2.1, 2.6)

@@ -1,0 +1,144 @@
+"""Fetch published models from Hugging Face, and export, optimize and quantize them as users do."""
+
+import logging
+import runpy
+import sys
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import onnx
+import onnxruntime
+import timm
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+from inputs import SENTENCES, photographs, piper_feeds
+from onnxruntime import quantization
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers import float16, optimizer
+from optimum.exporters.onnx import main_export
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def link(folder, name, repository, file):
+    """The hub's cache is made of symbolic links, and the models are read through those."""
+    (folder / name).unlink(missing_ok=True)
+    (folder / name).symlink_to(hf_hub_download(repository, file))
+    return folder / name
+
+
+def to_4_bits(source, target, **options):
+    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, **options)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(target), use_external_data_format=True)
+
+
+def minilm(folder):
+    repository = "Xenova/all-MiniLM-L6-v2"
+    link(folder, "tokenizer.json", repository, "tokenizer.json")
+    link(folder, "int8.onnx", repository, "onnx/model_quantized.onnx")
+    source = link(folder, "float32.onnx", repository, "onnx/model.onnx")
+    halved = float16.convert_float_to_float16(onnx.load(source), keep_io_types=True)
+    onnx.save(halved, folder / "float16.onnx")
+    to_4_bits(source, folder / "int4.onnx", op_types_to_quantize=("MatMul", "Gather"))
+    optimized = optimizer.optimize_model(str(source), "bert", num_heads=12, hidden_size=384)
+    optimized.save_model_to_file(str(folder / "optimized.onnx"))
+    quantization.quantize_dynamic(
+        folder / "optimized.onnx",
+        folder / "optimized_int8.onnx",
+        extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
+    )
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self):
+        self.batches = ({"x": image[None]} for image in photographs(16, seed=1))
+
+    def get_next(self):
+        return next(self.batches, None)
+
+
+def resnet50(folder):
+    network = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
+    source = folder / "float32.onnx"
+    options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "opset_version": 17}
+    torch.onnx.export(network, (torch.zeros(1, 3, 224, 224),), source, dynamo=False, **options)
+    for form in (quantization.QuantFormat.QDQ, quantization.QuantFormat.QOperator):
+        is_qdq = form == quantization.QuantFormat.QDQ
+        quantization.quantize_static(
+            source,
+            folder / f"{form.name.lower()}.onnx",
+            Calibration(),
+            form,
+            per_channel=True,
+            activation_type=quantization.QuantType["QInt8" if is_qdq else "QUInt8"],
+        )
+
+
+def whisper(folder):
+    task = "automatic-speech-recognition-with-past"
+    main_export("openai/whisper-tiny", folder, task, do_validation=False, no_post_process=False)
+
+
+def language_model(repository, folder):
+    main_export(repository, folder, "text-generation-with-past", do_validation=False)
+    source = (folder / "model.onnx").rename(folder / "float32.onnx")
+    quantization.quantize_dynamic(source, folder / "int8.onnx")
+    to_4_bits(source, folder / "int4.onnx")
+
+
+def distilgpt2(folder):
+    language_model("distilbert/distilgpt2", folder)
+
+
+def smollm2(folder):
+    language_model(SMOLLM, folder)
+    # The files that the hub offers for such models come from this builder.
+    for precision in ("fp32", "int4"):
+        target, cache = str(folder / f"built_{precision}"), str(folder / "cache")
+        options = ["-m", SMOLLM, "-o", target, "-p", precision, "-e", "cpu", "-c", cache]
+        # In a process of its own it would load the system's C++ library first, which is too old.
+        with mock.patch("sys.argv", ["", *options, "--extra_options", "hf_token=false"]):
+            runpy.run_module("onnxruntime_genai.models.builder", run_name="__main__")
+
+
+def speech(folder):
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    link(folder, "piper.onnx", "rhasspy/piper-voices", voice)
+    link(folder, "piper.json", "rhasspy/piper-voices", f"{voice}.json")
+    kokoro = "onnx-community/Kokoro-82M-v1.0-ONNX"
+    link(folder, "kokoro.onnx", kokoro, "onnx/model.onnx")
+    link(folder, "kokoro_int8.onnx", kokoro, "onnx/model_quantized.onnx")
+    link(folder, "kokoro.json", kokoro, "tokenizer.json")
+
+
+def samples(folder):
+    """Token ids and features, so that the tests need no tokenizer."""
+    hub = folder.parent
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_file=str(hub / "minilm/tokenizer.json"), pad_token="[PAD]"
+    )
+    np.savez(
+        folder / "minilm.npz", **tokenizer(SENTENCES, padding=True, return_token_type_ids=True)
+    )
+    for name in ("distilgpt2", "smollm2"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(hub / name)
+        np.save(folder / f"{name}.npy", [tokenizer.encode(" ".join(SENTENCES))])
+
+    voice = onnxruntime.InferenceSession(hub / "speech/piper.onnx")
+    clip = voice.run(None, piper_feeds(hub / "speech/piper.json"))[0].ravel()
+    clip = np.fft.irfft(np.fft.rfft(clip), len(clip) * 16000 // 22050)
+    extractor = transformers.WhisperFeatureExtractor.from_pretrained(hub / "whisper")
+    np.save(folder / "whisper.npy", extractor(clip, sampling_rate=16000).input_features)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    for prepare in (speech, minilm, resnet50, whisper, distilgpt2, smollm2, samples):
+        folder = Path(sys.argv[1], prepare.__name__)
+        folder.mkdir(exist_ok=True)
+        prepare(folder)

@@ -1,0 +1,193 @@
+"""Published models against ONNX Runtime. `./dev test-hub` fetches and prepares them."""
+
+import itertools
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import onnxrun
+from hub.inputs import SPOKEN, kokoro_feeds, photographs, piper_feeds
+from support import assert_close
+
+HUB = Path(os.environ["ONNXRUN_HUB"])
+DECODERS = ["distilgpt2/float32", "smollm2/float32", "smollm2/built_fp32/model"]
+
+
+class Peer:
+    """ONNX Runtime as its users have it, behind the interface of a Session."""
+
+    def __init__(self, path):
+        self.session = onnxruntime.InferenceSession(path)
+        self.inputs = self.session.get_inputs()
+
+    def run(self, feeds):
+        names = [output.name for output in self.session.get_outputs()]
+        return dict(zip(names, self.session.run(names, feeds), strict=True))
+
+
+def both(name):
+    return onnxrun.Session(HUB / f"{name}.onnx"), Peer(HUB / f"{name}.onnx")
+
+
+def first(outputs):
+    return next(iter(outputs.values()))
+
+
+def cosine(a, b):
+    a, b = np.float64(a).ravel(), np.float64(b).ravel()
+    return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+
+
+def text_feeds(session, tokens, length):
+    """For the last `tokens` of a text of that length."""
+    feeds = {
+        "input_ids": np.int64(tokens),
+        "attention_mask": np.ones((1, length), np.int64),
+        "position_ids": np.arange(length - np.size(tokens), length)[None],
+    }
+    return {info.name: feeds[info.name] for info in session.inputs if info.name in feeds}
+
+
+def empty_past(session):
+    pasts = (info for info in session.inputs if info.name.startswith("past"))
+    return {x.name: np.zeros((1, x.shape[1], 0, x.shape[3]), np.float32) for x in pasts}
+
+
+def feeds_for(name, session):
+    family = name.split("/")[0]
+    if family == "minilm":
+        arrays = np.load(HUB / "samples/minilm.npz")
+        return {info.name: arrays[info.name] for info in session.inputs}
+    if family == "resnet50":
+        return {"x": photographs(16, seed=2)}
+    if family == "whisper":
+        return {"input_features": np.load(HUB / "samples/whisper.npy")}
+    tokens = np.load(HUB / f"samples/{family}.npy")
+    return text_feeds(session, tokens, tokens.size) | empty_past(session)
+
+
+def carried_by_hand(session):
+    past = empty_past(session)
+
+    def run(feeds):
+        outputs = session.run(feeds | past)
+        for name in past:
+            present = outputs[name.replace("past_key_values", "present")]
+            past[name] = present if present.size else past[name]
+        return outputs
+
+    return run
+
+
+def greedy(run, feeds_of, prompt, count, end=None):
+    tokens, fresh = list(prompt), list(prompt)
+    while len(tokens) < len(prompt) + count and tokens[-1] != end:
+        fresh = [int(run(feeds_of([fresh], len(tokens)))["logits"][0, -1].argmax())]
+        tokens += fresh
+    return tokens[len(prompt) :]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["minilm/float32", "minilm/optimized", "resnet50/float32", "whisper/encoder_model", *DECODERS],
+)
+def test_float32_gives_what_the_peer_gives(name):
+    ours, peer = both(name)
+    feeds = feeds_for(name, peer)
+    actual = ours.run(feeds)
+    for output, expected in peer.run(feeds).items():
+        assert_close(actual[output], expected)
+
+
+def test_float16_points_the_way_that_the_peer_does():
+    ours, peer = both("minilm/float16")
+    feeds = feeds_for("minilm", peer)
+    assert cosine(first(ours.run(feeds)), first(peer.run(feeds))) > 0.9999
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"minilm/{form}" for form in ("int8", "int4", "optimized_int8")),
+        *(f"resnet50/{form}" for form in ("qdq", "qoperator")),
+        *(f"{model}/{form}" for model in ("distilgpt2", "smollm2") for form in ("int8", "int4")),
+        "smollm2/built_int4/model",
+    ],
+)
+def test_quantized_is_as_near_its_original_as_under_the_peer(name, record_property):
+    original = Peer(HUB / name.split("/")[0] / "float32.onnx")
+    exact = first(original.run(feeds_for(name, original)))
+    ours, theirs = (
+        np.linalg.norm(first(session.run(feeds_for(name, session))) - exact) / np.linalg.norm(exact)
+        for session in both(name)
+    )
+    record_property("distances", (ours, theirs))
+    assert ours <= 1.1 * theirs
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_greedy_decoding_gives_the_same_64_tokens(name):
+    ours, peer = both(name)
+    prompt = np.load(HUB / f"samples/{name.split('/')[0]}.npy")[0, :12]
+
+    def decode(run):
+        return greedy(run, lambda *text: text_feeds(peer, *text), prompt, 64)
+
+    expected = decode(carried_by_hand(peer))
+    assert decode(carried_by_hand(ours)) == expected
+    assert decode(onnxrun.Stream(ours).run) == expected
+
+
+def test_whisper_writes_down_a_spoken_clip():
+    encoder = onnxrun.Session(HUB / "whisper/encoder_model.onnx")
+    heard = first(encoder.run(feeds_for("whisper", encoder)))
+    ids = json.loads((HUB / "whisper/vocab.json").read_text())
+    ids |= json.loads((HUB / "whisper/added_tokens.json").read_text())
+    prompt = [ids[f"<|{x}|>"] for x in ("startoftranscript", "en", "transcribe", "notimestamps")]
+
+    def merged_feeds(tokens, length):
+        is_later = np.array([length > len(prompt)])
+        feeds = {"encoder_hidden_states": heard, "use_cache_branch": is_later}
+        return feeds | {"input_ids": np.int64(tokens)}
+
+    def decode(run):
+        return greedy(run, merged_feeds, prompt, 64, ids["<|endoftext|>"])
+
+    ours, peer = both("whisper/decoder_model_merged")
+    tokens = decode(onnxrun.Stream(ours).run)
+    assert tokens == decode(carried_by_hand(ours)) == decode(carried_by_hand(peer))
+    pieces = {number: piece for piece, number in ids.items()}
+    assert "".join(pieces[x] for x in tokens[:-1]).replace("Ġ", " ").strip() == SPOKEN
+
+    # The same with a decoder for the first step, and one for the others.
+    opening, opening_peer = both("whisper/decoder_model")
+    feeds = {"input_ids": np.int64([prompt]), "encoder_hidden_states": heard}
+    outputs = opening.run(feeds)
+    assert_close(outputs.pop("logits"), opening_peer.run(feeds)["logits"])
+    past = {name.replace("present", "past_key_values"): x for name, x in outputs.items()}
+    stream = onnxrun.Stream(onnxrun.Session(HUB / "whisper/decoder_with_past_model.onnx"))
+    for token, following in itertools.pairwise(tokens):
+        assert stream.run(past | {"input_ids": np.int64([[token]])})["logits"].argmax() == following
+        past = {name: x for name, x in past.items() if ".encoder." in name}
+
+
+def spectrogram(audio):
+    frames = np.lib.stride_tricks.sliding_window_view(audio.ravel(), 1024)[::256]
+    return np.abs(np.fft.rfft(frames * np.hanning(1024)))
+
+
+@pytest.mark.parametrize(("name", "feeds_of"), [("piper", piper_feeds), ("kokoro", kokoro_feeds)])
+def test_speech_sounds_as_under_the_peer(name, feeds_of):
+    feeds = feeds_of(HUB / f"speech/{name}.json")
+    actual, expected = (first(session.run(feeds)) for session in both(f"speech/{name}"))
+    assert actual.shape == expected.shape
+    assert cosine(spectrogram(actual), spectrogram(expected)) > 0.999
+
+
+@pytest.mark.parametrize("path", sorted(HUB.glob("*/*.onnx")), ids=lambda x: x.parent.name + x.stem)
+def test_check_finds_no_error(path):
+    assert [problem.message for problem in onnxrun.check(path).problems if problem.is_error] == []
