@@ -13,7 +13,8 @@ onnxruntime.set_default_logger_severity(4)
 
 def build(graph, opset=17, **weights):
     """A model from a graph in ONNX's text syntax. Each keyword adds a weight."""
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {graph}')
+    imports = f'"": {opset}' + (', "com.microsoft": 1' if "com.microsoft." in graph else "")
+    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> {graph}")
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items()
     )
