@@ -79,20 +79,27 @@ const Fact& Context::fact(SlotId id) const {
   return plan_->slots[id].origin == Origin::constant ? plan_->slots[id].fact : slots_[id].fact;
 }
 
-std::vector<Tensor> Context::run(std::span<const Tensor> feeds, Profile* profile) {
+std::vector<Tensor> Context::run(std::span<const Tensor> feeds, const Supervisor& supervisor,
+                                 Profile* profile) {
+  supervisor_ = &supervisor;
+  supervisor.checkpoint();
   for (size_t i = 0; i < feeds.size(); ++i) accept(plan_->inputs[i], feeds[i], 0);
   try {
     for (size_t segment = 0; segment < segments_.size(); ++segment) {
       if (segment >= first_stale_segment_) resolve(segment);
       execute(segment, profile);
     }
-  } catch (...) {
+    std::vector<Tensor> outputs = take_outputs();
     release_tensors();
+    return outputs;
+  } catch (const Interruption&) {
+    release_tensors();
+    throw;
+  } catch (const std::exception&) {
+    release_tensors();
+    if (steps_.empty()) throw;
     fail();
   }
-  std::vector<Tensor> outputs = take_outputs();
-  release_tensors();
-  return outputs;
 }
 
 void Context::accept(SlotId id, const Tensor& tensor, size_t next_segment) {
@@ -112,8 +119,10 @@ void Context::execute(size_t segment, Profile* profile) {
   const SegmentState& state = segments_[segment];
   provide_memory(state);
   for (const size_t index : state.active) {
+    supervisor_->checkpoint();
     current_step_ = index;
     const Step& step = plan_->steps[index];
+    if (can_poison) expose_only(step);
     const auto start = profile != nullptr ? Clock::now() : Clock::time_point{};
     if (step.kind == Kind::compute) {
       call(index, nullptr);
@@ -147,6 +156,18 @@ void Context::provide_memory(const SegmentState& state) {
   }
 }
 
+void Context::expose_only(const Step& step) const {
+  poison(arena_.data(), arena_.capacity());
+  for (const auto* operands : {&step.inputs, &step.outputs}) {
+    for (const SlotId id : *operands) {
+      if (id == no_slot) continue;
+      const size_t offset =
+          reinterpret_cast<uintptr_t>(data(id)) - reinterpret_cast<uintptr_t>(arena_.data());
+      if (offset < arena_.capacity()) unpoison(data(id), bytes(id));
+    }
+  }
+}
+
 void Context::call(size_t index, Tensor* results) {
   const Step& step = plan_->steps[index];
   input_addresses_.clear();
@@ -168,7 +189,9 @@ std::vector<Tensor> Context::run_boundary(size_t index) {
   std::vector<Tensor> inputs;
   inputs.reserve(step.inputs.size());
   for (const SlotId id : step.inputs) inputs.push_back(id == no_slot ? Tensor() : view(id));
-  return step.kind == Kind::control ? run_subgraphs(step, steps_[index].children, inputs) : inputs;
+  return step.kind == Kind::control
+             ? run_subgraphs(step, steps_[index].children, inputs, *supervisor_)
+             : inputs;
 }
 
 void Context::deliver(const Step& step, const std::vector<Tensor>& results, size_t next_segment) {

@@ -8,6 +8,7 @@
 
 #include "engine/arena.h"
 #include "engine/plan.h"
+#include "engine/supervisor.h"
 #include "graph/memory.h"
 
 namespace onnxrun {
@@ -17,9 +18,10 @@ class Context {
   /// A plan with caches that grow needs `headroom`.
   explicit Context(const Plan& plan, Headroom* headroom = nullptr);
 
-  /// `feeds` is in the order of the plan's inputs. A node's fault is thrown as a RunFailure, after
-  /// which the context is as good as before.
-  std::vector<Tensor> run(std::span<const Tensor> feeds, Profile* profile = nullptr);
+  /// `feeds` is in the order of the plan's inputs. A node's fault is thrown as a RunFailure. After
+  /// that, or an Interruption, the context is as good as before.
+  std::vector<Tensor> run(std::span<const Tensor> feeds, const Supervisor& supervisor,
+                          Profile* profile = nullptr);
 
  private:
   struct SlotState {
@@ -54,17 +56,21 @@ class Context {
 
   // Resolving: see resolve.cpp.
   void resolve(size_t segment);
-  void resolve_step(size_t index);
+  void resolve_step(size_t segment, size_t index);
   bool update_fact(SlotId id, Fact fact);
   void keep_early(SlotId id, Tensor tensor);
   void place(size_t segment);
   std::optional<SlotId> donor_for(const Step& step, size_t index) const;
+  /// Throws an Interruption that names the largest tensors of the steps before `end`.
+  void require_memory(size_t needed, size_t segment, size_t end) const;
 
   // Executing: see context.cpp.
   /// Takes a tensor whose size no rule gives. If that has changed, so may those of later segments.
   void accept(SlotId id, const Tensor& tensor, size_t next_segment);
   void execute(size_t segment, Profile* profile);
   void provide_memory(const SegmentState& state);
+  /// Leaves no other part of the arena open to a kernel, as far as a sanitizer can see to that.
+  void expose_only(const Step& step) const;
   void call(size_t index, Tensor* results);
   std::vector<Tensor> run_boundary(size_t index);
   void deliver(const Step& step, const std::vector<Tensor>& results, size_t next_segment);
@@ -84,6 +90,8 @@ class Context {
 
   const Plan* plan_;
   Headroom* headroom_;
+  /// Of the run under way.
+  const Supervisor* supervisor_ = nullptr;
   std::vector<SlotState> slots_;
   std::vector<StepState> steps_;
   std::vector<SegmentState> segments_;

@@ -20,8 +20,10 @@ using Tensors = std::vector<Tensor>;
 /// The subgraph that a node runs over and over.
 class Body {
  public:
-  Body(const Step& step, std::span<Context> contexts, std::span<const Tensor> inputs)
-      : plan_(step.subplans[step.node.subgraph_index("body")]),
+  Body(const Step& step, std::span<Context> contexts, std::span<const Tensor> inputs,
+       const Supervisor& supervisor)
+      : supervisor_(supervisor),
+        plan_(step.subplans[step.node.subgraph_index("body")]),
         context_(contexts[step.node.subgraph_index("body")]),
         feeds_(plan_.inputs.size()) {
     std::ranges::copy_backward(inputs.subspan(step.node.inputs.size()), feeds_.end());
@@ -29,7 +31,7 @@ class Body {
 
   Tensor& feed(size_t i) { return feeds_[i]; }
   const Tensors& feeds() const { return feeds_; }
-  Tensors run() { return context_.run(feeds_); }
+  Tensors run() { return context_.run(feeds_, supervisor_); }
 
   /// Makes a result the feed of the next iteration.
   void carry(size_t i, Tensor result) {
@@ -66,6 +68,7 @@ class Body {
     return 0;
   }
 
+  const Supervisor& supervisor_;
   const Plan& plan_;
   Context& context_;
   Tensors feeds_;  ///< Its own inputs, and then what it captures.
@@ -197,13 +200,13 @@ Tensors run_map(const Node& node, Body& body, std::span<const Tensor> inputs) {
 
 }  // namespace
 
-Tensors run_subgraphs(const Step& step, std::span<Context> contexts,
-                      std::span<const Tensor> inputs) {
+Tensors run_subgraphs(const Step& step, std::span<Context> contexts, std::span<const Tensor> inputs,
+                      const Supervisor& supervisor) {
   const Node& node = step.node;
   if (node.is("If"))
     return contexts[node.subgraph_index(is_true(inputs[0]) ? "then_branch" : "else_branch")].run(
-        inputs.subspan(1));
-  Body body(step, contexts, inputs);
+        inputs.subspan(1), supervisor);
+  Body body(step, contexts, inputs, supervisor);
   const auto own = inputs.first(node.inputs.size());
   if (node.is("Loop")) return run_loop(node, body, own);
   if (node.is("SequenceMap")) return run_map(node, body, own);

@@ -10,6 +10,6 @@ namespace onnxrun {
 
 /// `inputs` holds a tensor for each of the step's inputs; an omitted one has no type.
 std::vector<Tensor> run_subgraphs(const Step& step, std::span<Context> contexts,
-                                  std::span<const Tensor> inputs);
+                                  std::span<const Tensor> inputs, const Supervisor& supervisor);
 
 }  // namespace onnxrun

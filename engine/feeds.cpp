@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "graph/limits.h"
 #include "graph/text.h"
 #include "graph/types.h"
 
@@ -74,6 +75,8 @@ void check_tensor(const Value& input, const std::string& subject, const Tensor& 
                                declared.type == DType::string ? "str" : to_string(declared.type))
                       : "");
   }
+  if (feed.shape().size() > limits::rank)
+    throw refusal(format("got more than {} axes", limits::rank), "");
   if (declared.shape && !fits(*declared.shape, feed.shape())) {
     throw refusal(shape_complaint(*declared.shape, feed.shape()),
                   advice(*declared.shape, feed.shape()));

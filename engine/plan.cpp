@@ -230,6 +230,7 @@ class Planner {
   SlotId add_slot(ValueId id, Origin origin) {
     const auto index = static_cast<SlotId>(plan_.slots.size());
     plan_.slots.push_back({.value = id,
+                           .name = id == no_value ? "" : model_.name(id),
                            .origin = origin,
                            .fact = id == no_value ? Fact{} : facts_[id],
                            .decides_sizes = demand_.deciding.contains(id),

@@ -27,6 +27,7 @@ struct Slot {
   };
 
   ValueId value = no_value;
+  std::string name;
   Origin origin = Origin::computed;
   Layout layout;
   /// What holds in every run. For a constant, that is everything.

@@ -13,7 +13,8 @@ Tensor detached(Tensor result) {
   return result;
 }
 
-Program::Program(Model model, const Options& options) : threads_(options.threads) {
+Program::Program(Model model, const Options& options)
+    : threads_(options.threads), memory_limit_(options.memory_limit) {
   prune(model);
   require_supported(model);
 
@@ -23,15 +24,19 @@ Program::Program(Model model, const Options& options) : threads_(options.threads
   plans_ = make_plans(std::move(model), options);
 }
 
-Outputs Program::run(const Feeds& feeds, Profile* profile) {
+Outputs Program::run(const Feeds& feeds, const RunOptions& options, Profile* profile) {
+  const Supervisor supervisor(options, memory_limit_);
   const std::vector<Tensor> inputs = match_feeds(outline_, outline_.graph.inputs, feeds);
   std::unique_ptr<Caller> caller = take_caller();
   std::vector<Tensor> results;
   try {
-    results = caller->context.run(inputs, profile);
+    results = caller->context.run(inputs, supervisor, profile);
   } catch (const RunFailure& failure) {
     give_back(std::move(caller));
     throw explain(outline_, failure);
+  } catch (const Interruption&) {
+    give_back(std::move(caller));
+    throw;
   }
   give_back(std::move(caller));
 
@@ -39,6 +44,11 @@ Outputs Program::run(const Feeds& feeds, Profile* profile) {
   for (size_t i = 0; i < results.size(); ++i)
     outputs.set(outline_.name(outline_.graph.outputs[i]), detached(std::move(results[i])));
   return outputs;
+}
+
+void Program::drop_idle_contexts() {
+  const std::scoped_lock lock(mutex_);
+  idle_.clear();
 }
 
 std::unique_ptr<Program::Caller> Program::take_caller() {

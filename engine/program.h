@@ -20,13 +20,16 @@ class Program {
   Program(Model model, const Options& options);
 
   int threads() const { return threads_; }
+  size_t memory_limit() const { return memory_limit_; }
   const Plans& plans() const { return plans_; }
 
   /// The user's graph before any rewrite, without the data of its weights.
   const Model& outline() const { return outline_; }
 
   /// Safe from many threads at once. The caller provides a ThreadScope.
-  Outputs run(const Feeds& feeds, Profile* profile = nullptr);
+  Outputs run(const Feeds& feeds, const RunOptions& options = {}, Profile* profile = nullptr);
+
+  void drop_idle_contexts();
 
  private:
   /// A context's kernels are bound for a number of threads.
@@ -40,6 +43,7 @@ class Program {
 
   Model outline_;
   int threads_;
+  size_t memory_limit_;
   Plans plans_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Caller>> idle_;

@@ -5,6 +5,7 @@
 #include "engine/context.h"
 #include "engine/evaluate.h"
 #include "engine/layouts.h"
+#include "graph/text.h"
 
 namespace onnxrun {
 
@@ -18,8 +19,9 @@ void Context::resolve(size_t segment) {
       if (id != no_slot) versions += slots_[id].version;
     }
     if (steps_[current_step_].resolved_for == versions) continue;
+    supervisor_->checkpoint();
     segments_[segment].needs_placing = true;
-    resolve_step(current_step_);
+    resolve_step(segment, current_step_);
     steps_[current_step_].resolved_for = versions;
   }
   current_step_ = end - 1;
@@ -27,7 +29,7 @@ void Context::resolve(size_t segment) {
   first_stale_segment_ = segment + 1;
 }
 
-void Context::resolve_step(size_t index) {
+void Context::resolve_step(size_t segment, size_t index) {
   const Step& step = plan_->steps[index];
   std::vector<const Fact*> inputs(step.node.inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -50,23 +52,24 @@ void Context::resolve_step(size_t index) {
     return;
   }
 
-  if (step.kind == Kind::compute || step.kind == Kind::allocate) {
-    const auto layouts = [&](const std::vector<SlotId>& ids) {
-      std::vector<Layout> all(ids.size());
-      for (size_t i = 0; i < ids.size(); ++i) {
-        if (ids[i] != no_slot) all[i] = plan_->slots[ids[i]].layout;
-      }
-      return all;
-    };
-    steps_[index].routine =
-        bind_kernel(*step.kernel, step.node, inputs, outputs, layouts(step.inputs),
-                    layouts(step.outputs), step.weights.get());
-  }
-  if (step.ends_segment()) return;
-  for (size_t i = 0; i < outputs.size(); ++i) {
+  for (size_t i = 0; i < outputs.size() && !step.ends_segment(); ++i) {
     outputs[i].values.reset();
-    update_fact(step.outputs[i], std::move(outputs[i]));
+    update_fact(step.outputs[i], outputs[i]);
+    // Binding may make tables that grow with the result.
+    if (step.kind == Kind::compute && supervisor_->memory_limit() > 0)
+      require_memory(bytes(step.outputs[i]), segment, index + 1);
   }
+  if (step.kind != Kind::compute && step.kind != Kind::allocate) return;
+  const auto layouts = [&](const std::vector<SlotId>& ids) {
+    std::vector<Layout> all(ids.size());
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] != no_slot) all[i] = plan_->slots[ids[i]].layout;
+    }
+    return all;
+  };
+  steps_[index].routine =
+      bind_kernel(*step.kernel, step.node, inputs, outputs, layouts(step.inputs),
+                  layouts(step.outputs), step.weights.get());
 }
 
 bool Context::update_fact(SlotId id, Fact fact) {
@@ -137,12 +140,42 @@ void Context::place(size_t segment) {
   }
 
   const ArenaLayout layout = plan_arena(lifetimes);
+  if (supervisor_->memory_limit() > 0) {
+    size_t needed = layout.bytes + state.scratch_bytes;
+    for (const SlotId id : state.separate) needed += bytes(id);
+    require_memory(needed, segment, end);
+  }
   for (const auto& [id, lifetime] : lifetime_of)
     state.arena_offsets.emplace_back(id, layout.offsets[lifetime]);
   state.arena_bytes = layout.bytes;
   state.peak_live_bytes = layout.peak_live_bytes;
   state.needs_placing = false;
   segments_[segment] = std::move(state);
+}
+
+void Context::require_memory(size_t needed, size_t segment, size_t end) const {
+  constexpr size_t most_named = 3;
+  if (needed <= supervisor_->memory_limit()) return;
+  std::vector<SlotId> largest;
+  for (size_t index = plan_->segments[segment].begin; index < end; ++index) {
+    if (plan_->steps[index].kind != Kind::compute) continue;
+    for (const SlotId id : plan_->steps[index].outputs) {
+      if (fact(id).has_known_shape()) largest.push_back(id);
+    }
+  }
+  std::ranges::stable_sort(largest, std::greater{}, [&](SlotId id) { return bytes(id); });
+  largest.resize(std::min(largest.size(), most_named));
+
+  std::string message = format("the run needs at least {} bytes, and its memory limit is {}",
+                               needed, supervisor_->memory_limit());
+  std::vector<std::string> names;
+  for (const SlotId id : largest) {
+    message +=
+        detail_line(names.empty() ? "largest" : "",
+                    format("{}  {}, {} bytes", quote(plan_->slots[id].name), fact(id), bytes(id)));
+    names.push_back(plan_->slots[id].name);
+  }
+  throw Interruption(ErrorKind::memory, message, {}, names);
 }
 
 }  // namespace onnxrun

@@ -59,24 +59,30 @@ class Session::Impl {
   };
 
   const Signature& signature() {
-    std::call_once(signature_made_, [&] {
-      const Model& model = main_->outline();
-      const Analysis analysis(model);
-      const Inference& facts = analysis.facts();
-      for (const ValueId id : model.graph.inputs)
-        signature_.inputs.push_back(info_of(model.values[id], facts[id]));
-      for (const ValueId id : model.graph.outputs)
-        signature_.outputs.push_back(info_of(model.values[id], facts[id]));
-    });
+    std::call_once(signature_made_,
+                   [&] { signature_ = guarded([&] { return infer_signature(); }); });
     return signature_;
   }
 
   /// With no `fetched`, gives the model's outputs.
-  Outputs run(const Feeds& feeds, const std::vector<std::string>& fetched, Profile* profile) {
+  Outputs run(const Feeds& feeds, const std::vector<std::string>& fetched,
+              const RunOptions& options, Profile* profile = nullptr) {
     return guarded([&] {
       const ThreadScope scope(options_.threads);
-      return program_for(feeds, fetched)->run(feeds, profile);
+      return program_for(feeds, fetched)->run(feeds, options, profile);
     });
+  }
+
+  ModelFiles files() {
+    const std::scoped_lock lock(mutex_);
+    return source_.files();
+  }
+
+  void release_memory() {
+    const std::scoped_lock lock(mutex_);
+    main_->drop_idle_contexts();
+    for (const auto& [request, program] : variants_) program->drop_idle_contexts();
+    trim_heap();
   }
 
   const std::shared_ptr<Program>& program() const { return main_; }
@@ -89,6 +95,18 @@ class Session::Impl {
   }
 
  private:
+  Signature infer_signature() const {
+    const Model& model = main_->outline();
+    const Analysis analysis(model);
+    const Inference& facts = analysis.facts();
+    Signature signature;
+    for (const ValueId id : model.graph.inputs)
+      signature.inputs.push_back(info_of(model.values[id], facts[id]));
+    for (const ValueId id : model.graph.outputs)
+      signature.outputs.push_back(info_of(model.values[id], facts[id]));
+    return signature;
+  }
+
   /// A request that the main program cannot serve, since it has fused or folded what is needed.
   struct Request {
     std::set<std::string> fetched;
@@ -153,8 +171,14 @@ Session::Session(const std::filesystem::path& model, const Options& options)
     : impl_(guarded([&] { return std::make_unique<Impl>(ModelSource(model), options); })) {}
 
 Session::Session(std::span<const std::byte> model, const Options& options)
+    : Session(guarded([&] {
+                return ModelFiles{{reinterpret_cast<const char*>(model.data()), model.size()}};
+              }),
+              options) {}
+
+Session::Session(ModelFiles model, const Options& options)
     : impl_(guarded([&] {
-        return std::make_unique<Impl>(ModelSource(model, options.data_folder), options);
+        return std::make_unique<Impl>(ModelSource(std::move(model), options.data_folder), options);
       })) {}
 
 Session::Session(Session&&) noexcept = default;
@@ -166,12 +190,24 @@ const std::vector<TensorInfo>& Session::outputs() const { return impl_->signatur
 
 const std::vector<std::string>& Session::warnings() const { return impl_->warnings(); }
 
-Outputs Session::run(const Feeds& feeds) const { return impl_->run(feeds, {}, nullptr); }
+const Metadata& Session::metadata() const { return impl_->program()->outline().metadata; }
 
-Outputs Session::run(const Feeds& feeds, const std::vector<std::string>& outputs) const {
+ModelFiles Session::files() const {
+  return guarded([&] { return impl_->files(); });
+}
+
+void Session::release_memory() const { impl_->release_memory(); }
+
+Outputs Session::run(const Feeds& feeds, const RunOptions& options) const {
+  return impl_->run(feeds, {}, options);
+}
+
+Outputs Session::run(const Feeds& feeds, const std::vector<std::string>& outputs,
+                     const RunOptions& options) const {
   const bool all_are_outputs =
       std::ranges::all_of(outputs, [&](const std::string& name) { return impl_->is_output(name); });
-  const Outputs computed = all_are_outputs ? run(feeds) : impl_->run(feeds, outputs, nullptr);
+  const Outputs computed =
+      all_are_outputs ? run(feeds, options) : impl_->run(feeds, outputs, options);
   Outputs chosen;
   for (const std::string& name : outputs) chosen.set(name, computed[name]);
   return chosen;
@@ -183,7 +219,7 @@ Profile Session::profile(const Feeds& feeds) const {
   Profile profile;
   const size_t before = bytes_allocated_by_this_thread();
   const auto start = std::chrono::steady_clock::now();
-  impl_->run(feeds, {}, &profile);
+  impl_->run(feeds, {}, {}, &profile);
   profile.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   // The context has noted the times of the clock itself.
   for (NodeProfile& node : profile.nodes)

@@ -4,28 +4,40 @@
 
 namespace onnxrun {
 
-ModelSource::ModelSource(std::span<const std::byte> bytes, const std::filesystem::path& data_folder)
-    : bytes_(std::in_place, reinterpret_cast<const char*>(bytes.data()), bytes.size()),
+ModelSource::ModelSource(ModelFiles files, const std::filesystem::path& data_folder)
+    : in_memory_(std::move(files)),
       data_folder_(data_folder.empty() ? data_folder : std::filesystem::absolute(data_folder)) {}
 
 Model ModelSource::load() {
-  const auto require_unchanged = [&] {
-    for (const FileStamp& stamp : files_.value_or(std::vector<FileStamp>{})) {
-      std::error_code missing;
-      if (std::filesystem::exists(stamp.path, missing) && InputFile(stamp.path).stamp() == stamp)
-        continue;
-      throw file_error(
-          stamp.path,
-          "has changed or gone since the session was created, and this run needs to read it again");
-    }
-  };
   require_unchanged();
   ImportedModel imported =
-      bytes_ ? import_model_bytes(*bytes_, data_folder_) : import_model_file(path_);
+      in_memory_ ? import_model_bytes(*in_memory_, data_folder_) : import_model_file(path_);
   require_unchanged();
-  files_ = std::move(imported.files);
-  if (!bytes_) path_ = std::filesystem::absolute(path_);  // The working directory may change.
+  on_disk_ = std::move(imported.files);
+  if (!in_memory_) path_ = std::filesystem::absolute(path_);  // The working directory may change.
   return std::move(imported.model);
+}
+
+ModelFiles ModelSource::files() const {
+  require_unchanged();
+  ModelFiles files = in_memory_.value_or(ModelFiles{});
+  for (const auto& [location, stamp] : on_disk_)
+    (location.empty() ? files.model : files.external_data[location]) =
+        InputFile(stamp.path).read_all();
+  require_unchanged();
+  return files;
+}
+
+void ModelSource::require_unchanged() const {
+  for (const auto& [location, stamp] : on_disk_) {
+    // Opening a pipe for a second time would wait for ever.
+    std::error_code missing;
+    if (std::filesystem::is_regular_file(stamp.path, missing) &&
+        InputFile(stamp.path).stamp() == stamp)
+      continue;
+    throw file_error(stamp.path,
+                     "has changed or gone since the session was created, and has to be read again");
+  }
 }
 
 }  // namespace onnxrun

@@ -1,10 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
-#include <span>
 #include <string>
-#include <vector>
 
 #include "graph/file.h"
 #include "graph/ir.h"
@@ -15,16 +14,19 @@ namespace onnxrun {
 class ModelSource {
  public:
   explicit ModelSource(std::filesystem::path path) : path_(std::move(path)) {}
-  ModelSource(std::span<const std::byte> bytes, const std::filesystem::path& data_folder);
+  ModelSource(ModelFiles files, const std::filesystem::path& data_folder);
 
-  /// Throws if a file is not what it was at the first call.
+  /// These throw if a file is not what it was at the first `load`.
   Model load();
+  ModelFiles files() const;
 
  private:
+  void require_unchanged() const;
+
   std::filesystem::path path_;
-  std::optional<std::string> bytes_;
+  std::optional<ModelFiles> in_memory_;
   std::filesystem::path data_folder_;
-  std::optional<std::vector<FileStamp>> files_;
+  std::map<std::string, FileStamp> on_disk_;
 };
 
 }  // namespace onnxrun

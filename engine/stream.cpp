@@ -89,8 +89,9 @@ class Stream::Impl {
       state_of(caches[i])->layout = caches[i].layout;
   }
 
-  Outputs run(const Feeds& feeds) {
+  Outputs run(const Feeds& feeds, const RunOptions& options) {
     const ThreadScope scope(program_->threads());
+    const Supervisor supervisor(options, program_->memory_limit());
     Feeds all = feeds;
     for (const State& state : states_) {
       if (feeds.find(name_of(state)) == nullptr)
@@ -102,7 +103,7 @@ class Stream::Impl {
         inputs[state.input] = rearranged(inputs[state.input], {}, state.layout);
     }
 
-    std::vector<Tensor> results = compute(inputs);
+    std::vector<Tensor> results = compute(inputs, supervisor);
     Outputs outputs;
     for (size_t i = 0; i < results.size(); ++i) {
       results[i] = detached(std::move(results[i]));
@@ -145,13 +146,13 @@ class Stream::Impl {
   }
   const std::string& name_of(const State& state) const { return input_of(state).name; }
 
-  std::vector<Tensor> compute(const std::vector<Tensor>& inputs) {
+  std::vector<Tensor> compute(const std::vector<Tensor>& inputs, const Supervisor& supervisor) {
     if (!context_ || threads_ != thread_count()) {
       context_.emplace(grows_ ? program_->plans().growing : program_->plans().plain, &headroom_);
       threads_ = thread_count();
     }
     try {
-      return context_->run(inputs);
+      return context_->run(inputs, supervisor);
     } catch (const RunFailure& failure) {
       throw explain(model_, failure);
     }
@@ -212,8 +213,8 @@ Stream::Stream(Stream&&) noexcept = default;
 Stream& Stream::operator=(Stream&&) noexcept = default;
 Stream::~Stream() = default;
 
-Outputs Stream::run(const Feeds& feeds) {
-  return guarded([&] { return impl_->run(feeds); });
+Outputs Stream::run(const Feeds& feeds, const RunOptions& options) {
+  return guarded([&] { return impl_->run(feeds, options); });
 }
 
 Feeds Stream::state() const {

@@ -1,5 +1,6 @@
 #include <onnxrun/arrays.h>
 
+#include "graph/fault.h"
 #include "graph/file.h"
 #include "graph/npy.h"
 #include "graph/npz.h"
@@ -13,7 +14,7 @@ namespace {
 template <class Codec>
 auto about(const std::filesystem::path& path, const Codec& codec) {
   try {
-    return codec();
+    return guarded(codec);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::memory) throw;
     throw file_error(path, error.what());
@@ -36,12 +37,12 @@ NamedTensors decode_any(std::string_view bytes, const TypeHint& hint) {
 }  // namespace
 
 Tensor load_npy(const std::filesystem::path& path) {
-  const std::string bytes = InputFile(path).read_all();
+  const std::string bytes = guarded([&] { return InputFile(path).read_all(); });
   return about(path, [&] { return decode_npy(bytes); });
 }
 
 NamedTensors load_arrays(const std::filesystem::path& path, const TypeHint& hint) {
-  const std::string bytes = InputFile(path).read_all();
+  const std::string bytes = guarded([&] { return InputFile(path).read_all(); });
   return about(path, [&] { return decode_any(bytes, hint); });
 }
 

@@ -2,6 +2,7 @@
 
 #include <onnxrun/error.h>
 
+#include <cfenv>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -45,15 +46,33 @@ struct Fault : std::runtime_error {
   std::string help;
 };
 
-/// Gives every failure of a public function the one type that callers are promised.
+/// Rounds to nearest, keeps denormals and traps nothing, whatever the caller has set. Afterwards
+/// the caller's settings and flags are as they were.
+class DefaultArithmetic {
+ public:
+  DefaultArithmetic() {
+    std::fegetenv(&callers_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  DefaultArithmetic(const DefaultArithmetic&) = delete;
+  DefaultArithmetic& operator=(const DefaultArithmetic&) = delete;
+  ~DefaultArithmetic() { std::fesetenv(&callers_); }
+
+ private:
+  std::fenv_t callers_{};
+};
+
+/// Throws the exception that is being handled as an Error.
+[[noreturn]] void rethrow_as_error();
+
+/// The boundary of a public function: every failure gets the one type that callers are promised.
 template <class Function>
 auto guarded(const Function& function) {
+  const DefaultArithmetic arithmetic;
   try {
     return function();
-  } catch (const std::bad_alloc&) {
-    throw Error(ErrorKind::memory, "out of memory");
-  } catch (const Fault& fault) {
-    throw Error(fault.kind, std::string("a node of the model ") + fault.what());
+  } catch (const std::exception&) {
+    rethrow_as_error();
   }
 }
 

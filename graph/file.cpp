@@ -95,9 +95,18 @@ InputFile::InputFile(const std::filesystem::path& path)
             (status.st_mtim.tv_sec * 1'000'000'000) + status.st_mtim.tv_nsec};
 }
 
-InputFile::~InputFile() { close(descriptor_); }
+InputFile::InputFile(const std::filesystem::path& name, std::string_view contents)
+    : descriptor_(-1), stamp_{name, contents.size()}, contents_(contents) {}
+
+InputFile::~InputFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
 
 void InputFile::read(uint64_t offset, std::span<std::byte> destination) const {
+  if (descriptor_ < 0) {
+    contents().view().copy(reinterpret_cast<char*>(destination.data()), destination.size(), offset);
+    return;
+  }
   while (!destination.empty()) {
     const ssize_t count =
         pread(descriptor_, destination.data(), destination.size(), static_cast<off_t>(offset));

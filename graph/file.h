@@ -48,6 +48,8 @@ class SharedBytes {
 class InputFile {
  public:
   explicit InputFile(const std::filesystem::path& path);
+  /// Stands in for a file. The caller keeps `contents` alive.
+  InputFile(const std::filesystem::path& name, std::string_view contents);
   InputFile(const InputFile&) = delete;
   InputFile& operator=(const InputFile&) = delete;
   ~InputFile();

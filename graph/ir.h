@@ -1,6 +1,7 @@
 // The model as every layer sees it: nodes in execution order, over one table of values.
 #pragma once
 
+#include <onnxrun/model.h>
 #include <onnxrun/tensor.h>
 
 #include <cstdint>
@@ -161,6 +162,7 @@ struct Model {
   std::vector<ValueId> optional_inputs;
   /// What the user should know, although the model loads.
   std::vector<std::string> warnings;
+  Metadata metadata;
 
   ValueId add_value(std::string name, std::optional<Tensor> constant = {});
   const std::string& name(ValueId id) const { return values[id].name; }

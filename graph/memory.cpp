@@ -1,6 +1,8 @@
 #include "graph/memory.h"
 
+#include <malloc.h>
 #include <onnxrun/error.h>
+#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 
 #include <cstdlib>
@@ -19,13 +21,45 @@ constexpr size_t huge_page = size_t{2} << 20;
 constexpr int64_t max_elements = int64_t{1} << 56;
 
 thread_local size_t allocated_bytes = 0;
+thread_local MemoryBudget* budget = nullptr;
 
 }  // namespace
 
+#if __has_feature(address_sanitizer) || defined(__SANITIZE_ADDRESS__)
+const bool can_poison = true;
+#else
+const bool can_poison = false;
+#endif
+
+void poison(const void* start, size_t bytes) { ASAN_POISON_MEMORY_REGION(start, bytes); }
+void unpoison(const void* start, size_t bytes) { ASAN_UNPOISON_MEMORY_REGION(start, bytes); }
+
+MemoryBudget::MemoryBudget(size_t limit) : limit_(limit), outer_(budget) {
+  if (limit == 0) return;
+  held_ = std::make_shared<std::atomic<size_t>>(0);
+  budget = this;
+}
+
+MemoryBudget::~MemoryBudget() { budget = outer_; }
+
+void MemoryBudget::require_room(size_t bytes) {
+  if (budget == nullptr || *budget->held_ + bytes <= budget->limit_) return;
+  throw Error(ErrorKind::memory,
+              format("{} bytes more would pass the memory limit of {}", bytes, budget->limit_));
+}
+
+void trim_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
 std::shared_ptr<std::byte> allocate(size_t bytes) {
+  const size_t cost = bytes + spare_bytes;
+  MemoryBudget::require_room(cost);
   const bool huge = bytes >= huge_page;
   void* memory = nullptr;
-  if (posix_memalign(&memory, huge ? huge_page : memory_alignment, bytes + spare_bytes) != 0) {
+  if (posix_memalign(&memory, huge ? huge_page : memory_alignment, cost) != 0) {
     throw Error(ErrorKind::memory, format("cannot allocate {} bytes", bytes));
   }
 #ifdef MADV_HUGEPAGE
@@ -33,7 +67,14 @@ std::shared_ptr<std::byte> allocate(size_t bytes) {
   if (huge) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
 #endif
   allocated_bytes += bytes;
-  return {static_cast<std::byte*>(memory), std::free};
+  auto* const start = static_cast<std::byte*>(memory);
+  poison(start + bytes, spare_bytes);
+  if (budget == nullptr) return {start, std::free};
+  *budget->held_ += cost;
+  return {start, [held = budget->held_, cost](std::byte* block) {
+            *held -= cost;
+            std::free(block);
+          }};
 }
 
 size_t bytes_allocated_by_this_thread() { return allocated_bytes; }
@@ -79,6 +120,7 @@ Tensor clone(const Tensor& tensor) {
 void Buffer::reserve(size_t bytes) {
   if (data_ && bytes <= capacity_) return;
   data_.reset();  // First, so that the old and the new never coexist.
+  capacity_ = 0;
   data_ = allocate(bytes);
   capacity_ = bytes;
 }

@@ -3,6 +3,7 @@
 
 #include <onnxrun/tensor.h>
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 
@@ -16,6 +17,35 @@ constexpr size_t aligned(size_t bytes) {
 
 /// Aligned, uninitialised memory.
 std::shared_ptr<std::byte> allocate(size_t bytes);
+
+/// While it lives, `allocate` refuses to let this thread hold more than `limit` bytes of what it
+/// has got since. A limit of 0 changes nothing.
+class MemoryBudget {
+ public:
+  explicit MemoryBudget(size_t limit);
+  MemoryBudget(const MemoryBudget&) = delete;
+  MemoryBudget& operator=(const MemoryBudget&) = delete;
+  ~MemoryBudget();
+
+  /// Throws unless this thread's budget has room for that much more.
+  static void require_room(size_t bytes);
+
+ private:
+  friend std::shared_ptr<std::byte> allocate(size_t bytes);
+
+  size_t limit_;
+  /// Tensors may outlive the budget, and be freed by any thread.
+  std::shared_ptr<std::atomic<size_t>> held_;
+  MemoryBudget* outer_;
+};
+
+/// Asks the allocator to give what is free back to the system.
+void trim_heap();
+
+/// Under AddressSanitizer, any access to poisoned memory is reported. Otherwise these do nothing.
+extern const bool can_poison;
+void poison(const void* start, size_t bytes);
+void unpoison(const void* start, size_t bytes);
 
 /// How many bytes `allocate` has handed to this thread so far.
 size_t bytes_allocated_by_this_thread();
@@ -38,6 +68,7 @@ class Buffer {
   void reserve(size_t bytes);
 
   std::byte* data() const { return data_.get(); }
+  size_t capacity() const { return capacity_; }
 
  private:
   std::shared_ptr<std::byte> data_;

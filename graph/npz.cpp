@@ -6,6 +6,7 @@
 #include <deque>
 #include <memory>
 
+#include "graph/limits.h"
 #include "graph/npy.h"
 #include "graph/text.h"
 
@@ -53,14 +54,19 @@ void read_into(std::string& bytes, zip_file_t* member, uint64_t limit) {
   }
 }
 
-/// Inflates no more than the array's own header asks for.
-std::string read_member(zip_t* archive, zip_uint64_t index) {
+/// Inflates no more than the array's own header asks for, and takes that from `allowance`.
+std::string read_member(zip_t* archive, zip_uint64_t index, uint64_t& allowance) {
   constexpr uint64_t longest_header = 1 << 17;
   const Member member(zip_fopen_index(archive, index, 0), zip_fclose);
   if (!member) refuse("cannot be unpacked", zip_strerror(archive));
   std::string bytes;
   read_into(bytes, member.get(), longest_header);
   const uint64_t size = npy_file_size(bytes);
+  if (size > allowance)
+    throw Error(ErrorKind::file, format("would unpack to {} bytes, beyond the limit for a file of "
+                                        "this size; save it uncompressed",
+                                        size));
+  allowance -= size;
   // Asking for one byte more reaches the end, which is where libzip checks the CRC.
   if (bytes.size() <= size) read_into(bytes, member.get(), size + 1 - bytes.size());
   if (bytes.size() > size) throw Error(ErrorKind::file, "is longer than its header says");
@@ -87,6 +93,7 @@ bool is_npz(std::string_view bytes) {
 NamedTensors decode_npz(std::string_view bytes, const TypeHint& hint) {
   const Source source = source_of(bytes);
   const Archive archive = open_archive(source, ZIP_RDONLY);
+  uint64_t allowance = std::max(limits::unpacked_bytes, limits::unpacked_ratio * bytes.size());
   NamedTensors tensors;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     const char* member_name = zip_get_name(archive.get(), index, 0);
@@ -94,7 +101,7 @@ NamedTensors decode_npz(std::string_view bytes, const TypeHint& hint) {
     if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
     try {
       const DType opaque_type = hint ? hint(name) : DType::undefined;
-      tensors.set(name, decode_npy(read_member(archive.get(), index), opaque_type));
+      tensors.set(name, decode_npy(read_member(archive.get(), index, allowance), opaque_type));
     } catch (const Error& error) {
       throw Error(error.kind(), format("has a member {} that {}", quote(name), error.what()));
     }

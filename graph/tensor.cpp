@@ -12,6 +12,7 @@ namespace {
 
 template <class T>
 std::shared_ptr<const void> make_objects(int64_t count) {
+  MemoryBudget::require_room(count * sizeof(T));
   const auto objects = std::make_shared<std::vector<T>>(count);
   return {objects, objects->data()};
 }

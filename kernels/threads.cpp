@@ -5,26 +5,14 @@
 
 #include <algorithm>
 #include <atomic>
-#include <climits>
 #include <exception>
-#include <fstream>
 #include <optional>
 #include <vector>
 
+#include "kernels/cgroup.h"
+
 namespace onnxrun {
 namespace {
-
-int cgroup_cpu_limit() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  // Without a limit, version 2 says "max" and version 1 says -1.
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  if (quota <= 0 || period <= 0) return INT_MAX;
-  return static_cast<int>(std::clamp<int64_t>(quota / period, 1, INT_MAX));
-}
 
 /// A forked child has none of its parent's workers, and would wait for them for ever.
 void release_workers_before_forks() {

@@ -48,6 +48,20 @@ DType type_of(const Py_buffer& view) {
   return type_where(&TypeTraits::numpy, kind + std::to_string(view.itemsize));
 }
 
+bool is_list(nb::handle value) {
+  return nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
+}
+
+/// Python's own numbers have no width, so they take the type of their input.
+bool is_untyped(nb::handle value) {
+  return is_list(value) || PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr());
+}
+
+const TensorInfo* input_named(const std::string& name, const Session& session) {
+  const auto found = std::ranges::find(session.inputs(), name, &TensorInfo::name);
+  return found != session.inputs().end() ? &*found : nullptr;
+}
+
 int export_bytes(PyObject* object, Py_buffer* view, int flags) {
   Tensor& tensor = *nb::inst_ptr<Tensor>(object);
   return PyBuffer_FillInfo(view, object, tensor.mutable_data(),
@@ -81,18 +95,19 @@ BorrowedFeeds::BorrowedFeeds(nb::handle mapping, const Session& session) {
     if (!nb::isinstance<nb::str>(key))
       throw Error(ErrorKind::argument, "the keys of the feeds must be input names");
     const std::string name = utf8(key);
-    const auto is_sequence = [&](const TensorInfo& input) {
-      return input.is_sequence && input.name == name;
+    const TensorInfo* input = is_untyped(value) ? input_named(name, session) : nullptr;
+    const auto typed = [&](nb::handle data) {
+      if (input == nullptr || !is_untyped(data)) return convert(key, data);
+      return convert(key, helper("as_type")(key, data, to_string(input->type)));
     };
     if (value.is_none()) {
       tensors_.set(name, {});
-    } else if ((nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value)) &&
-               std::ranges::any_of(session.inputs(), is_sequence)) {
+    } else if (input != nullptr && input->is_sequence && is_list(value)) {
       std::vector<Tensor> items;
-      for (const nb::handle item : value) items.push_back(convert(key, item));
+      for (const nb::handle item : value) items.push_back(typed(item));
       tensors_.set(name, Tensor::sequence(items));
     } else {
-      tensors_.set(name, convert(key, value));
+      tensors_.set(name, typed(value));
     }
   }
 }

@@ -13,7 +13,7 @@ namespace onnxrun::python {
 class BorrowedFeeds {
  public:
   /// Whatever is not a contiguous, aligned array in the machine's byte order is copied into one.
-  /// The session tells which lists are sequences.
+  /// The session tells which lists are sequences, and the types of the others.
   BorrowedFeeds(nanobind::handle mapping, const Session& session);
 
   const NamedTensors& tensors() const { return tensors_; }

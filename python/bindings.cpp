@@ -9,6 +9,7 @@
 #include <onnxrun/onnxrun.h>
 
 #include "python/arrays.h"
+#include "python/watch.h"
 
 namespace nb = nanobind;
 
@@ -106,33 +107,87 @@ nb::dict to_dict(const NamedTensors& tensors) {
 }
 
 nb::dict run(const Session& session, nb::handle feeds,
-             const std::optional<std::vector<std::string>>& names) {
+             const std::optional<std::vector<std::string>>& names, std::optional<double> timeout,
+             nb::handle cancel) {
   const BorrowedFeeds borrowed(feeds, session);
-  const Outputs outputs = without_gil([&] {
-    return names ? session.run(borrowed.tensors(), *names) : session.run(borrowed.tensors());
-  });
-  return to_dict(outputs);
+  return to_dict(Watch(timeout, cancel).over([&](const RunOptions& options) {
+    return names ? session.run(borrowed.tensors(), *names, options)
+                 : session.run(borrowed.tensors(), options);
+  }));
 }
 
-nb::dict run_stream(Stream& stream, const Session& session, nb::handle feeds) {
+nb::dict run_stream(Stream& stream, const Session& session, nb::handle feeds,
+                    std::optional<double> timeout, nb::handle cancel) {
   const BorrowedFeeds borrowed(feeds, session);
-  return to_dict(without_gil([&] { return stream.run(borrowed.tensors()); }));
+  return to_dict(Watch(timeout, cancel).over([&](const RunOptions& options) {
+    return stream.run(borrowed.tensors(), options);
+  }));
 }
 
-Session from_file(const Path& path, int threads, bool optimize, bool direct_convolution) {
-  const nb::gil_scoped_release unlocked;
-  return Session(path, {threads, optimize, {}, direct_convolution});
+std::string string_of(nb::handle object) {
+  const auto bytes = nb::cast<nb::bytes>(object);
+  return {bytes.c_str(), bytes.size()};
 }
 
-Session from_bytes(const nb::bytes& model, int threads, bool optimize, bool direct_convolution,
-                   const std::optional<Path>& data_folder) {
-  const std::span bytes(static_cast<const std::byte*>(model.data()), model.size());
-  const nb::gil_scoped_release unlocked;
-  return Session(bytes, {threads, optimize, data_folder.value_or(""), direct_convolution});
+nb::bytes bytes_of(const std::string& string) { return nb::bytes(string.data(), string.size()); }
+
+Options options_of(const nb::dict& given) {
+  return {.threads = nb::cast<int>(given["threads"]),
+          .optimize = nb::cast<bool>(given["optimize"]),
+          .direct_convolution = nb::cast<bool>(given["direct_convolution"]),
+          .memory_limit = nb::cast<size_t>(given["memory_limit"])};
+}
+
+Session from_file(const Path& path, const nb::dict& given) {
+  const Options options = options_of(given);
+  return without_gil([&] { return Session(path, options); });
+}
+
+Session from_bytes(const nb::bytes& model, const nb::dict& external_data, const Path& data_folder,
+                   const nb::dict& given) {
+  ModelFiles files{string_of(model)};
+  for (const auto [location, contents] : external_data)
+    files.external_data[string_of(location)] = string_of(contents);
+  Options options = options_of(given);
+  options.data_folder = data_folder;
+  return without_gil([&] { return Session(std::move(files), options); });
+}
+
+nb::tuple files_of(const Session& session) {
+  ModelFiles files = without_gil([&] { return session.files(); });
+  nb::dict external_data;
+  for (auto& [location, contents] : files.external_data)
+    external_data[bytes_of(location)] = bytes_of(std::exchange(contents, {}));
+  return nb::make_tuple(bytes_of(files.model), external_data);
+}
+
+nb::tuple metadata_of(const Session& session) {
+  const Metadata& about = session.metadata();
+  nb::dict properties;
+  for (const auto& [key, value] : about.properties) properties[text(key)] = text(value);
+  return nb::make_tuple(text(about.producer), text(about.domain), about.version,
+                        text(about.description), text(about.graph_name),
+                        text(about.graph_description), properties);
+}
+
+/// What the file calls the axes of each input, and then of each output.
+nb::list axis_names(const Session& session) {
+  nb::list all;
+  for (const auto* infos : {&session.inputs(), &session.outputs()}) {
+    for (const TensorInfo& info : *infos) {
+      nb::list names;
+      for (const Extent& extent : info.shape.value_or(std::vector<Extent>{}))
+        names.append(text(extent.name));
+      all.append(names);
+    }
+  }
+  return all;
 }
 
 void bind(nb::module_& module) {
   nb::register_exception_translator(translate);
+  // Sessions in daemon threads, or in cycles, are still alive at exit.
+  nb::set_leak_warnings(false);
   prepare_arrays(module);
   module.def("version", version);
   module.def("shapes", find_shapes, nb::arg(), nb::arg(), nb::arg().none());
@@ -140,15 +195,18 @@ void bind(nb::module_& module) {
   module.def("repair", repair_model);
   nb::class_<Session>(module, "Session")
       .def_static("from_file", from_file)
-      .def_static("from_bytes", from_bytes, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-                  nb::arg().none())
+      .def_static("from_bytes", from_bytes)
+      .def("files", files_of)
+      .def("metadata", metadata_of)
+      .def("axis_names", axis_names)
+      .def("release_memory", &Session::release_memory, nb::call_guard<nb::gil_scoped_release>())
       .def("inputs", [](const Session& session) { return describe(session.inputs()); })
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })
       .def("warnings", [](const Session& session) { return texts(session.warnings()); })
-      .def("run", run, nb::arg().none(), nb::arg().none());
+      .def("run", run, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none());
   nb::class_<Stream>(module, "Stream")
       .def(nb::init<const Session&, const std::map<std::string, std::string>&>())
-      .def("run", run_stream, nb::arg(), nb::arg().none())
+      .def("run", run_stream, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none())
       .def("state", [](const Stream& stream) { return to_dict(stream.state()); })
       .def("reset", &Stream::reset);
 }

@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "graph/limits.h"
 #include "shape/rules/families.h"
 
 namespace onnxrun {
@@ -92,11 +93,17 @@ bool Rule::apply(const Node& node, std::span<const Fact* const> inputs, std::spa
   check_kinds(inputs);
   const NodeView view(node, inputs, outputs, ledger);
   std::ranges::fill(outputs, Fact{view.has_input(0) ? view.type(0) : DType::undefined});
+  bool is_determined = true;
   try {
     function_(view);
   } catch (const Undetermined&) {
-    return false;
+    is_determined = false;
   }
+  for (const Fact& output : outputs) {
+    if (output.shape && output.shape->size() > limits::rank)
+      throw Fault::unsupported(format("makes a tensor of more than {} axes", limits::rank));
+  }
+  if (!is_determined) return false;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].shape) continue;
     throw Fault::malformed(format("makes {}, but the model expects {}",

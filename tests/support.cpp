@@ -38,7 +38,7 @@ std::string tensor_bytes(const std::string& tensor_proto) {
 }
 
 Model parse_model(std::string_view graph, int opset) {
-  return import_model_bytes(model_bytes(graph, opset)).model;
+  return import_model_bytes({model_bytes(graph, opset)}).model;
 }
 
 Session open_bytes(std::string_view bytes, const Options& options) {

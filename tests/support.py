@@ -10,6 +10,11 @@ import onnxrun
 
 onnxruntime.set_default_logger_severity(4)
 
+# It counts for as long as `go` is true.
+ENDLESS = """g (bool go) => (count) <int64 zero = {0}> {
+    count = Loop("", go, zero) <body = b (int64 i, bool more, int64 n) => (more, i) {}>
+}"""
+
 
 def build(graph, opset=17, **weights):
     """A model from a graph in ONNX's text syntax. Each keyword adds a weight."""

@@ -31,7 +31,9 @@ CONFINED = {
 
 
 def cpp_files() -> list[Path]:
-    return sorted(p for f in FOLDERS for p in Path(f).rglob("*") if p.suffix in (".h", ".cpp"))
+    return sorted(
+        p for f in FOLDERS for p in Path(f).rglob("*") if p.suffix in (".h", ".c", ".cpp")
+    )
 
 
 def includes_of(path: Path) -> list[str]:

@@ -15,6 +15,7 @@ struct Arguments {
   int threads = 0;
   bool no_optimize = false;
   bool direct_convolution = false;
+  size_t memory_limit = 0;
   bool json = false;
 
   std::string output;

@@ -197,7 +197,8 @@ Tensor random_tensor(DType type, const Shape& shape, std::mt19937& random) {
 Session open_session(const Arguments& arguments) {
   Session session(arguments.model, {.threads = arguments.threads,
                                     .optimize = !arguments.no_optimize,
-                                    .direct_convolution = arguments.direct_convolution});
+                                    .direct_convolution = arguments.direct_convolution,
+                                    .memory_limit = arguments.memory_limit});
   for (const std::string& warning : session.warnings()) print_note(warning);
   return session;
 }

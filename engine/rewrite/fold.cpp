@@ -4,6 +4,7 @@
 #include "engine/evaluate.h"
 #include "engine/rewrite/editor.h"
 #include "engine/rewrite/rewrite.h"
+#include "graph/limits.h"
 #include "graph/memory.h"
 #include "shape/input_facts.h"
 
@@ -16,6 +17,10 @@ class Folder {
       : model_(model), facts_(model, any_inputs(model).facts), keeps_quantized_(keeps_quantized) {}
 
   void run() {
+    size_t weight_bytes = 0;
+    for (const Value& value : model_.values)
+      weight_bytes += value.constant ? value.constant->bytes() : 0;
+    const MemoryBudget budget(limits::folded_bytes + (limits::folded_ratio * weight_bytes));
     fold(model_.graph);
     // A node that could still refuse some input stays, for its rule alone.
     remove_unused(model_.graph, [&](const Node& node) { return proved_.contains(node.origin); });
@@ -85,6 +90,7 @@ class Folder {
         const Fact& fact = outputs.emplace_back(facts_[id]);
         // As constants, these would lose what is known of their contents.
         if (fact.type == DType::sequence || fact.is_optional) return false;
+        if (fact.type == DType::string) return false;  // No budget counts their characters.
         if (fact.has_known_shape()) {
           budget -= static_cast<double>(element_count(numbers(*fact.shape)) * size_of(fact.type));
         } else if (kernel == nullptr || !kernel->allocates) {

@@ -29,6 +29,10 @@ const InputFile& ExternalData::open(const std::string& location) {
   const auto refusal = [&](std::string_view reason) {
     return Error(ErrorKind::file, format("is stored in {}, {}", quote(location), reason));
   };
+  if (in_memory_ != nullptr && in_memory_->contains(location)) {
+    current_ = std::make_unique<InputFile>(location, in_memory_->at(location));
+    return *current_;
+  }
   if (folder_.empty()) throw refusal("but no folder for external data was given");
 
   std::error_code error;
@@ -52,13 +56,6 @@ const InputFile& ExternalData::open(const std::string& location) {
   if (is_lfs_pointer(head)) throw refusal(format("which is {}", recognize(head)));
   stamps_.emplace(location, current_->stamp());
   return *current_;
-}
-
-std::vector<FileStamp> ExternalData::stamps() const {
-  std::vector<FileStamp> all;
-  all.reserve(stamps_.size());
-  for (const auto& [location, stamp] : stamps_) all.push_back(stamp);
-  return all;
 }
 
 }  // namespace onnxrun

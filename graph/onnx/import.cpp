@@ -14,14 +14,14 @@ ImportedModel import_model_file(const fs::path& path) {
   ImportedModel imported{borrow_model(file.contents(), quote(path.native()), external),
                          external.stamps()};
   imported.model.path = path;
-  imported.files.push_back(file.stamp());
-  imported.files.back().path = fs::absolute(path);
+  imported.files[""] = file.stamp();
+  imported.files[""].path = fs::absolute(path);
   return imported;
 }
 
-ImportedModel import_model_bytes(std::string_view bytes, const fs::path& data_folder) {
-  ExternalData external(data_folder, data_folder);
-  return {borrow_model(SharedBytes(bytes), "the buffer", external), external.stamps()};
+ImportedModel import_model_bytes(const ModelFiles& files, const fs::path& data_folder) {
+  ExternalData external(files, data_folder);
+  return {borrow_model(SharedBytes(files.model), "the buffer", external), external.stamps()};
 }
 
 std::optional<NamedTensors::Entry> import_tensor(std::string_view bytes) {

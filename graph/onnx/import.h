@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -13,15 +14,15 @@ namespace onnxrun {
 
 struct ImportedModel {
   Model model;
-  /// Every file that was read: the model's own, and those of its external data.
-  std::vector<FileStamp> files;
+  /// Every file that was read, by its location. The model's own has an empty one.
+  std::map<std::string, FileStamp> files;
 };
 
 ImportedModel import_model_file(const std::filesystem::path& path);
 
-/// The bytes must outlive the model. External data is looked up in `data_folder`, and refused if
-/// that is empty.
-ImportedModel import_model_bytes(std::string_view bytes,
+/// The files must outlive the model. External data that is not among them is looked up in
+/// `data_folder`, and refused if that is empty.
+ImportedModel import_model_bytes(const ModelFiles& files,
                                  const std::filesystem::path& data_folder = {});
 
 /// A serialized TensorProto, or nothing if the bytes are something else.

@@ -4,7 +4,9 @@
 #include <map>
 #include <unordered_map>
 
+#include "graph/limits.h"
 #include "graph/memory.h"
+#include "graph/onnx/declarations.h"
 #include "graph/onnx/functions.h"
 #include "graph/onnx/lower.h"
 #include "graph/onnx/tensor_proto.h"
@@ -15,12 +17,6 @@
 namespace onnxrun {
 namespace {
 
-// A few lines of functions that each call the next one twice would fill any memory.
-constexpr int32_t most_nodes_from_calls = 1'000'000;
-constexpr size_t most_bytes_from_calls = INT_MAX;
-// As deep as protobuf reads. Calls could nest subgraphs until the stack overflows.
-constexpr int deepest_subgraph = 31;
-
 [[noreturn]] void refuse(const std::string& message) { throw Error(ErrorKind::model, message); }
 
 using Opsets = std::map<std::string, int64_t>;
@@ -30,25 +26,6 @@ Opsets opsets_of(const Proto& proto, Opsets opsets = {}) {
   for (const auto& opset : proto.opset_import())
     opsets[normalized_domain(opset.domain())] = opset.version();
   return opsets;
-}
-
-Declaration declaration_of(const onnx::TypeProto& type) {
-  if (type.has_optional_type()) {
-    Declaration content = declaration_of(type.optional_type().elem_type());
-    return std::exchange(content.is_optional, true) ? Declaration{} : content;
-  }
-  if (type.has_sequence_type()) {
-    Declaration item = declaration_of(type.sequence_type().elem_type());
-    return std::exchange(item.is_sequence, true) || item.is_optional ? Declaration{} : item;
-  }
-  Declaration declared{.type = dtype_from_onnx(type.tensor_type().elem_type())};
-  if (!type.tensor_type().has_shape()) return declared;
-  auto& shape = declared.shape.emplace();
-  for (const auto& dim : type.tensor_type().shape().dim()) {
-    shape.push_back(
-        {dim.has_dim_value() ? std::optional(dim.dim_value()) : std::nullopt, dim.dim_param()});
-  }
-  return declared;
 }
 
 /// Files of IR version 1 do not say which field of an attribute is in use.
@@ -75,6 +52,7 @@ class Importer {
     int64_t opset = opsets_.contains("") ? opsets_[""] : 0;
     for (const auto& function : proto.functions()) opset = std::max(opset, opsets_of(function)[""]);
     warn_if_newer("opset", opset, newest_opset);
+    model_.metadata = metadata_of(proto);
   }
 
   Importer&& borrowing(const SharedBytes& bytes, SkippedData skipped) && {
@@ -117,8 +95,8 @@ class Importer {
   }
 
   Graph import_graph(onnx::GraphProto& proto) {
-    if (depth_++ > deepest_subgraph)
-      refuse(format("the model nests subgraphs more than {} deep", deepest_subgraph));
+    if (depth_++ > limits::subgraph_depth)
+      refuse(format("the model nests subgraphs more than {} deep", limits::subgraph_depth));
     scopes_.emplace_back();
     onnx::GraphProto* const enclosing = std::exchange(graph_, &proto);
     Graph graph;
@@ -200,9 +178,10 @@ class Importer {
       throw refusal("calls a function from within that function");
     if (calls_.size() == Functions::deepest_call)
       throw refusal(format("is more than {} calls deep", Functions::deepest_call));
-    if (nodes_from_calls_ + functions_.node_count(function) > most_nodes_from_calls)
-      throw refusal(format("takes the model's functions beyond {} nodes", most_nodes_from_calls));
-    if (bytes_from_calls_ > most_bytes_from_calls)
+    if (nodes_from_calls_ + functions_.node_count(function) > limits::nodes_from_calls)
+      throw refusal(
+          format("takes the model's functions beyond {} nodes", limits::nodes_from_calls));
+    if (bytes_from_calls_ > limits::bytes_from_calls)
       throw refusal("takes the model's functions beyond 2 GiB");
     if (std::ssize(call.inputs) > function.input_size() ||
         std::ssize(call.outputs) > function.output_size()) {
@@ -375,6 +354,8 @@ class Importer {
       if constexpr (std::is_same_v<Proto, onnx::TensorProto>) {
         if (const auto raw = skipped_.find(&proto); raw != skipped_.end())
           return borrow_tensor(proto, bytes_, raw->second);
+      } else if ((bytes_from_sparse_ += dense_bytes(proto)) > limits::bytes_from_sparse) {
+        refuse("takes the model's sparse tensors beyond 1 GiB");
       }
       return makes_outline() ? outline_tensor(proto, external_) : take_tensor(proto, external_);
     } catch (const Error& error) {
@@ -413,6 +394,7 @@ class Importer {
   std::vector<Call> calls_;
   int32_t nodes_from_calls_ = 0;
   size_t bytes_from_calls_ = 0;
+  size_t bytes_from_sparse_ = 0;
   int depth_ = 0;
   std::vector<Scope> scopes_;
   Model model_;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "graph/ir.h"
+#include "graph/limits.h"
 #include "graph/memory.h"
 #include "graph/text.h"
 #include "graph/types.h"
@@ -22,6 +23,7 @@ struct Claim {
   Claim(int32_t onnx_type, const google::protobuf::RepeatedField<int64_t>& dims)
       : type(dtype_from_onnx(onnx_type)), shape(dims.begin(), dims.end()) {
     if (type == DType::undefined) refuse(format("has the unknown element type {}", onnx_type));
+    if (shape.size() > limits::rank) refuse(format("has more than {} axes", limits::rank));
     try {
       count = element_count(shape);
     } catch (const Error&) {
@@ -161,6 +163,11 @@ Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external) {
   }
   return unpack(claim,
                 proto.raw_data().empty() ? read_typed_field(proto, claim) : take_raw(proto, claim));
+}
+
+size_t dense_bytes(const onnx::SparseTensorProto& proto) {
+  const Claim claim(proto.values().data_type(), proto.dims());
+  return claim.count * size_of(claim.type);
 }
 
 Tensor take_tensor(onnx::SparseTensorProto& proto, ExternalData& external) {

@@ -21,4 +21,6 @@ Tensor take_tensor(onnx::SparseTensorProto& proto, ExternalData& external);
 Tensor outline_tensor(const onnx::TensorProto& proto, ExternalData& external);
 Tensor outline_tensor(const onnx::SparseTensorProto& proto, ExternalData& external);
 
+size_t dense_bytes(const onnx::SparseTensorProto& proto);
+
 }  // namespace onnxrun

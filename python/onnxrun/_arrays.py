@@ -1,6 +1,7 @@
 """The slow paths of the extension module, for arrays that it cannot use as they are."""
 
 import importlib
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,13 +28,40 @@ def as_dict(feeds: object) -> dict[str, ArrayLike]:
     return dict(feeds)
 
 
-def as_bits(feed: str, value: ArrayLike) -> tuple[NDArray[Any], str]:
-    """A contiguous, aligned array in the machine's byte order, and its type as ONNX spells it."""
+def as_array(feed: str, value: Any) -> NDArray[Any]:
     try:
-        array = np.asarray(value)
-    except (TypeError, ValueError) as error:
+        if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+            return np.asarray(value)
+        torch = sys.modules.get("torch")
+        if torch and isinstance(value, torch.Tensor):
+            value = value.detach().resolve_conj().resolve_neg()
+        return np.from_dlpack(value)
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         message = f"the feed {feed!r} cannot be turned into an array: {error}"
         raise Error(message, tensors=[feed]) from error
+
+
+def as_type(feed: str, value: ArrayLike, name: str) -> NDArray[Any]:
+    """Numbers that the type would turn into others keep their own, which the engine refuses."""
+    array = as_array(feed, value)
+    if name == "string":
+        # NumPy's own strings would drop NULs at their ends.
+        return np.asarray(value, object) if array.size == 0 or array.dtype.kind in "SU" else array
+    if array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(all="ignore"):
+        typed = array.astype(dtype_named(name))
+    if "float" in name:
+        return typed if np.array_equal(np.isfinite(typed), np.isfinite(array)) else array
+    return typed if np.array_equal(typed, array) else array
+
+
+def as_bits(feed: str, value: Any) -> tuple[NDArray[Any], str]:
+    """A contiguous, aligned array in the machine's byte order, and its type as ONNX spells it."""
+    if str(getattr(value, "dtype", "")) == "torch.bfloat16":
+        bits = value.detach().resolve_neg().view(sys.modules["torch"].int16)
+        return as_bits(feed, bits)[0], "bfloat16"
+    array = as_array(feed, value)
     name = _ONNX_NAMES.get(array.dtype.name, array.dtype.name)
     if array.dtype.kind in "OSTU":
         return array, "string" if all(isinstance(x, str | bytes) for x in array.flat) else "objects"
@@ -53,7 +81,7 @@ def dtype_named(name: str) -> np.dtype[Any]:
     try:
         ml_dtypes = importlib.import_module("ml_dtypes")
     except ImportError as error:
-        message = f"an output is {name}, for which NumPy needs the package ml_dtypes"
+        message = f"a tensor is {name}, for which NumPy needs the package ml_dtypes"
         raise Error(message, "unsupported") from error
     spelling = next((theirs for theirs, ours in _ONNX_NAMES.items() if ours == name), name)
     dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, spelling))

@@ -5,7 +5,8 @@ class Error(RuntimeError):
     """Every failure of onnxrun. The message is written for the person who runs the model.
 
     Attributes:
-        kind: "file", "model", "unsupported", "argument", "shape", "data" or "memory".
+        kind: "file", "model", "unsupported", "argument", "shape", "data", "memory" or
+            "cancelled".
         node: The name of the node that failed, or "".
         tensors: The names of the tensors involved.
     """

@@ -1,11 +1,27 @@
+import operator
 import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 from onnxrun import _core
 from onnxrun._error import Error
+
+
+class Serializable(Protocol):
+    """An `onnx.ModelProto`, without the need to import it."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+class Flag(Protocol):
+    """Such as a `threading.Event`."""
+
+    def is_set(self) -> bool: ...
+
+
+Model: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable
 
 
 @dataclass(frozen=True)
@@ -27,38 +43,91 @@ class TensorInfo:
     is_sequence: bool = False
     is_optional: bool = False
 
+    def __str__(self) -> str:
+        sizes = ["..."] if self.shape is None else ["?" if x is None else x for x in self.shape]
+        kind = "optional " * self.is_optional + "sequence of " * self.is_sequence
+        return f"{self.name!r}: {kind}{self.dtype}[{', '.join(map(str, sizes))}]"
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What a model's file says about itself."""
+
+    producer: str
+    domain: str
+    version: int
+    description: str
+    graph_name: str
+    graph_description: str
+    properties: dict[str, str]
+
 
 class Session:
-    """A loaded model. Any number of threads may run it at once, each with shapes of its own."""
+    """A loaded model. Any number of threads may run it at once, each with shapes of its own.
+
+    A pickle of it holds the model and its external data, and so needs no file where it is loaded.
+    """
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | bytes,
+        model: Model,
         *,
         threads: int = 0,
         optimize: bool = True,
         data_folder: str | os.PathLike[str] | None = None,
         direct_convolution: bool = False,
+        memory_limit: int = 0,
     ) -> None:
-        """Load a model from a file or from its bytes.
+        """Load a model from a file or from memory.
 
         Args:
-            model: The path of an .onnx file, or its contents.
+            model: The path of an .onnx file, its contents, or an `onnx.ModelProto`.
             threads: How many threads one run uses. 0 means one for each CPU of the process.
             optimize: False turns off every rewrite: folding, fusion and the choice of layouts.
             data_folder: Where a model that comes from bytes keeps its external data.
             direct_convolution: Rules out Winograd convolution, which is faster, but spreads a NaN
                 or an infinity over a tile.
+            memory_limit: The most bytes that the tensors of one run may take, weights and feeds
+                aside. 0 means no limit.
         """
-        options = (threads, optimize, direct_convolution)
+        self._options = {
+            "threads": _count("threads", threads, 2**31),
+            "optimize": bool(optimize),
+            "direct_convolution": bool(direct_convolution),
+            "memory_limit": _count("memory_limit", memory_limit, 2**63),
+        }
+        if hasattr(model, "SerializeToString"):
+            model = model.SerializeToString()
         if isinstance(model, bytes | bytearray | memoryview):
-            self._session = _core.Session.from_bytes(bytes(model), *options, data_folder)
+            folder = data_folder or ""
+            self._session = _core.Session.from_bytes(bytes(model), {}, folder, self._options)
         elif isinstance(model, str | os.PathLike):
-            self._session = _core.Session.from_file(model, *options)
+            self._session = _core.Session.from_file(model, self._options)
         else:
-            raise Error(f"the model must be a path or bytes, not a {type(model).__name__}")
+            kind = type(model).__name__
+            raise Error(f"the model must be a path or bytes or a ModelProto, not a {kind}")
         for warning in self._session.warnings():
             warnings.warn(warning, stacklevel=2)
+
+    def __repr__(self) -> str:
+        def brief(tensors: list[TensorInfo]) -> str:
+            more = [f"{len(tensors) - 4} more"] if len(tensors) > 4 else []
+            return ", ".join([*map(str, tensors[:4]), *more])
+
+        return f"<onnxrun.Session ({brief(self.inputs)}) -> ({brief(self.outputs)})>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_session": self._session.files()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        model, external_data = state["_session"]
+        self._session = _core.Session.from_bytes(model, external_data, "", self._options)
+
+    @property
+    def metadata(self) -> Metadata:
+        """What the model's file says about itself."""
+        return Metadata(*self._session.metadata())
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -70,15 +139,36 @@ class Session:
         """The outputs. Their shapes suppose that axes with one name have one size, and not 0."""
         return [TensorInfo(*fields) for fields in self._session.outputs()]
 
-    def run(self, feeds: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        outputs: Sequence[str] | None = None,
+        *,
+        timeout: float | None = None,
+        cancel: Flag | None = None,
+    ) -> dict[str, Any]:
         """Run the model, without holding the GIL. Contiguous feeds are not copied.
 
         Args:
-            feeds: An array for each input, of the type that the model declares. A sequence is a
-                list of arrays, and an empty optional is None, here and in the result.
+            feeds: For each input an array or a DLPack tensor of the type that the model declares,
+                or nested lists of numbers. A sequence is a list of arrays, and an empty optional is
+                None, here and in the result.
             outputs: The tensors to return, which may be any of the main graph's. By default, the
                 model's outputs.
+            timeout: Seconds after which the run ends with an `Error` of kind "cancelled".
+            cancel: It ends likewise once this is set. Both take effect between two nodes, as
+                Ctrl-C does.
         """
         if isinstance(outputs, str):
             raise Error(f"outputs must be a list of names: [{outputs!r}]")
-        return self._session.run(feeds, outputs)
+        return self._session.run(feeds, outputs, timeout, cancel)
+
+    def release_memory(self) -> None:
+        """Give back the memory that is kept from run to run, as after one huge request."""
+        self._session.release_memory()
+
+
+def _count(option: str, value: int, beyond: int) -> int:
+    if not hasattr(value, "__index__") or not 0 <= value < beyond:
+        raise Error(f"{option} must be a whole number from 0 on, not {value!r}")
+    return operator.index(value)

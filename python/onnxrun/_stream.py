@@ -3,7 +3,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from onnxrun import _core
-from onnxrun._session import Session
+from onnxrun._session import Flag, Session
 
 
 class Stream:
@@ -25,14 +25,17 @@ class Stream:
         self._stream = _core.Stream(self._session, dict(carried or {}))
         self._turn = threading.Lock()
 
-    def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    def run(
+        self, feeds: Mapping[str, Any], *, timeout: float | None = None, cancel: Flag | None = None
+    ) -> dict[str, Any]:
         """Run the model once, and return the outputs that are not carried.
 
         A feed for a carried input takes the place of its state. With neither, a cache starts empty
-        and any other state as zeros. A run that fails changes nothing.
+        and any other state as zeros. A run that fails changes nothing. For `timeout` and `cancel`,
+        see `Session.run`.
         """
         with self._turn:
-            return self._stream.run(self._session, feeds)
+            return self._stream.run(self._session, feeds, timeout, cancel)
 
     def state(self) -> dict[str, Any]:
         """A copy of the state, by the names of the inputs. Feeding it goes back to this point."""

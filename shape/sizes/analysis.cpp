@@ -254,6 +254,11 @@ TensorInfo info_of(const Value& value, const Fact& whole) {
     info.shape->push_back({dim.is_number() ? std::optional(dim.number()) : std::nullopt,
                            dim.is_closed() ? to_string(dim) : ""});
   }
+  if (const auto& declared = value.declared.shape;
+      declared && declared->size() == fact.shape->size()) {
+    for (size_t axis = 0; axis < declared->size(); ++axis)
+      (*info.shape)[axis].name = (*declared)[axis].name;
+  }
   return info;
 }
 

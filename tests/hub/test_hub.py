@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -191,3 +192,12 @@ def test_speech_sounds_as_under_the_peer(name, feeds_of):
 @pytest.mark.parametrize("path", sorted(HUB.glob("*/*.onnx")), ids=lambda x: x.parent.name + x.stem)
 def test_check_finds_no_error(path):
     assert [problem.message for problem in onnxrun.check(path).problems if problem.is_error] == []
+
+
+def test_the_generation_example_continues_a_text():
+    example = Path(__file__).parents[2] / "examples/generate.py"
+    python = HUB.parent / "hub-env/bin/python"
+    text = subprocess.check_output(
+        [python, example, HUB / "smollm2/float32.onnx", "One, two, three,"], text=True
+    )
+    assert text.startswith("One, two, three, four, five")

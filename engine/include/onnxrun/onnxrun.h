@@ -4,6 +4,7 @@
 #include <onnxrun/arrays.h>
 #include <onnxrun/dtype.h>
 #include <onnxrun/error.h>
+#include <onnxrun/model.h>
 #include <onnxrun/session.h>
 #include <onnxrun/shapes.h>
 #include <onnxrun/stream.h>

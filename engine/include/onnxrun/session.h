@@ -1,12 +1,16 @@
 #pragma once
 
 #include <onnxrun/api.h>
+#include <onnxrun/model.h>
 #include <onnxrun/shapes.h>
 #include <onnxrun/tensor.h>
 
+#include <chrono>
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -28,6 +32,16 @@ struct Options {
   std::filesystem::path data_folder = {};
   /// Rules out Winograd convolution, which is faster, but spreads a NaN or an infinity over a tile.
   bool direct_convolution = false;
+  /// The most bytes that the tensors of one run may take, weights and feeds aside. 0 means no
+  /// limit.
+  size_t memory_limit = 0;
+};
+
+/// Ways to end a run early, with an Error of kind `cancelled`. They take effect between two nodes.
+struct RunOptions {
+  std::optional<std::chrono::steady_clock::time_point> deadline = {};
+  /// Asked before each node, on the thread that calls `run`.
+  std::function<bool()> is_cancelled = {};
 };
 
 struct NodeProfile {
@@ -63,6 +77,7 @@ class ONNXRUN_API Session {
   explicit Session(const std::filesystem::path& model, const Options& options = {});
   /// Copies the bytes.
   explicit Session(std::span<const std::byte> model, const Options& options = {});
+  explicit Session(ModelFiles model, const Options& options = {});
   Session(Session&&) noexcept;
   Session& operator=(Session&&) noexcept;
   ~Session();
@@ -73,15 +88,22 @@ class ONNXRUN_API Session {
   const std::vector<TensorInfo>& outputs() const;
   /// What the user should know although the model has loaded, such as that its opset is too new.
   const std::vector<std::string>& warnings() const;
+  const Metadata& metadata() const;
+  /// All that it takes to make the same Session elsewhere. It reads the model's files again.
+  ModelFiles files() const;
 
   /// The results own their memory, and the feeds are only read. An optional input may be left out.
-  Outputs run(const Feeds& feeds) const;
+  Outputs run(const Feeds& feeds, const RunOptions& options = {}) const;
   /// Returns the named tensors, which may be any of the main graph's. One that is not an output
   /// makes the Session read its model again, unless it is among the four latest such requests.
-  Outputs run(const Feeds& feeds, const std::vector<std::string>& outputs) const;
+  Outputs run(const Feeds& feeds, const std::vector<std::string>& outputs,
+              const RunOptions& options = {}) const;
 
   /// Runs once, with a clock on each node.
   Profile profile(const Feeds& feeds) const;
+
+  /// Gives back the memory that is kept from run to run, except that of runs under way.
+  void release_memory() const;
 
  private:
   friend class Stream;

@@ -23,7 +23,7 @@ class ONNXRUN_API Stream {
   /// Returns the outputs that are not carried. A feed for a carried input takes the place of its
   /// state. With neither, a cache starts empty and any other state as zeros. A run that fails
   /// changes nothing.
-  Outputs run(const Feeds& feeds);
+  Outputs run(const Feeds& feeds, const RunOptions& options = {});
 
   /// A copy of the state, under the names of the inputs. Feeding it goes back to this point.
   Feeds state() const;

@@ -15,7 +15,8 @@ enum class ErrorKind {
   argument,     ///< A feed, a name or an option does not suit the model.
   shape,        ///< A node cannot accept the sizes or types that reach it.
   data,         ///< A node cannot accept the values that reach it.
-  memory,       ///< Memory ran out.
+  memory,       ///< Memory ran out, or the run would pass its limit.
+  cancelled,    ///< The run was cancelled, or passed its deadline.
 };
 
 ONNXRUN_API std::string to_string(ErrorKind kind);

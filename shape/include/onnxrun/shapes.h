@@ -19,6 +19,8 @@ struct Extent {
   std::optional<int64_t> size;
   /// A number, or a Python expression over the inputs' sizes. Empty if it depends on data.
   std::string expression;
+  /// What the file calls it, if anything.
+  std::string name;
 };
 
 struct TensorInfo {

@@ -1,0 +1,40 @@
+# What `cmake --install` and a wheel hold.
+
+# `library_folder` is relative to where the target goes.
+function(onnxrun_install target destination library_folder)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/${library_folder};${dependency_folder}")
+  install(TARGETS ${target} ${ARGN} RUNTIME DESTINATION ${destination} LIBRARY DESTINATION ${destination})
+endfunction()
+
+if(SKBUILD)
+  foreach(target onnxrun onnxrun_cli onnxrun_python)
+    onnxrun_install(${target} onnxrun .)
+  endforeach()
+  return()
+endif()
+
+include(CMakePackageConfigHelpers)
+set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go, under the prefix")
+include(GNUInstallDirs)
+set(libraries ${CMAKE_INSTALL_FULL_LIBDIR})
+file(RELATIVE_PATH libraries_from_commands ${CMAKE_INSTALL_FULL_BINDIR} ${libraries})
+file(RELATIVE_PATH headers_from_libraries ${libraries} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+
+# The layout of C++ classes may change with each minor version.
+set_target_properties(onnxrun PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+onnxrun_install(onnxrun ${CMAKE_INSTALL_LIBDIR} . EXPORT onnxrun FILE_SET HEADERS)
+onnxrun_install(onnxrun_cli ${CMAKE_INSTALL_BINDIR} ${libraries_from_commands})
+
+if(ONNXRUN_PYTHON)
+  set(package ${CMAKE_INSTALL_LIBDIR}/python${python_version}/site-packages/onnxrun)
+  onnxrun_install(onnxrun_python ${package} ../../..)
+  install(DIRECTORY python/onnxrun/ DESTINATION ${package} PATTERN __pycache__ EXCLUDE)
+endif()
+
+write_basic_package_version_file(onnxrunConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+configure_file(cmake/onnxrun.pc.in onnxrun.pc @ONLY)
+install(EXPORT onnxrun NAMESPACE onnxrun:: FILE onnxrunConfig.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/onnxrun)
+install(FILES ${PROJECT_BINARY_DIR}/onnxrunConfigVersion.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/onnxrun)
+install(FILES ${PROJECT_BINARY_DIR}/onnxrun.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

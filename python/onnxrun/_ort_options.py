@@ -1,0 +1,119 @@
+"""ONNX Runtime's options and settings. Most have no meaning here, and are only kept."""
+
+import enum
+from dataclasses import dataclass, field
+
+CPU = "CPUExecutionProvider"
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    """`ORT_DISABLE_ALL` turns every rewrite off, and each other level turns them all on."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    """Has no effect."""
+
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(enum.IntEnum):
+    """Has no effect."""
+
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+@dataclass(slots=True)
+class SessionOptions:
+    """Only `intra_op_num_threads` and `graph_optimization_level` have an effect."""
+
+    intra_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    inter_op_num_threads: int = 0
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    optimized_model_filepath: str = ""
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        """Has no effect, except that it can name the folder of a model's external data."""
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        """The value that was added."""
+        if key not in self._entries:
+            raise RuntimeError(f"the options have no entry {key!r}")
+        return self._entries[key]
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        """Has no effect: each run is planned for its own sizes."""
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        """Has no effect: each run is planned for its own sizes."""
+
+
+@dataclass(slots=True)
+class RunOptions:
+    """Setting `terminate` ends the runs that use these options. Nothing else has an effect."""
+
+    terminate: bool = False
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    only_execute_path_to_fetches: bool = False
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        """Has no effect."""
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        """The value that was added."""
+        if key not in self._entries:
+            raise RuntimeError(f"the options have no entry {key!r}")
+        return self._entries[key]
+
+
+def get_available_providers() -> list[str]:
+    """The CPU is the only one."""
+    return [CPU]
+
+
+def get_all_providers() -> list[str]:
+    """The CPU is the only one."""
+    return [CPU]
+
+
+def get_device() -> str:
+    """Always "CPU"."""
+    return "CPU"
+
+
+def set_default_logger_severity(level: int) -> None:
+    """Has no effect: onnxrun keeps no log."""
+
+
+def set_default_logger_verbosity(level: int) -> None:
+    """Has no effect: onnxrun keeps no log."""
+
+
+def disable_telemetry_events() -> None:
+    """Has no effect: onnxrun sends nothing."""

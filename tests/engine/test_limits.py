@@ -1,0 +1,85 @@
+"""Small files that ask for very much."""
+
+import io
+import zipfile
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxrun
+from support import build, command, load, normal, saved
+
+MANY = 65
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        f"g (float[{','.join('1' * MANY)}] x) => (x) {{}}",
+        f"g () => (w) <float[{','.join('1' * MANY)}] w = {{1}}> {{}}",
+        f"g (float x) => (y) <int64[{MANY}] to = {{{','.join('1' * MANY)}}}> {{y = Reshape(x, to)}}",
+        "g (float x, int64[4000000000] to) => (y) { y = Reshape(x, to) }",
+        "g (float x, int64[4000000000] to) => (y) { y = Expand(x, to) }",
+        "g (float x, int64[4000000000] axes) => (y) { y = Unsqueeze(x, axes) }",
+        "g (int64[4000000000] to) => (y) { y = ConstantOfShape(to) }",
+    ],
+)
+def test_refuses_more_than_64_axes(graph):
+    with pytest.raises(onnxrun.Error, match="more than 64 axes"):
+        load(build(graph))
+
+
+def test_takes_64_axes():
+    x = normal(2, *[1] * 62, 3)
+    model = build("g (float[] x) => (y) { t = Transpose(x) y = Add(t, x) }")
+    assert np.array_equal(load(model).run({"x": x})["y"], x.T + x)
+
+
+@pytest.mark.parametrize(
+    ("first", "operator"),
+    [("float[1] v0 = {1}", "Concat<axis = 0>"), ('string[1] v0 = {"a"}', "StringConcat")],
+)
+def test_folding_leaves_what_keeps_doubling_to_the_run(first, operator):
+    nodes = " ".join(f"v{i + 1} = {operator}(v{i}, v{i})" for i in range(45))
+    session = load(build(f"g () => (v45) <{first}> {{ {nodes} }}", opset=20), memory_limit=10**6)
+    assert session.outputs[0].shape in ((2**45,), (1,))
+    if "float" in first:
+        with pytest.raises(onnxrun.Error, match="memory limit"):
+            session.run({})
+
+
+def test_refuses_sparse_weights_of_more_than_a_gibibyte():
+    model = build("g () => (w) {}")
+    values = onnx.numpy_helper.from_array(np.float32([1]), "w")
+    indices = onnx.numpy_helper.from_array(np.int64([0]))
+    model.graph.sparse_initializer.append(
+        onnx.helper.make_sparse_tensor(values, indices, [2**28 + 1])
+    )
+    with pytest.raises(onnxrun.Error, match="'w' takes the model's sparse tensors beyond 1 GiB"):
+        load(model)
+
+
+def test_refuses_an_archive_by_what_it_would_unpack_to(tmp_path):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f4", "fortran_order": False, "shape": (2**29,)}
+    )
+    with zipfile.ZipFile(tmp_path / "x.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.npy", header.getvalue() + bytes(2**20))
+    done = command(
+        saved(build("g (float[n] x) => (x) {}"), tmp_path), "--input", tmp_path / "x.npz"
+    )
+    assert done.returncode == 1
+    assert "would unpack to 2147483776 bytes" in done.stderr
+
+
+def test_the_command_takes_a_memory_limit(tmp_path):
+    model = saved(build("g (float[n] x) => (y) { y = Neg(x) }"), tmp_path)
+    np.save(tmp_path / "x.npy", normal(1000))
+    refused, allowed = (
+        command(model, "--input", tmp_path / "x.npy", "--memory-limit", size)
+        for size in ("3KB", "1MB")
+    )
+    assert (refused.returncode, allowed.returncode) == (1, 0)
+    assert "largest 'y'  float32[1000], 4000 bytes" in refused.stderr

@@ -1,0 +1,47 @@
+"""A plugin for pytest that keeps the small models and array files of the tests, for the fuzzers."""
+
+import collections
+import hashlib
+from pathlib import Path
+
+import onnx
+import pytest
+
+LARGEST = 8192
+MOST_ALIKE = 3
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=Path, required=True)
+
+
+def keep(folder, contents):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / hashlib.sha1(contents).hexdigest()).write_bytes(contents)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def keep_seeds(request, tmp_path_factory):
+    folder = request.config.getoption("--seeds")
+    seen = collections.Counter()
+    serialize = onnx.ModelProto.SerializeToString
+
+    def serialize_and_keep(model, **options):
+        contents = serialize(model, **options)
+        nodes = model.graph.node
+        kind = frozenset((x.op_type, len(x.input), *(a.name for a in x.attribute)) for x in nodes)
+        if len(contents) <= LARGEST and seen[kind] < MOST_ALIKE:
+            seen[kind] += 1
+            keep(folder / "models", contents)
+        return contents
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(onnx.ModelProto, "SerializeToString", serialize_and_keep)
+        yield
+    for path in tmp_path_factory.getbasetemp().rglob("*"):
+        if (
+            path.suffix in (".npy", ".npz", ".pb")
+            and path.is_file()
+            and path.stat().st_size <= LARGEST
+        ):
+            keep(folder / "arrays", path.read_bytes())
