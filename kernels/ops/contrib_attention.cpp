@@ -42,7 +42,8 @@ void add_to_mask(Routine& routine, Attention& attention, const Operand& term) {
 
 /// From the ends of the keys, their ends and then their starts, or a flag for each key.
 Operand padding_mask(const Site& site, Routine& routine, int64_t batch, int64_t keys) {
-  const Operand given = routine.read_as(site.in(4), int64);
+  const Operand given = routine.read_as(
+      site.in(4).rank() == 2 ? site.in(4).broadcast_to({batch, keys}) : site.in(4), int64);
   const int64_t rows = given.rank() == 3 ? given.shape[1] : 1;
   return mask_where(
       routine, {batch, 1, rows, keys}, site.attributes().real("mask_filter_value", -10000),
@@ -81,7 +82,8 @@ void multi_head_attention(const Site& site, Routine& routine) {
   const Operand values = with_past(site, routine, projection(site, routine, heads, 2), 7, 2);
   Attention attention =
       attention_of(site, heads, projection(site, routine, heads, 0), keys, values);
-  if (site.has_input(4))
+  // One flag for all keys would shift their scores alike, and only cost them digits.
+  if (site.has_input(4) && (site.in(4).rank() != 2 || site.in(4).shape[1] != 1))
     add_to_mask(routine, attention, padding_mask(site, routine, keys.shape[0], keys.shape[2]));
   if (site.has_input(5)) add_to_mask(routine, attention, site.in(5));
   if (site.attributes().flag("unidirectional") && heads.queries != 1)
@@ -92,6 +94,15 @@ void multi_head_attention(const Site& site, Routine& routine) {
     attention.stage = Attention::Stage::masked;
   }
   add_attention(routine, attention);
+}
+
+/// Each row of `positions` counts up from the first element of `given`.
+void add_counting(Routine& routine, const Operand& given, const Operand& positions) {
+  routine.add("loop", [=, first = routine.read_as(given, int64).place](const Call& call) {
+    for (int64_t i = 0; i < positions.size(); ++i)
+      call.at<uint64_t>(positions.place)[i] =
+          *call.at<uint64_t>(first) + (i % positions.shape.back());
+  });
 }
 
 /// Its cache may be longer than what is in it, and each sample has a length of its own.
@@ -112,6 +123,7 @@ class GroupQueryAttention {
 
   void add() const {
     add_positions();
+    if (site_.has_input(9)) add_given_positions();
     const Operand keys = cached(rotated(projection(1)), 3, 1);
     const Operand values = cached(projection(2), 4, 2);
     if (site_.out().size() == 0) return;
@@ -122,7 +134,7 @@ class GroupQueryAttention {
     attention.causal_offsets = starts_;
     if (site_.has_input(10)) add_to_mask(routine_, attention, site_.in(10));
     const int64_t window = site_.attributes().integer("local_window_size", -1);
-    if (window > 0 && window < total_) {
+    if (window >= 0 && window < total_) {
       add_to_mask(routine_, attention,
                   mask_where(routine_, {batch_, 1, count_, total_}, -INFINITY,
                              [window, starts = starts_.place](const Call& call, int64_t sample,
@@ -158,6 +170,12 @@ class GroupQueryAttention {
     });
   }
 
+  /// For a first prompt only the first one counts, and every sample goes on from it.
+  void add_given_positions() const {
+    if (count_ != total_) return routine_.copy(site_.in(9), positions_);
+    add_counting(routine_, site_.in(9), positions_);
+  }
+
   Operand projection(size_t which) const {
     const int64_t queries = heads_.query_heads.number();
     const int64_t keys = heads_.key_heads.number();
@@ -173,7 +191,7 @@ class GroupQueryAttention {
     add_rotation(routine_, x,
                  {.cosines = site_.in(7),
                   .sines = site_.in(8),
-                  .positions = site_.has_input(9) ? site_.in(9) : positions_,
+                  .positions = positions_,
                   .positions_input = site_.has_input(9) ? 9U : 5U,
                   .pairs = site_.in(7).shape[1],
                   .is_interleaved = site_.attributes().flag("rotary_interleaved")},
@@ -224,12 +242,8 @@ void rotary_embedding(const Site& site, Routine& routine) {
   const Operand x = by_head(site.in(0), sizes.heads.number());
   Operand positions = site.in(1);
   if (positions.rank() < 2) {
-    const Place first = routine.read_as(positions, int64).place;
     positions = routine.temporary(int64, {x.shape[2]});
-    routine.add("loop", [=](const Call& call) {
-      for (int64_t i = 0; i < positions.size(); ++i)
-        call.at<uint64_t>(positions.place)[i] = *call.at<uint64_t>(first) + i;
-    });
+    add_counting(routine, site.in(1), positions);
   }
   add_rotation(routine, x,
                {.cosines = site.in(2),

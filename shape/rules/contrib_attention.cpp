@@ -44,7 +44,10 @@ void require_attention_bias(const NodeView& node, size_t i, const Heads& heads, 
 void require_padding_mask(const NodeView& node, const Heads& heads, const Dim& keys) {
   node.require_integer(4);
   if (node.rank(4) == 3) return node.require_shape(4, {heads.batch, heads.queries, keys});
-  if (node.rank(4) != 1) return node.require_shape(4, {heads.batch, keys});
+  if (node.rank(4) != 1) {
+    node.require_rank(4, 2);
+    return node.require_stretchable(4, {heads.batch, keys});
+  }
   const Dim& size = node.size({4, 0});
   node.require({equal, (size - heads.batch) * (size - (2 * heads.batch)), 0}, [&] {
     return Fault(format("needs an end for each of {} samples in its mask, and maybe a start, but "
@@ -54,10 +57,20 @@ void require_padding_mask(const NodeView& node, const Heads& heads, const Dim& k
   });
 }
 
+/// With more keys than queries, ONNX Runtime would show the last query alone all of them.
+void require_causal_order(const NodeView& node, const Heads& heads) {
+  node.require({at_least, (heads.queries - 1) * (heads.queries - heads.keys), 0}, [&] {
+    return Fault(format("is unidirectional, but has {} new keys for only {} queries", heads.keys,
+                        heads.queries),
+                 {{0, 1}});
+  });
+}
+
 void multi_head_attention(const NodeView& node) {
   refuse_inputs(node, {8, 9});
   const Heads heads = multi_heads(node);
   const Dim keys = heads.keys + past_length(node, 6, heads);
+  if (node.attributes().flag("unidirectional")) require_causal_order(node, heads);
   node.require_type_of(3, 0);
   node.require_shape(3, {heads.query_heads * ((2 * heads.key_size) + heads.value_size)});
   if (node.has_input(4)) require_padding_mask(node, heads, keys);
@@ -83,6 +96,9 @@ void group_query_attention(const NodeView& node) {
       !given.flag("causal", true))
     throw Fault::unsupported(
         "is not supported with smooth_softmax or qk_output, or without being causal");
+  if (given.text("k_quant_type", "NONE") != "NONE" || given.text("v_quant_type", "NONE") != "NONE")
+    throw Fault::unsupported("is not supported with a quantized cache");
+  if (node.has_output(3)) throw Fault::unsupported("is not supported with the output output_qk");
   const Heads heads = query_groups(node);
   node.require_integer(5);
   node.require({equal, product(node.shape(5)), heads.batch}, [&] {
@@ -112,7 +128,9 @@ void rotary_embedding(const NodeView& node) {
   contrib_rotary_sizes(node);
   node.require_integer(1);
   if (node.rank(1) < 2) return node.require_single(1);
-  node.require_stretchable(1, {node.size({0, 0}), node.size({0, node.rank(0) - 2})});
+  node.require_rank(1, 2);
+  node.require_size({1, 1}, node.size({0, node.rank(0) - 2}), "one for each token");
+  node.require_stretchable(1, {node.size({0, 0}), node.size({1, 1})});
 }
 
 }  // namespace
@@ -167,15 +185,20 @@ Rotation contrib_rotary_sizes(const NodeView& node) {
   if (node.rank(0) != 3) node.require_rank(0, 4);
   require_caches(node, 2);
   const int64_t given = node.attributes().integer("rotary_embedding_dim", 0);
-  const Dim cached = 2 * node.size({2, 1});
-  node.require({at_least, cached, std::max<int64_t>(given, 1)},
-               [&] { return Fault(format("has caches for only {} elements", cached), {{2, 1}}); });
-  Rotation sizes{node.size({0, 1}), node.shape(0).back(), given > 0 ? given : cached};
-  if (node.rank(0) == 3) {
-    sizes.heads = given > 0 ? node.attributes().positive("num_heads") : node.divide({0, 2}, cached);
-    sizes.head_size = given > 0 ? node.divide({0, 2}, sizes.heads) : cached;
+  Rotation sizes{node.size({0, 1}), node.shape(0).back(), given};
+  if (node.rank(0) == 3 && (given > 0 || node.attributes().integer("num_heads", 0) != 0)) {
+    sizes.heads = node.attributes().positive("num_heads");
+    sizes.head_size = node.divide({0, 2}, sizes.heads);
+  } else if (node.rank(0) == 3) {
+    sizes.head_size = 2 * node.size({2, 1});
+    node.require({at_least, sizes.head_size, 1},
+                 [] { return Fault("has empty caches", {{2, 1}}); });
+    sizes.heads = node.divide({0, 2}, sizes.head_size);
   }
+  if (given <= 0) sizes.rotated = sizes.head_size;
   require_pairs(node, sizes.rotated, sizes.head_size);
+  // ONNX Runtime takes wider caches too, but then reads across their rows.
+  node.require_size({2, 1}, floor_div(sizes.rotated, 2), "one for each pair that turns");
   return sizes;
 }
 
