@@ -300,8 +300,8 @@ Plans make_plans(Model model, const Options& options) {
       return Planner(planning, model.graph).build({}, model.graph.outputs);
     };
     plans.plain = plan();
-    if (options.optimize) plans.caches = find_caches(model, facts);
-    if (!plans.caches.empty()) plans.growing = plan();
+    plans.caches = find_caches(model, facts);
+    if (options.optimize && !plans.caches.empty()) plans.growing = plan();
   }
   model = {};
   weights.take_all(plans);

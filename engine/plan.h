@@ -95,7 +95,7 @@ struct Plan {
 struct Plans {
   Plan plain;
   std::vector<Cache> caches;
-  /// It takes and gives the caches in their own layouts. Empty if there are none.
+  /// It takes and gives the caches in their own layouts. Empty without caches or rewrites.
   Plan growing;
 };
 

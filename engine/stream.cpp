@@ -82,11 +82,13 @@ class Stream::Impl {
       });
     };
     const std::vector<Cache>& caches = program_->plans().caches;
-    grows_ = !caches.empty() && std::ranges::all_of(caches, [&](const Cache& cache) {
-      return state_of(cache) != states_.end();
-    });
-    for (size_t i = 0; grows_ && i < caches.size(); ++i)
-      state_of(caches[i])->layout = caches[i].layout;
+    const auto is_carried = [&](const Cache& cache) { return state_of(cache) != states_.end(); };
+    grows_ = !program_->plans().growing.outputs.empty() && std::ranges::all_of(caches, is_carried);
+    for (const Cache& cache : caches) {
+      if (!is_carried(cache)) continue;
+      state_of(cache)->growing_axis = cache.layout[0];
+      if (grows_) state_of(cache)->layout = cache.layout;
+    }
   }
 
   Outputs run(const Feeds& feeds, const RunOptions& options) {
@@ -136,6 +138,8 @@ class Stream::Impl {
   struct State {
     size_t input;
     size_t output;
+    /// Known if it is a cache, whether that grows in place or not.
+    std::optional<size_t> growing_axis;
     /// Empty unless it grows in place.
     Layout layout;
     std::optional<Tensor> value;
@@ -184,8 +188,8 @@ class Stream::Impl {
                    {}, {name});
     };
     if (!declared.shape) throw refusal();
-    size_t growing = name.starts_with(past_prefix) ? declared.shape->size() - 2 : SIZE_MAX;
-    if (!state.layout.empty()) growing = state.layout[0];
+    const size_t growing = state.growing_axis.value_or(
+        name.starts_with(past_prefix) ? declared.shape->size() - 2 : SIZE_MAX);
     Shape shape;
     for (const DeclaredDim& dim : *declared.shape) {
       std::optional<int64_t> size = dim.size;

@@ -31,8 +31,8 @@ class Stream:
         """Run the model once, and return the outputs that are not carried.
 
         A feed for a carried input takes the place of its state. With neither, a cache starts empty
-        and any other state as zeros. A run that fails changes nothing. For `timeout` and `cancel`,
-        see `Session.run`.
+        and any other state as zeros. A run that fails changes nothing, except in a cache beyond the
+        past that its `seqlens_k` declared. For `timeout` and `cancel`, see `Session.run`.
         """
         with self._turn:
             return self._stream.run(self._session, feeds, timeout, cancel)

@@ -22,7 +22,7 @@ class ONNXRUN_API Stream {
 
   /// Returns the outputs that are not carried. A feed for a carried input takes the place of its
   /// state. With neither, a cache starts empty and any other state as zeros. A run that fails
-  /// changes nothing.
+  /// changes nothing, except in a cache beyond the past that its `seqlens_k` declared.
   Outputs run(const Feeds& feeds, const RunOptions& options = {});
 
   /// A copy of the state, under the names of the inputs. Feeding it goes back to this point.
