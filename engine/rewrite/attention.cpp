@@ -89,7 +89,9 @@ class AttentionMatch {
     if (perm == nullptr || *perm != Shape{0, 1, 3, 2}) return;
     const Repetition keys = repetition_of(transpose->input(0));
     const Repetition values = repetition_of(fused.input(2));
-    if (keys.count == 0 || keys.count != values.count || editor_.fact(q_).shape->at(1) == 1) return;
+    // Unless they are repeated, the keys could have one head that broadcasts to those of the
+    // values.
+    if (keys.count < 2 || keys.count != values.count) return;
     fused.inputs[1] = keys.source;
     fused.inputs[2] = values.source;
     fused.attributes.set("repeats", keys.count);

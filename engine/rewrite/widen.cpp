@@ -93,6 +93,9 @@ class Widening {
       if (!wide_.contains(id)) add_cast(id, twin_of(id), DType::float32);
       id = wide_[id];
     }
+    // The statistics of a LayerNormalization have this type, whatever its inputs have.
+    if (is_half(static_cast<DType>(node.attributes.integer("stash_type", 1))))
+      node.attributes.set("stash_type", static_cast<int64_t>(DType::float32));
     const std::vector<ValueId> outputs = node.outputs;
     for (ValueId& id : node.outputs) id = has_half(id) ? twin_of(id) : id;
     nodes_.push_back(std::move(node));

@@ -42,7 +42,6 @@ void fused_attention(const NodeView& node) {
   const Dim key_heads = node.require_equal({1, 1}, {2, 1}, "the heads of keys and of values");
   const Dim heads = key_heads * node.attributes().positive("repeats");
   node.require_rank(0, 4);
-  node.require_size({0, 1}, heads, "one for each head of the keys");
   const Fact keys{node.type(1),
                   Dims{node.size({1, 0}), heads, node.size({1, 3}), node.size({1, 2})}};
   const Fact values{node.type(2),
