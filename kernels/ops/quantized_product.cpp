@@ -36,6 +36,12 @@ Operand filter_matrices(const Operand& weights, int64_t groups) {
       .permuted({0, 3, 2, 1});
 }
 
+Operand without_axis(Operand operand, size_t axis) {
+  for (Shape* list : {&operand.shape, &operand.strides})
+    list->erase(list->begin() + static_cast<ptrdiff_t>(axis));
+  return operand;
+}
+
 /// Each filter sees one channel, and has so few taps that float32 holds its sums exactly.
 bool is_depthwise(const Shape& weights, int64_t groups) {
   return weights[0] == groups && weights[1] == 1 &&
@@ -50,7 +56,6 @@ class QuantizedProduct {
         at_(at),
         x_(site.in(0)),
         weights_(site.in(at.weights)),
-
         is_quantized_(size_of(site.out().type) == 1) {}
 
   void multiply() {
@@ -125,9 +130,12 @@ class QuantizedProduct {
 
   /// Fills `factors` with what makes a result of a sum.
   void add_factors(size_t row_axis, size_t column_axis, const Operand& factors) const {
-    add_binary(routine_, Binary::multiply,
-               routine_.read_as(parameter(at_.data_scale, row_axis), float32),
-               parameter(at_.weights_scale, column_axis), factors);
+    Operand rows = parameter(at_.data_scale, row_axis);
+    Operand columns = parameter(at_.weights_scale, column_axis);
+    // A product with a vector lacks an axis that the scales of the other operand have.
+    if (weights_.rank() == 1 && rows.rank() > 1) rows = without_axis(rows, rows.rank() - 1);
+    if (x_.rank() == 1 && columns.rank() > 1) columns = without_axis(columns, columns.rank() - 2);
+    add_binary(routine_, Binary::multiply, routine_.read_as(rows, float32), columns, factors);
     if (scales_once())
       add_binary(routine_, Binary::divide, factors, parameter(at_.result_scale, 1), factors);
   }
@@ -234,8 +242,11 @@ std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
     return dense.rank() == 2
                ? std::make_shared<PackedIntegers>(*weights, dense.with_rank(4), at.weights)
                : nullptr;
+  // While the rank of any input is unknown, the rule may not have come to the weights.
   const int64_t groups = node.attributes().integer("group", 1);
-  if (!node.input(0).shape || is_depthwise(dense.shape, groups)) return nullptr;
+  if (dense.rank() < 3 || groups < 1 || dense.shape[0] % groups != 0 ||
+      is_depthwise(dense.shape, groups))
+    return nullptr;
   return std::make_shared<PackedIntegers>(*weights, filter_matrices(dense, groups), at.weights);
 }
 

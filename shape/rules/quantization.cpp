@@ -39,6 +39,9 @@ void quantize(const NodeView& node) {
     throw Fault(format("cannot quantize to {}", type));
   if (node.has_input(2) && node.type(2) != type)
     throw Fault(format("makes {}, but has a zero point of {}", type, node.type(2)));
+  if (const DType precision = node.attributes().element_type("precision", DType::float32);
+      !is_floating(precision))
+    throw Fault(format("cannot divide with the precision of {}", precision));
   node.require_type(0, is_arithmetic, "a type of numbers");
   node.shape(0);
   require_parameters(node);
@@ -48,7 +51,9 @@ void dequantize(const NodeView& node) {
   const DType type = node.attributes().element_type(
       "output_dtype", is_floating(node.type(1)) ? node.type(1) : DType::float32);
   node.set_type(0, type);
+  if (!is_floating(type)) throw Fault(format("cannot dequantize to {}", type));
   require_quantized(node, 0);
+  if (node.type(1) != DType::float8e8m0) node.require_floating(1);
   node.require_type_of(2, 0);
   node.set_shape(0, node.shape(0));
   require_parameters(node);
@@ -103,7 +108,8 @@ void qlinear_matmul(const NodeView& node) {
 }
 
 void require_per_filter(const NodeView& node, size_t i, size_t weights) {
-  if (node.has_input(i)) node.require_stretchable(i, {node.size({weights, 0})});
+  if (node.has_input(i) && product(node.shape(i)) != 1)
+    node.require_stretchable(i, {node.size({weights, 0})});
 }
 
 void conv_integer(const NodeView& node) {
@@ -170,6 +176,8 @@ void require_count(const NodeView& node, size_t i, const Dim& wanted) {
 
 void matmul_nbits(const NodeView& node) {
   const BlockMatrix sizes = block_matrix(node);
+  if (node.attributes().flag("weight_prepacked"))
+    throw Fault::unsupported("is not supported with weight_prepacked");
   node.require_type(
       0, [](DType type) { return is_floating(type) && type != DType::float64; },
       "type float32, float16 or bfloat16");
@@ -257,12 +265,15 @@ BlockTable block_table(const NodeView& node) {
   BlockTable table{node.shape(0),
                    normalize_axis(node.attributes().integer("gather_axis", 0), node.rank(0)),
                    normalize_axis(node.attributes().integer("quantize_axis", 1), node.rank(0)),
-                   block_size_of(node, 128), 4};
-  if (node.type(0) != DType::uint8) return table;
+                   block_size_of(node, 128), bits_of(node)};
+  if (node.type(0) != DType::uint8) {
+    if (table.bits != 4)
+      throw Fault::malformed(format("cannot read {} bits from {}", table.bits, node.type(0)));
+    return table;
+  }
   if (table.block_axis + 1 != node.rank(0) || table.gather_axis == table.block_axis)
     throw Fault::malformed(
         "must quantize data of uint8 along its last axis, and gather along another");
-  table.bits = bits_of(node);
   table.shape.back() = table.shape.back() * (8 / table.bits);
   return table;
 }
