@@ -28,18 +28,13 @@ void quick_gelu(Parts& parts) {
 }
 
 /// The node that a FusedConv or a FusedGemm names.
-void activate(Parts& parts, ValueId x, const std::vector<float>& values) {
+void activate(Parts& parts, ValueId x, const Settings& settings) {
   const std::string_view op = parts.given().choice(
       "activation", {"Identity", "Relu", "LeakyRelu", "Clip", "Elu", "HardSigmoid", "Selu",
                      "Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu", "HardSwish"});
   std::vector<ValueId> inputs = {x};
-  Settings settings;
-  for (size_t i = 0; i < std::min<size_t>(values.size(), 2); ++i) {
-    if (op == "Clip") inputs.push_back(parts.number(values[i], x));
-    settings.emplace_back(i == 0 ? "alpha" : "beta", values[i]);
-  }
-  if (const auto* gamma = parts.given().lookup("activation_gamma"))
-    settings.emplace_back("gamma", *gamma);
+  for (size_t i = 0; op == "Clip" && i < settings.size(); ++i)
+    inputs.push_back(parts.number(std::get<float>(settings[i].second), x));
   parts.give(0, parts.add(op, inputs, settings));
 }
 
@@ -47,15 +42,19 @@ void fused_conv(Parts& parts) {
   const ValueId y =
       parts.add("Conv", {parts.input(0), parts.input(1), parts.input(2)}, parts.given().all());
   const auto* values = parts.given().find<std::vector<float>>("activation_params");
-  activate(parts, plus(parts, y, 3), values != nullptr ? *values : std::vector<float>{});
+  Settings settings;
+  for (size_t i = 0; values != nullptr && i < std::min<size_t>(values->size(), 2); ++i)
+    settings.emplace_back(i == 0 ? "alpha" : "beta", (*values)[i]);
+  activate(parts, plus(parts, y, 3), settings);
 }
 
 void fused_gemm(Parts& parts) {
-  std::vector<float> values;
-  for (const std::string_view name : {"activation_alpha", "activation_beta"}) {
-    if (const auto* value = parts.given().find<float>(name)) values.push_back(*value);
+  Settings settings;
+  for (const std::string name : {"alpha", "beta", "gamma"}) {
+    if (const auto* value = parts.given().find<float>("activation_" + name))
+      settings.emplace_back(name, *value);
   }
-  activate(parts, parts.add("Gemm", parts.whole().inputs, parts.given().all()), values);
+  activate(parts, parts.add("Gemm", parts.whole().inputs, parts.given().all()), settings);
 }
 
 void simplified_normalization(Parts& parts) {
@@ -203,6 +202,8 @@ void quantized(Parts& parts) {
 }
 
 void quantized_concat(Parts& parts) {
+  if (parts.whole().inputs.size() % 3 != 2)
+    throw Fault::malformed("needs a scale and a zero point for each tensor");
   std::vector<ValueId> inputs;
   for (size_t i = 2; i < parts.whole().inputs.size(); i += 3)
     inputs.push_back(dequantized(parts, i));
@@ -215,6 +216,8 @@ void quantized_where(Parts& parts) {
 }
 
 void quantized_gemm(Parts& parts) {
+  if (parts.has(7) != parts.has(8))
+    throw Fault::malformed("needs both y_scale and y_zero_point, or neither");
   std::vector<ValueId> inputs = {dequantized(parts, 0),
                                  dequantized(parts, 3, parts.given().flag("transB") ? 0 : 1)};
   Settings settings = parts.given({"alpha", "transA", "transB"});
