@@ -153,7 +153,9 @@ class QuantizedRewrite {
 
     const Tensor& weights = *model_.constant(b.input());
     const int64_t depth = weights.shape()[depth_axis];
-    const int64_t block_size = has_blocks ? given_block : 128;
+    // The last block is padded, so none should be much longer than a column.
+    const auto longest = static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(depth, 16)));
+    const int64_t block_size = std::min(has_blocks ? given_block : 128, longest);
     const BlockMatrix sizes{depth, weights.size() / depth, block_size, divide_up(depth, block_size),
                             traits(b.type).bits};
     Tensor packed(DType::uint8, {sizes.columns, sizes.blocks, block_size * sizes.bits / 8});
