@@ -51,6 +51,7 @@ def test_cpp(page):
     compiler = next(Path(os.environ["CONDA_PREFIX"]).glob("bin/*-conda-*-g++"))
     flags = [f"-I{folder}" for folder in ROOT.glob("*/include")]
     flags += [f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lonnxrun"]
+    flags += [f"-Wl,-rpath-link,{compiler.parents[1]}/lib"]
     subprocess.run([compiler, "-std=c++20", "page.cpp", "-o", "page", *flags], check=True)
     subprocess.run("./page", check=True)
 

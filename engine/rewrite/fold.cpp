@@ -17,10 +17,8 @@ class Folder {
       : model_(model), facts_(model, any_inputs(model).facts), keeps_quantized_(keeps_quantized) {}
 
   void run() {
-    size_t weight_bytes = 0;
     for (const Value& value : model_.values)
-      weight_bytes += value.constant ? value.constant->bytes() : 0;
-    const MemoryBudget budget(limits::folded_bytes + (limits::folded_ratio * weight_bytes));
+      allowance_ += value.constant ? limits::folded_ratio * value.constant->bytes() : 0;
     fold(model_.graph);
     // A node that could still refuse some input stays, for its rule alone.
     remove_unused(model_.graph, [&](const Node& node) { return proved_.contains(node.origin); });
@@ -99,7 +97,11 @@ class Folder {
       }
       if (budget < 0) return false;
       for (const ValueId id : node.inputs) model_.aligned_constant(id);
-      const std::vector<Tensor> results = evaluate(node, facts_.inputs_of(node), tensors, outputs);
+      const std::vector<Tensor> results = [&] {
+        const MemoryBudget limit(std::max<size_t>(allowance_, 1));
+        return evaluate(node, facts_.inputs_of(node), tensors, outputs);
+      }();
+      for (const Tensor& result : results) allowance_ -= std::min(allowance_, result.bytes());
       for (size_t i = 0; i < results.size(); ++i) set_constant(node.outputs[i], results[i]);
       return true;
     } catch (const std::exception&) {
@@ -127,6 +129,7 @@ class Folder {
   Model& model_;
   Inference facts_;
   bool keeps_quantized_;
+  size_t allowance_ = limits::folded_bytes;
   std::unordered_map<ValueId, ValueId> renamed_;
   std::unordered_set<int32_t> proved_;
 };

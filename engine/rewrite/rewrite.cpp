@@ -46,8 +46,8 @@ void optimize(Model& model) {
     apply(model, {recognize_quantized});
     fold(model);
   }
-  apply(model, {recognize_normalizations, recognize_activations, recognize_attention, fuse,
-                fuse_expansions});
+  apply(model, {recognize_phases, recognize_normalizations, recognize_activations,
+                recognize_attention, fuse, fuse_expansions});
   // What worked out the shapes of repeated heads would else be resolved again for each token.
   if (has_node(model, [](const Node& node) { return node.attributes.has("repeats"); })) fold(model);
 }

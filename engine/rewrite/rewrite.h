@@ -38,4 +38,7 @@ void fuse_expansions(Model& model, Graph& graph, const Inference& facts);
 /// All of the above but `prune`.
 void optimize(Model& model);
 
+/// Gives a negative real bin of a spectrum the phase pi, as PyTorch does.
+void recognize_phases(Model& model, Graph& graph, const Inference& facts);
+
 }  // namespace onnxrun

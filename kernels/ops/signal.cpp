@@ -60,10 +60,16 @@ class Transformer {
 
   void store(std::span<const Samples> from, int64_t lane, T* spectrum) const {
     const double scale = is_inverse_ ? 1 / static_cast<double>(length_) : 1;
+    T* const first = spectrum;
     for (const Samples& bin : from.first(y_.shape[1])) {
       *spectrum++ = static_cast<T>(scale * bin.real[lane]);
       if (y_.shape[2] == 2) *spectrum++ = static_cast<T>(sign() * scale * bin.imaginary[lane]);
     }
+    // These bins of a real signal are real, and the sign of a rounding error would turn their
+    // phase.
+    if (x_.shape[2] == 2 || y_.shape[2] == 1) return;
+    first[1] = 0;
+    if (length_ % 2 == 0 && length_ / 2 < y_.shape[1]) first[length_ + 1] = 0;
   }
 
   Fourier fourier_;

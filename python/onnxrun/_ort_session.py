@@ -124,24 +124,26 @@ class InferenceSession:
         """Has no effect."""
 
     def _describe(self) -> list[NodeArg]:
-        # An axis that the file leaves unnamed takes the name of an earlier one of the same size.
-        known: dict[str, str] = {}
+        inputs = self._session.inputs
+        tensors = list(
+            zip(inputs + self._session.outputs, self._session._session.axis_names(), strict=True)
+        )
+        input_axes = {
+            size: name
+            for info, names in tensors[: len(inputs)]
+            for size, name in zip(info.shape or (), names, strict=True)
+        }
 
         def describe(size: int | str | None, name: str) -> int | str | None:
-            if isinstance(size, int):
-                return size
-            if size and name:
-                known.setdefault(size, name)
-            return name or known.get(size or "")
+            return size if isinstance(size, int) else name or input_axes.get(size) or None
 
-        tensors = self._session.inputs + self._session.outputs
         return [
             NodeArg(
                 info.name,
                 _type_of(info),
                 [] if info.is_sequence else list(map(describe, info.shape or (), names)),
             )
-            for info, names in zip(tensors, self._session._session.axis_names(), strict=True)
+            for info, names in tensors
         ]
 
 

@@ -96,7 +96,7 @@ class Session:
             "direct_convolution": bool(direct_convolution),
             "memory_limit": _count("memory_limit", memory_limit, 2**63),
         }
-        if hasattr(model, "SerializeToString"):
+        if hasattr(model, "SerializeToString") and hasattr(model, "graph"):
             model = model.SerializeToString()
         if isinstance(model, bytes | bytearray | memoryview):
             folder = data_folder or ""
@@ -105,7 +105,7 @@ class Session:
             self._session = _core.Session.from_file(model, self._options)
         else:
             kind = type(model).__name__
-            raise Error(f"the model must be a path or bytes or a ModelProto, not a {kind}")
+            raise Error(f"the model must be a path, bytes or a ModelProto, not a {kind}")
         for warning in self._session.warnings():
             warnings.warn(warning, stacklevel=2)
 

@@ -11,18 +11,15 @@ import onnxrun
 from support import build, command, load, normal, saved
 
 MANY = 65
+ONES = ",".join("1" * MANY)
 
 
 @pytest.mark.parametrize(
     "graph",
     [
-        f"g (float[{','.join('1' * MANY)}] x) => (x) {{}}",
-        f"g () => (w) <float[{','.join('1' * MANY)}] w = {{1}}> {{}}",
-        f"g (float x) => (y) <int64[{MANY}] to = {{{','.join('1' * MANY)}}}> {{y = Reshape(x, to)}}",
-        "g (float x, int64[4000000000] to) => (y) { y = Reshape(x, to) }",
-        "g (float x, int64[4000000000] to) => (y) { y = Expand(x, to) }",
-        "g (float x, int64[4000000000] axes) => (y) { y = Unsqueeze(x, axes) }",
-        "g (int64[4000000000] to) => (y) { y = ConstantOfShape(to) }",
+        f"g (float[{ONES}] x) => (x) {{}}",
+        f"g () => (w) <float[{ONES}] w = {{1}}> {{}}",
+        f"g (float x) => (y) <int64[{MANY}] to = {{{ONES}}}> {{ y = Reshape(x, to) }}",
     ],
 )
 def test_refuses_more_than_64_axes(graph):
@@ -30,8 +27,14 @@ def test_refuses_more_than_64_axes(graph):
         load(build(graph))
 
 
+def test_refuses_them_in_a_run_too():
+    session = load(build("g (float[] x, int64[n] to) => (y) { y = Expand(x, to) }"))
+    with pytest.raises(onnxrun.Error, match="more than 64 axes"):
+        session.run({"x": 1, "to": [1] * MANY})
+
+
 def test_takes_64_axes():
-    x = normal(2, *[1] * 62, 3)
+    x = normal(3, *[1] * 30, 2, 2, *[1] * 30, 3)
     model = build("g (float[] x) => (y) { t = Transpose(x) y = Add(t, x) }")
     assert np.array_equal(load(model).run({"x": x})["y"], x.T + x)
 

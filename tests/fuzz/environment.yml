@@ -8,3 +8,4 @@ dependencies:
   - llvm-openmp=22.1
   - llvm-tools=22.1
   - libstdcxx-devel_linux-64=14
+  - libgcc-devel_linux-64=14

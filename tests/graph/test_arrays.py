@@ -175,7 +175,7 @@ REFUSED = {
     "takes 4000000000000 bytes, but 0 follow": header_for((10**12,)),
     "CRC error": npz(x=CUBE).replace(CUBE.tobytes(), CUBE[::-1].tobytes()),
     "is longer than its header says": zipped("x.npy", npy(CUBE) + bytes(10**6)),
-    "member 'x' that is cut short": zipped("x.npy", header_for((10**12,))),
+    "member 'x' that is cut short": zipped("x.npy", header_for((10**8,))),
     "member 'data.pkl' that is not a .npy": zipped("data.pkl", b"\x80\2"),
 }
 

@@ -12,8 +12,8 @@ SENTENCES = [
     "Visitors stand on deck whatever the weather, because they hope to see a whale.",
     "The captain has made the trip for twenty years, and he has seen only three.",
 ]
-SPOKEN = "The quick brown fox jumps over the lazy dog."
-PHONEMES = "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ."  # noqa: RUF001
+SPOKEN = "What time does the next train leave the station?"
+PHONEMES = "wˌʌt tˈaɪm dˈʌz ðə nˈɛkst tɹˈeɪn lˈiːv ðə stˈeɪʃən?"  # noqa: RUF001
 
 
 def piper_feeds(config):

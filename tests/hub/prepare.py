@@ -33,6 +33,7 @@ def link(folder, name, repository, file):
 def to_4_bits(source, target, **options):
     quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, **options)
     quantizer.process()
+    Path(f"{target}.data").unlink(missing_ok=True)  # It would be appended to.
     quantizer.model.save_model_to_file(str(target), use_external_data_format=True)
 
 
@@ -43,7 +44,9 @@ def minilm(folder):
     source = link(folder, "float32.onnx", repository, "onnx/model.onnx")
     halved = float16.convert_float_to_float16(onnx.load(source), keep_io_types=True)
     onnx.save(halved, folder / "float16.onnx")
-    to_4_bits(source, folder / "int4.onnx", op_types_to_quantize=("MatMul", "Gather"))
+    # The quantizer declares opset 21 for its 4-bit table, whatever the nodes were written for.
+    onnx.save(onnx.version_converter.convert_version(onnx.load(source), 21), folder / "int4.onnx")
+    to_4_bits(folder / "int4.onnx", folder / "int4.onnx", op_types_to_quantize=("MatMul", "Gather"))
     optimized = optimizer.optimize_model(str(source), "bert", num_heads=12, hidden_size=384)
     optimized.save_model_to_file(str(folder / "optimized.onnx"))
     quantization.quantize_dynamic(

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -21,8 +22,8 @@ DECODERS = ["distilgpt2/float32", "smollm2/float32", "smollm2/built_fp32/model"]
 class Peer:
     """ONNX Runtime as its users have it, behind the interface of a Session."""
 
-    def __init__(self, path):
-        self.session = onnxruntime.InferenceSession(path)
+    def __init__(self, model, **options):
+        self.session = onnxruntime.InferenceSession(model, **options)
         self.inputs = self.session.get_inputs()
 
     def run(self, feeds):
@@ -105,7 +106,12 @@ def test_float32_gives_what_the_peer_gives(name):
 
 
 def test_float16_points_the_way_that_the_peer_does():
-    ours, peer = both("minilm/float16")
+    path = HUB / "minilm/float16.onnx"
+    # With this fusion of its own, the peer cannot load the file.
+    ours, peer = (
+        onnxrun.Session(path),
+        Peer(path, disabled_optimizers=["SimplifiedLayerNormFusion"]),
+    )
     feeds = feeds_for("minilm", peer)
     assert cosine(first(ours.run(feeds)), first(peer.run(feeds))) > 0.9999
 
@@ -119,14 +125,14 @@ def test_float16_points_the_way_that_the_peer_does():
         "smollm2/built_int4/model",
     ],
 )
-def test_quantized_is_as_near_its_original_as_under_the_peer(name, record_property):
+def test_quantized_is_as_near_its_original_as_under_the_peer(name):
     original = Peer(HUB / name.split("/")[0] / "float32.onnx")
     exact = first(original.run(feeds_for(name, original)))
     ours, theirs = (
         np.linalg.norm(first(session.run(feeds_for(name, session))) - exact) / np.linalg.norm(exact)
         for session in both(name)
     )
-    record_property("distances", (ours, theirs))
+    print(f"{name}: {ours:.4f}, and {theirs:.4f} under the peer")
     assert ours <= 1.1 * theirs
 
 
@@ -181,12 +187,30 @@ def spectrogram(audio):
     return np.abs(np.fft.rfft(frames * np.hanning(1024)))
 
 
-@pytest.mark.parametrize(("name", "feeds_of"), [("piper", piper_feeds), ("kokoro", kokoro_feeds)])
-def test_speech_sounds_as_under_the_peer(name, feeds_of):
-    feeds = feeds_of(HUB / f"speech/{name}.json")
-    actual, expected = (first(session.run(feeds)) for session in both(f"speech/{name}"))
+def assert_sounds_like(actual, expected):
     assert actual.shape == expected.shape
     assert cosine(spectrogram(actual), spectrogram(expected)) > 0.999
+
+
+def test_piper_sounds_as_under_the_peer():
+    feeds = piper_feeds(HUB / "speech/piper.json")
+    assert_sounds_like(*(first(session.run(feeds)) for session in both("speech/piper")))
+
+
+def test_kokoro_sounds_as_under_the_peer_on_both_sides_of_its_noise():
+    """It feeds on the phases of empty bins, which are rounding errors and so differ everywhere."""
+    source = "/decoder/decoder/generator/Pad_output_0"
+    phases = "/decoder/decoder/generator/Where_1_output_0"
+    model, feeds = onnx.load(HUB / "speech/kokoro.onnx"), kokoro_feeds(HUB / "speech/kokoro.json")
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in (source, phases))
+    expected = Peer(model.SerializeToString()).run(feeds)
+
+    for node in model.graph.node:
+        node.input[:] = ["given" if name == phases else name for name in node.input]
+    model.graph.input.append(onnx.helper.make_tensor_value_info("given", 1, [1, 11, None]))
+    actual = onnxrun.Session(model).run(feeds | {"given": expected[phases]})
+    assert_sounds_like(actual[source], expected[source])
+    assert_sounds_like(actual["waveform"], expected["waveform"])
 
 
 @pytest.mark.parametrize("path", sorted(HUB.glob("*/*.onnx")), ids=lambda x: x.parent.name + x.stem)

@@ -47,8 +47,8 @@ def test_loads_from_a_path_or_from_bytes(path):
     data = path.read_bytes()
     for model in (path, str(path), data, bytearray(data), memoryview(data)):
         assert_runs_dense(onnxrun.Session(model))
-    with pytest.raises(onnxrun.Error, match="a path or bytes, not a ModelProto"):
-        onnxrun.Session(DENSE)
+    with pytest.raises(onnxrun.Error, match="or a ModelProto, not a GraphProto"):
+        onnxrun.Session(DENSE.graph)
 
 
 def test_describes_inputs_and_outputs():
@@ -84,7 +84,7 @@ def test_an_error_has_a_kind_a_node_and_tensors_even_when_pickled():
     ("feeds", "message"),
     [
         ({"x": np.zeros(2)}, r"(?s)needs float32, but got float64.*x\.astype\('float32'\)"),
-        ({"x": [1, 2]}, "needs float32, but got int64"),
+        ({"x": np.int64([1, 2])}, "needs float32, but got int64"),
         ({"x": None}, "'x' is not optional, but got nothing"),
         ({"x": [{}]}, "'x' is not an array of numbers"),
         ({"x": np.array(["a"])}, "'x' needs float32, but got string"),
