@@ -54,6 +54,21 @@ def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * largest)
 
 
+def cosine(a, b):
+    a, b = np.float64(a).ravel(), np.float64(b).ravel()
+    return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+
+
+def spectrogram(audio):
+    frames = np.lib.stride_tricks.sliding_window_view(audio.ravel(), 1024)[::256]
+    return np.abs(np.fft.rfft(frames * np.hanning(1024)))
+
+
+def assert_sounds_like(actual, expected):
+    assert actual.shape == expected.shape
+    assert cosine(spectrogram(actual), spectrogram(expected)) > 0.999
+
+
 def assert_same(actual, expected):
     """Exactly. A sequence is a list, and an empty optional is None."""
     if expected is None:

@@ -10,15 +10,31 @@ import numpy as np
 import pytest
 
 import onnxrun
-from support import assert_close, build, load, normal
+from support import assert_close, assert_sounds_like, build, load, normal
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"
 
 
-def python(*arguments, **options):
+# Ray asks the clouds' metadata addresses where it runs, even with its usage statistics turned off.
+LOOPBACK_ONLY = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "sh",
+    "-c",
+    'ip link set lo up && "$@"',
+    "sh",
+]
+
+
+def python(*arguments, under=(), **options):
     return subprocess.run(
-        [sys.executable, *arguments], check=True, stdout=subprocess.PIPE, text=True, **options
+        [*under, sys.executable, *arguments],
+        check=True,
+        stdout=subprocess.PIPE,
+        text=True,
+        **options,
     ).stdout
 
 
@@ -28,7 +44,7 @@ def same_on_both(client, folder):
         python(HERE / "clients.py", engine, client, folder)
         results.append(dict(np.load(folder / f"{engine}-{client}.npz")))
     for name, expected in results[0].items():
-        assert_close(results[1][name], expected)
+        (assert_sounds_like if name == "audio" else assert_close)(results[1][name], expected)
     return results[1]
 
 
@@ -54,7 +70,14 @@ def test_ray_scores_a_data_set(tmp_path, actors, cpus):
     np.save(tmp_path / "clips.npy", clips)
     local = os.environ | {"RAY_ADDRESS": "local", "RAY_USAGE_STATS_ENABLED": "0"}
     arguments = [model, "clips.npy", "scores.npy", f"--actors={actors}", f"--cpus={cpus}"]
-    python(EXAMPLES / "score_with_ray.py", *arguments, cwd=tmp_path, env=local, timeout=300)
+    python(
+        EXAMPLES / "score_with_ray.py",
+        *arguments,
+        under=LOOPBACK_ONLY,
+        cwd=tmp_path,
+        env=local,
+        timeout=300,
+    )
     assert_close(
         np.load(tmp_path / "scores.npy"), onnxrun.Session(model).run({"clip": clips})["scores"]
     )

@@ -7,7 +7,7 @@ import numpy as np
 SENTENCES = [
     "The ferry leaves the harbour at six, and reaches the island before the shops have opened.",
     "In winter it is often late.",
-    "Most of its passengers work at the school or the clinic, and they all know each other by name.",
+    "Most of its passengers work at the school or the clinic, and they know each other by name.",
     "When the sea is rough they stay inside, drink coffee and talk about the price of fuel.",
     "Visitors stand on deck whatever the weather, because they hope to see a whale.",
     "The captain has made the trip for twenty years, and he has seen only three.",

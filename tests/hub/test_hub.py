@@ -13,7 +13,7 @@ import pytest
 
 import onnxrun
 from hub.inputs import SPOKEN, kokoro_feeds, photographs, piper_feeds
-from support import assert_close
+from support import assert_close, assert_sounds_like, cosine
 
 HUB = Path(os.environ["ONNXRUN_HUB"])
 DECODERS = ["distilgpt2/float32", "smollm2/float32", "smollm2/built_fp32/model"]
@@ -37,11 +37,6 @@ def both(name):
 
 def first(outputs):
     return next(iter(outputs.values()))
-
-
-def cosine(a, b):
-    a, b = np.float64(a).ravel(), np.float64(b).ravel()
-    return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
 
 
 def text_feeds(session, tokens, length):
@@ -180,16 +175,6 @@ def test_whisper_writes_down_a_spoken_clip():
     for token, following in itertools.pairwise(tokens):
         assert stream.run(past | {"input_ids": np.int64([[token]])})["logits"].argmax() == following
         past = {name: x for name, x in past.items() if ".encoder." in name}
-
-
-def spectrogram(audio):
-    frames = np.lib.stride_tricks.sliding_window_view(audio.ravel(), 1024)[::256]
-    return np.abs(np.fft.rfft(frames * np.hanning(1024)))
-
-
-def assert_sounds_like(actual, expected):
-    assert actual.shape == expected.shape
-    assert cosine(spectrogram(actual), spectrogram(expected)) > 0.999
 
 
 def test_piper_sounds_as_under_the_peer():
