@@ -7,6 +7,7 @@
 #include "graph/types.h"
 #include "kernels/map.h"
 #include "kernels/simd/integers.h"
+#include "kernels/threads.h"
 
 namespace onnxrun {
 namespace {
@@ -32,10 +33,28 @@ float rounded_to(DType precision, float value) {
   return precision == DType::bfloat16 ? BFloat16::from(value).to_float() : value;
 }
 
+void add_uniform_bytes(Routine& routine, const Operand& x, const Quantization& by,
+                       const Operand& y) {
+  routine.add("simd", [y, from = routine.read_as(x, float32, y.layout()).place,
+                       scale = routine.read_as(by.scale, float32).place,
+                       zero_point = by.zero_point.place](const Call& call) {
+    const simd::ByteFormat format{*call.at<float>(scale),
+                                  read_element<int32_t>(y.type, call.at(zero_point), 0),
+                                  y.type == DType::int8};
+    parallel_for(y.size(), 1, [&](int64_t begin, int64_t end) {
+      simd::quantize(call.at<float>(from) + begin, format, call.at<uint8_t>(y.place) + begin,
+                     end - begin);
+    });
+  });
+}
+
 }  // namespace
 
 void add_quantize(Routine& routine, const Operand& x, const Quantization& by, const Operand& y) {
   if ((y.type == DType::int8 || y.type == DType::uint8) && by.precision == float32) {
+    if (by.scale.size() == 1 && by.zero_point.size() == 1 && by.zero_point.type == y.type &&
+        y.has_layout(y.layout()))
+      return add_uniform_bytes(routine, x, by, y);
     return add_map(
         routine, "simd", {{x, float32}, {by.scale, float32}, {by.zero_point, float32}}, {y, y.type},
         [is_signed = y.type == DType::int8](const void* const* inputs, void* output,

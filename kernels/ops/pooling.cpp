@@ -199,7 +199,11 @@ bool try_onednn(const Site& site, Routine& routine, Pooling kind, const Operand&
 
 void pool(const Site& site, Routine& routine, Pooling kind) {
   const Layout layout = channels_last(site.rank(0));
-  const Operand x = routine.read_as(site.in(0), compute_type(site.type(0)), layout);
+  // Float32 holds every byte exactly, and has the fast kernels.
+  const DType type = size_of(site.type(0)) == 1 && is_integer(site.type(0))
+                         ? DType::float32
+                         : compute_type(site.type(0));
+  const Operand x = routine.read_as(site.in(0), type, layout);
   const auto compute = [&](const Operand& y, std::optional<Place> indices) {
     if (!indices &&
         (try_vectors(site, routine, kind, x, y) || try_onednn(site, routine, kind, x, y)))

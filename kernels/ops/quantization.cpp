@@ -1,13 +1,14 @@
 // Operators that quantize a tensor, or undo that.
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 
 #include "graph/types.h"
 #include "kernels/map.h"
 #include "kernels/ops/families.h"
 #include "kernels/quantize.h"
-#include "kernels/reduce.h"
 #include "kernels/simd/integers.h"
+#include "kernels/threads.h"
 #include "shape/geometry.h"
 
 namespace onnxrun {
@@ -56,17 +57,20 @@ void by_granule(const Site& site, Routine& routine) {
 }
 
 void dynamic_quantize(const Site& site, Routine& routine) {
-  const Operand& x = site.in(0);
-  const auto extreme = [&](Binary function) {
-    const Operand result = routine.temporary(DType::float32, Shape(x.rank(), 1));
-    add_reduction(routine, function, x, result);
-    return result.place;
-  };
+  const Operand x = routine.read_as(site.in(0), DType::float32, site.out().layout());
   const Quantization by{routine.temporary(DType::float32, {}), routine.temporary(DType::uint8, {})};
-  routine.add("loop", [by, lowest = extreme(Binary::minimum),
-                       highest = extreme(Binary::maximum)](const Call& call) {
-    const float low = std::min(*call.at<float>(lowest), 0.0F);
-    const float high = std::max(*call.at<float>(highest), 0.0F);
+  routine.add("simd", [x, by](const Call& call) {
+    float low = 0;
+    float high = 0;
+    std::mutex mutex;
+    parallel_for(x.size(), 1, [&](int64_t begin, int64_t end) {
+      float own_low = 0;
+      float own_high = 0;
+      simd::extend_range(call.at<float>(x.place) + begin, end - begin, own_low, own_high);
+      const std::scoped_lock lock(mutex);
+      low = std::min(low, own_low);
+      high = std::max(high, own_high);
+    });
     const float scale = high == low ? 1 : (high - low) / 255;
     *call.at<float>(by.scale.place) = scale;
     *call.at<uint8_t>(by.zero_point.place) =

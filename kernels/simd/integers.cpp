@@ -7,6 +7,8 @@
 #include "kernels/simd/math-inl.h"
 // clang-format on
 
+#include <algorithm>
+
 #include "graph/rounding.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -15,8 +17,41 @@ namespace {
 
 constexpr int vectors = quantized_panel_vectors;
 constexpr int64_t panel_width = vectors * lanes;
-/// Its sums, the weights, an input and a product fill the sixteen registers of AVX2.
-constexpr int tallest_tile = 6;
+/// With the weights, an input and a product, its sums must fit the registers.
+constexpr int tallest_tile = HWY_TARGET == HWY_AVX3 ? 8 : 6;
+
+int64_t inputs_per_word() {
+#if HWY_TARGET == HWY_AVX3
+  if (__builtin_cpu_supports("avx512vnni")) return 4;
+#endif
+  return 2;
+}
+
+template <int per_word>
+HWY_INLINE VInt load_weights(const int8_t* from) {
+  if (per_word == 4) return hn::BitCast(ints, hn::LoadU(hn::Repartition<int8_t, Ints>(), from));
+  return hn::BitCast(
+      ints, hn::PromoteTo(shorts, hn::LoadU(hn::Rebind<int8_t, decltype(shorts)>(), from)));
+}
+
+/// Adds the products within each word to that word's sum.
+template <int per_word>
+HWY_INLINE void add_products(VInt x, VInt weights, VInt& sum) {
+#if HWY_TARGET == HWY_AVX3
+  // Highway has VNNI only in a further target, which leaves out the first CPUs that had it.
+  if constexpr (per_word == 4) {
+    auto raw = sum.raw;
+    const auto a = x.raw;
+    const auto b = weights.raw;
+    asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(a), "v"(b));
+    sum.raw = raw;
+    return;
+  }
+#endif
+  sum = hn::Add(
+      sum, hn::WidenMulPairwiseAdd(ints, hn::BitCast(shorts, x), hn::BitCast(shorts, weights)));
+  pin(sum);
+}
 
 /// Turns real numbers, which have been divided by their scale, into bytes.
 class Saturation {
@@ -48,68 +83,71 @@ class IntegerMultiplication {
     // While the tiles go over this panel, they fetch the next one bit by bit.
     ahead_ =
         reinterpret_cast<uintptr_t>(panel_.weights) + (rows_.runs * rows_.length * panel_width);
-    ahead_step_ = divide_up(integer_run_unit * panel_width, HWY_MAX(rows_.count / tallest_tile, 1));
+    std::copy_n(finish_.offsets, panel_.width, offsets_);
 
-    bool is_symmetric = true;
-    for (int64_t column = 0; column < panel_.width; ++column) {
-      zero_points_[2 * column] = zero_points_[(2 * column) + 1] = panel_.zero_points[column];
-      is_symmetric &= panel_.zero_points[column] == 0;
-    }
-    return is_symmetric ? run_tiles<true>() : run_tiles<false>();
+    if (HWY_TARGET == HWY_AVX3 && rows_.per_word == 4)
+      return run_tiles<HWY_TARGET == HWY_AVX3 ? 4 : 2>();
+    run_tiles<2>();
   }
 
  private:
-  template <bool is_symmetric>
+  template <int per_word>
   void run_tiles() {
+    ahead_step_ = divide_up(per_word * panel_width, HWY_MAX(rows_.count / tallest_tile, 1));
     int64_t row = 0;
     for (; row + tallest_tile <= rows_.count; row += tallest_tile)
-      tile<tallest_tile, is_symmetric>(row);
-    for (; row + 2 <= rows_.count; row += 2) tile<2, is_symmetric>(row);
-    if (row < rows_.count) tile<1, is_symmetric>(row);
+      tile<tallest_tile, per_word>(row);
+    for (; row + 3 <= rows_.count; row += 3) tile<3, per_word>(row);
+    for (; row < rows_.count; ++row) tile<1, per_word>(row);
   }
 
-  template <int height, bool is_symmetric>
+  template <int height, int per_word>
   HWY_NOINLINE void tile(int64_t first) {
+    using Input = std::conditional_t<per_word == 4, uint8_t, int16_t>;
     VInt sums[height][vectors];
-    for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR { sums[r][c] = hn::Zero(ints); });
-    const int16_t* inputs[height];
+    for_each_cell<height, vectors>(
+        [&](int r, int c) HWY_ATTR { sums[r][c] = hn::Load(ints, offsets_ + (c * lanes)); });
+    const Input* inputs[height];
     unrolled<height>([&](int r) {
-      inputs[r] = rows_.x + (rows_.positions != nullptr ? rows_.positions[first + r].source
-                                                        : (first + r) * rows_.x_stride);
+      inputs[r] = static_cast<const Input*>(rows_.x) + (rows_.positions != nullptr
+                                                            ? rows_.positions[first + r].source
+                                                            : (first + r) * rows_.x_stride);
     });
-    const int8_t* weights = panel_.weights;
-    const auto accumulate = [&](int64_t k) HWY_ATTR {
-      hn::Vec<decltype(shorts)> pairs[vectors];
-      unrolled<vectors>([&](int c) HWY_ATTR {
-        pairs[c] = hn::PromoteTo(
-            shorts, hn::LoadU(hn::Rebind<int8_t, decltype(shorts)>(), weights + (2 * c * lanes)));
-        if (!is_symmetric)
-          pairs[c] = hn::Sub(pairs[c], hn::Load(shorts, zero_points_ + (2 * c * lanes)));
-      });
-      unrolled<height>([&](int r) HWY_ATTR {
-        const auto x = hn::BitCast(shorts, all_words(inputs[r] + k));
-        unrolled<vectors>([&](int c) HWY_ATTR {
-          sums[r][c] = hn::Add(sums[r][c], hn::WidenMulPairwiseAdd(ints, x, pairs[c]));
-          pin(sums[r][c]);
-        });
-      });
-      weights += 2 * panel_width;
-    };
 
+    const int8_t* weights = panel_.weights;
     uintptr_t ahead = ahead_;
-    for (int64_t run = 0; run < rows_.runs; ++run) {
-      const int64_t end = rows_.run_offsets[run] + rows_.length;
-      for (int64_t k = rows_.run_offsets[run]; k < end;
-           k += integer_run_unit, ahead += ahead_step_) {
-        accumulate(k);
-        accumulate(k + 2);
-        prefetch(ahead);
+    const uintptr_t ahead_step = ahead_step_;
+    const int64_t length = rows_.length;
+    for (const int64_t run : std::span(rows_.run_offsets, rows_.runs)) {
+      for (int64_t k = run; k < run + length; k += per_word) {
+        VInt words[vectors];
+        unrolled<vectors>([&](int c) HWY_ATTR {
+          words[c] = load_weights<per_word>(weights + (per_word * c * lanes));
+        });
+        unrolled<height>([&](int r) HWY_ATTR {
+          const VInt x = all_words(inputs[r] + k);
+          unrolled<vectors>([&](int c)
+                                HWY_ATTR { add_products<per_word>(x, words[c], sums[r][c]); });
+        });
+        weights += per_word * panel_width;
+        prefetch(ahead += ahead_step);
       }
     }
     ahead_ = ahead;
     for_each_cell<height, vectors>(
         [&](int r, int c) HWY_ATTR { hn::Store(sums[r][c], ints, sums_[r] + (c * lanes)); });
+    for (const OuterProduct& correction : finish_.corrections) subtract(correction, first, height);
     write(first, height);
+  }
+
+  HWY_NOINLINE void subtract(const OuterProduct& product, int64_t first, int64_t height) {
+    for_each_vector(panel_.width, [&](int64_t column, auto access) HWY_ATTR {
+      const VInt factor = access.load(ints, product.by_column + column);
+      for (int64_t r = 0; r < height; ++r) {
+        const VInt term = hn::Mul(factor, hn::Set(ints, product.by_row[first + r]));
+        hn::Store(hn::Sub(hn::Load(ints, sums_[r] + column), term), ints, sums_[r] + column);
+      }
+    });
   }
 
   /// Calls `body(sums, column, offset, access)` for each vector of the latest tile.
@@ -118,12 +156,10 @@ class IntegerMultiplication {
     const Position* positions = rows_.positions;
     const int64_t stride = rows_.y_stride;
     for_each_vector(panel_.width, [&](int64_t column, auto access) HWY_ATTR {
-      const VInt offset =
-          finish_.offsets != nullptr ? access.load(ints, finish_.offsets + column) : hn::Zero(ints);
       for (int64_t r = 0; r < height; ++r) {
         const int64_t target =
             positions != nullptr ? positions[first + r].target : (first + r) * stride;
-        body(hn::Add(hn::Load(ints, sums_[r] + column), offset), column, target + column, access);
+        body(hn::Load(ints, sums_[r] + column), column, target + column, access);
       }
     });
   }
@@ -158,7 +194,7 @@ class IntegerMultiplication {
   }
 
   HWY_ALIGN int32_t sums_[tallest_tile][panel_width];
-  HWY_ALIGN int16_t zero_points_[2 * panel_width] = {};
+  HWY_ALIGN int32_t offsets_[panel_width] = {};
   const IntegerRows& rows_;
   const IntegerPanel& panel_;
   const IntegerFinish& finish_;
@@ -177,6 +213,25 @@ void quantize(const float* x, const float* scales, const float* zero_points, boo
     const Saturation saturated(access.load(zero_points + i), is_signed);
     access.store(saturated(hn::Div(access.load(x + i), access.load(scales + i))), bytes, y + i);
   });
+}
+
+void quantize_alike(const float* x, const ByteFormat& format, uint8_t* y, int64_t count) {
+  const Saturation saturated(all(static_cast<float>(format.zero_point)), format.is_signed);
+  for_each_vector(count, [=, scale = all(format.scale)](int64_t i, auto access) HWY_ATTR {
+    access.store(saturated(hn::Div(access.load(x + i), scale)), bytes, y + i);
+  });
+}
+
+void extend_range(const float* x, int64_t count, float& low, float& high) {
+  V lowest = all(low);
+  V highest = all(high);
+  for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
+    const V value = access.load_or(lowest, x + i);
+    lowest = hn::MinNumber(lowest, value);
+    highest = hn::MaxNumber(highest, value);
+  });
+  low = hn::ReduceMin(tag, lowest);
+  high = hn::ReduceMax(tag, highest);
 }
 
 void add_quantized(const uint8_t* a, const uint8_t* b, const ByteFormat* formats, uint8_t* y,
@@ -207,6 +262,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace onnxrun::simd {
 
+HWY_EXPORT(inputs_per_word);
+int64_t inputs_per_word() { return HWY_DYNAMIC_DISPATCH(inputs_per_word)(); }
+
 HWY_EXPORT(multiply_integers);
 void multiply_integers(const IntegerRows& rows, const IntegerPanel& panel,
                        const IntegerFinish& finish) {
@@ -217,6 +275,16 @@ HWY_EXPORT(quantize);
 void quantize(const float* x, const float* scales, const float* zero_points, bool is_signed,
               uint8_t* y, int64_t count) {
   HWY_DYNAMIC_DISPATCH(quantize)(x, scales, zero_points, is_signed, y, count);
+}
+
+HWY_EXPORT(quantize_alike);
+void quantize(const float* x, const ByteFormat& format, uint8_t* y, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(quantize_alike)(x, format, y, count);
+}
+
+HWY_EXPORT(extend_range);
+void extend_range(const float* x, int64_t count, float& low, float& high) {
+  HWY_DYNAMIC_DISPATCH(extend_range)(x, count, low, high);
 }
 
 HWY_EXPORT(add_quantized);

@@ -1,6 +1,8 @@
 // The inner loops for tensors of int8 and uint8. None starts a thread.
 #pragma once
 
+#include <span>
+
 #include "kernels/simd/product.h"
 
 namespace onnxrun::simd {
@@ -10,11 +12,17 @@ inline constexpr int64_t quantized_panel_vectors = 2;
 /// The length of a run of integers is a multiple of this.
 inline constexpr int64_t integer_run_unit = 4;
 
-/// Like `Rows`, with the zero point taken out, and with any padding as real zeros.
+/// How many inputs this CPU multiplies in a word of 32 bits without saturating: four of 8 bits if
+/// it has VNNI, and else two of 16 bits.
+int64_t inputs_per_word();
+
+/// Like `Rows`, of inputs from 0 to 255, with any padding in memory.
 struct IntegerRows {
-  const int16_t* x;
+  const void* x;
   void* y;
   int64_t count;
+  /// 2, or what `inputs_per_word` says.
+  int64_t per_word;
   const Position* positions = nullptr;
   int64_t x_stride = 0;
   int64_t y_stride = 0;
@@ -24,11 +32,15 @@ struct IntegerRows {
 };
 
 struct IntegerPanel {
-  /// Two rows at a time, with the two weights of each column side by side.
+  /// `per_word` rows at a time, with those weights of each column side by side.
   const int8_t* weights;
   int64_t width;
-  /// One for each column.
-  const int16_t* zero_points;
+};
+
+/// A matrix that is the product of a column and a row. Zero points add such terms to the sums.
+struct OuterProduct {
+  const int32_t* by_row;
+  const int32_t* by_column;
 };
 
 /// How real numbers are stored as int8 or uint8.
@@ -42,21 +54,28 @@ struct IntegerFinish {
   enum class Result { sums, reals, quantized };
 
   Result result;
-  /// Added to the exact sums: one for each column, or null.
-  const int32_t* offsets = nullptr;
+  /// Added to the exact sums: one for each column.
+  const int32_t* offsets;
+  /// Subtracted from them.
+  std::span<const OuterProduct> corrections;
   /// What makes real numbers of them: one for each column.
   const float* scales = nullptr;
   Finish real;
   ByteFormat format;
 };
 
-/// Exact on every CPU: it multiplies elements of 16 bits, and its sums wrap as int32 does.
+/// Exact on every CPU. Its sums wrap as int32 does.
 void multiply_integers(const IntegerRows& rows, const IntegerPanel& panel,
                        const IntegerFinish& finish);
 
 /// y = saturate(round(x / scale) + zero_point). NaN gives the lowest value.
 void quantize(const float* x, const float* scales, const float* zero_points, bool is_signed,
               uint8_t* y, int64_t count);
+
+void quantize(const float* x, const ByteFormat& format, uint8_t* y, int64_t count);
+
+/// Widens [low, high] to hold all of x but its NaNs.
+void extend_range(const float* x, int64_t count, float& low, float& high);
 
 /// y = quantize(dequantize(a) + dequantize(b)). `formats` are those of a, b and y.
 void add_quantized(const uint8_t* a, const uint8_t* b, const ByteFormat* formats, uint8_t* y,

@@ -105,7 +105,9 @@ HWY_INLINE VInt all_words(const void* from) {
 template <class Vector>
 HWY_INLINE void pin([[maybe_unused]] Vector& sum) {
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
-  asm("" : "+v"(sum.raw));
+  auto raw = sum.raw;  // An asm on the member itself would keep a whole array of sums in memory.
+  asm("" : "+v"(raw));
+  sum.raw = raw;
 #endif
 }
 

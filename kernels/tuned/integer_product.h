@@ -44,7 +44,7 @@ struct IntegerProduct {
   Rescaling rescaling;
 };
 
-/// `a` is [groups, rows, channels], and its zero point broadcasts to that. `y` is row-major.
+/// `a` is [groups, rows, channels], with one zero point or one for each row. `y` is row-major.
 void add_integer_matmul(Routine& routine, const Operand& a, const Operand& zero_point,
                         const IntegerProduct& product, const Operand& y);
 

@@ -33,12 +33,16 @@ uint8_t to_byte(double quotient, int zero_point, bool is_signed) {
       static_cast<int>(std::clamp(std::nearbyint(quotient) + zero_point, low, low + UINT8_MAX)));
 }
 
-void check_integer_product(int64_t rows, int64_t width, int most_zero_point) {
+template <class Input>
+void check_integer_product(int64_t rows, int64_t width) {
   constexpr int64_t depth = 76;
+  constexpr int64_t per_word = 4 / sizeof(Input);
   const int64_t stride = panel_width();
-  const auto x = integers<int16_t>(rows * depth, -UINT8_MAX, UINT8_MAX);
+  const auto x = integers<Input>(rows * depth, 0, UINT8_MAX);
   const auto weights = integers<int8_t>(depth * stride, INT8_MIN, INT8_MAX);
-  const auto zero_points = integers<int16_t>(width, -most_zero_point, most_zero_point);
+  const auto by_row = integers<int32_t>(rows, -1000, 1000);
+  const auto by_column = integers<int32_t>(width, INT8_MIN, INT8_MAX);
+  const simd::OuterProduct correction{by_row.data(), by_column.data()};
   const auto offsets = integers<int32_t>(width, -1000, 1000);
   const std::vector<float> scales(width, 0x1p-10F);
 
@@ -48,24 +52,26 @@ void check_integer_product(int64_t rows, int64_t width, int most_zero_point) {
   auto expected_bytes = bytes;
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t c = 0; c < width; ++c) {
-      int32_t sum = offsets[c];
+      int32_t sum = offsets[c] - (by_row[row] * by_column[c]);
       for (int64_t k = 0; k < depth; ++k)
         sum += x[(row * depth) + k] *
-               (weights[(k / 2 * 2 * stride) + (2 * c) + (k % 2)] - zero_points[c]);
+               weights[(k / per_word * per_word * stride) + (per_word * c) + (k % per_word)];
       expected_sums[(row * stride) + c] = sum;
       expected_bytes[(row * stride) + c] = to_byte(sum * 0x1p-12, -9, true);
     }
   }
 
   const auto multiply = [&](void* y, simd::IntegerFinish::Result result) {
-    simd::multiply_integers({.x = x.data(),
-                             .y = y,
-                             .count = rows,
-                             .x_stride = depth,
-                             .y_stride = stride,
-                             .length = depth},
-                            {weights.data(), width, zero_points.data()},
-                            {result, offsets.data(), scales.data(), {}, {4, -9, true}});
+    simd::multiply_integers(
+        {.x = x.data(),
+         .y = y,
+         .count = rows,
+         .per_word = per_word,
+         .x_stride = depth,
+         .y_stride = stride,
+         .length = depth},
+        {weights.data(), width},
+        {result, offsets.data(), {&correction, 1}, scales.data(), {}, {4, -9, true}});
   };
   multiply(sums.data(), simd::IntegerFinish::Result::sums);
   multiply(bytes.data(), simd::IntegerFinish::Result::quantized);
@@ -75,10 +81,10 @@ void check_integer_product(int64_t rows, int64_t width, int most_zero_point) {
 
 TEST(Integers, ProductsAreExact) {
   for_each_target([] {
-    for (const int64_t rows : {1, 2, 6, 17}) {
+    for (const int64_t rows : {1, 2, 6, 21}) {
       for (int64_t width = 1; width <= panel_width(); ++width) {
-        for (const int most_zero_point : {0, INT8_MAX})
-          check_integer_product(rows, width, most_zero_point);
+        check_integer_product<int16_t>(rows, width);
+        if (simd::inputs_per_word() == 4) check_integer_product<uint8_t>(rows, width);
       }
     }
   });
