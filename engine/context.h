@@ -31,6 +31,8 @@ class Context {
     const void* data = nullptr;
     /// Holds the memory of a slot that is resolved, delivered or an output.
     Tensor tensor;
+    /// What it takes of the arena, if it lies there.
+    size_t room = 0;
     /// Holds the memory of a slot that outlives its segment.
     Buffer buffer;
   };
@@ -39,6 +41,8 @@ class Context {
     /// The sum of the inputs' versions that the step was resolved for.
     uint64_t resolved_for = UINT64_MAX;
     Routine routine;
+    /// The input whose memory its first output can take over.
+    std::optional<SlotId> donor;
     std::vector<Context> children;
   };
 
@@ -59,6 +63,8 @@ class Context {
   void resolve_step(size_t segment, size_t index);
   bool update_fact(SlotId id, Fact fact);
   void keep_early(SlotId id, Tensor tensor);
+  /// Notes what a step needs of the memory, and whether that calls for placing tensors anew.
+  void claim_memory(size_t segment, size_t index);
   void place(size_t segment);
   std::optional<SlotId> donor_for(const Step& step, size_t index) const;
   /// Throws an Interruption that names the largest tensors of the steps before `end`.

@@ -1,5 +1,6 @@
 // What a Context does when sizes have changed: run the rules, bind kernels, and place tensors.
 #include <algorithm>
+#include <bit>
 #include <unordered_map>
 
 #include "engine/context.h"
@@ -20,8 +21,8 @@ void Context::resolve(size_t segment) {
     }
     if (steps_[current_step_].resolved_for == versions) continue;
     supervisor_->checkpoint();
-    segments_[segment].needs_placing = true;
     resolve_step(segment, current_step_);
+    claim_memory(segment, current_step_);
     steps_[current_step_].resolved_for = versions;
   }
   current_step_ = end - 1;
@@ -110,6 +111,24 @@ std::optional<SlotId> Context::donor_for(const Step& step, size_t index) const {
   return std::nullopt;
 }
 
+void Context::claim_memory(size_t segment, size_t index) {
+  // Small tensors get room to grow, so that most tokens of a decoder leave everything in place.
+  constexpr size_t largest_rounded = 16384;
+  const Step& step = plan_->steps[index];
+  SegmentState& state = segments_[segment];
+  state.needs_placing |= supervisor_->memory_limit() > 0;
+  state.scratch_bytes = std::max(state.scratch_bytes, steps_[index].routine.scratch_bytes());
+  if (step.kind != Kind::compute) return;
+  for (const SlotId id : step.outputs) {
+    if (plan_->slots[id].is_output) continue;
+    const size_t size = bytes(id);
+    const size_t room = size > largest_rounded ? size : std::bit_ceil(size);
+    state.needs_placing |= std::exchange(slots_[id].room, room) != room;
+  }
+  const std::optional<SlotId> donor = donor_for(step, index);
+  state.needs_placing |= std::exchange(steps_[index].donor, donor) != donor;
+}
+
 void Context::place(size_t segment) {
   const auto [begin, end] = plan_->segments[segment];
   SegmentState state;
@@ -128,13 +147,13 @@ void Context::place(size_t segment) {
         state.separate.push_back(id);
         continue;
       }
-      const auto donor = id == step.outputs[0] ? donor_for(step, index) : std::nullopt;
+      const auto donor = id == step.outputs[0] ? steps_[index].donor : std::nullopt;
       if (const auto shared = lifetime_of.find(donor.value_or(no_slot));
           shared != lifetime_of.end()) {
         lifetimes[lifetime_of[id] = shared->second].last = slot.last_step;
       } else {
         lifetime_of[id] = lifetimes.size();
-        lifetimes.push_back({bytes(id), index, slot.last_step});
+        lifetimes.push_back({slots_[id].room, index, slot.last_step});
       }
     }
   }
