@@ -92,7 +92,7 @@ def read_bandwidth(threads: int) -> float:
     parts = [np.ones(2**28 // threads, np.int32) for _ in range(threads)]
     times = []
     with ThreadPoolExecutor(threads) as pool:
-        for _ in range(5):
+        for _ in range(30):
             start = time.perf_counter()
             list(pool.map(np.max, parts))
             times.append(time.perf_counter() - start)

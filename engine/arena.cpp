@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <numeric>
 
 #include "graph/memory.h"
@@ -53,20 +54,61 @@ ArenaLayout place_in_order(std::span<const Lifetime> lifetimes, const std::vecto
   return layout;
 }
 
+/// Goes through the steps once, and gives each tensor the smallest block that has fallen free.
+ArenaLayout place_in_one_sweep(std::span<const Lifetime> lifetimes) {
+  std::vector<size_t> order(lifetimes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return lifetimes[i].first; });
+  ArenaLayout layout{std::vector<size_t>(lifetimes.size())};
+  std::multimap<size_t, Range> taken_until;
+  std::multimap<size_t, Range> free_by_size;
+  for (const size_t index : order) {
+    const auto [bytes, first, last] = lifetimes[index];
+    while (!taken_until.empty() && taken_until.begin()->first < first) {
+      const Range block = taken_until.extract(taken_until.begin()).mapped();
+      free_by_size.emplace(block.end - block.begin, block);
+    }
+    const auto fitting = free_by_size.lower_bound(bytes);
+    const Range block = fitting != free_by_size.end()
+                            ? free_by_size.extract(fitting).mapped()
+                            : Range{layout.bytes, layout.bytes + aligned(bytes)};
+    taken_until.emplace(last, block);
+    layout.offsets[index] = block.begin;
+    layout.bytes = std::max(layout.bytes, block.end);
+  }
+  return layout;
+}
+
 }  // namespace
 
 ArenaLayout plan_arena(std::span<const Lifetime> lifetimes) {
   if (lifetimes.empty()) return {};
   const size_t first_step = std::ranges::min(lifetimes, {}, &Lifetime::first).first;
   const size_t steps = std::ranges::max(lifetimes, {}, &Lifetime::last).last - first_step + 1;
-  std::vector<size_t> live_bytes(steps);
+  const auto at_each_step = [&](const auto& amount) {
+    std::vector<size_t> sums(steps + 1);
+    for (const Lifetime& life : lifetimes) {
+      sums[life.first - first_step] += amount(life);
+      sums[life.last - first_step + 1] -= amount(life);
+    }
+    std::partial_sum(sums.begin(), sums.end(), sums.begin());
+    return sums;
+  };
+  const std::vector<size_t> live_bytes =
+      at_each_step([](const Lifetime& life) { return aligned(life.bytes); });
   const auto during = [&](const Lifetime& life) {
     return std::span(live_bytes).subspan(life.first - first_step, life.last - life.first + 1);
   };
-  for (const Lifetime& life : lifetimes) {
-    for (size_t& live : during(life)) live += aligned(life.bytes);
-  }
   const size_t peak = std::ranges::max(live_bytes);
+
+  // The tighter layouts take time in the square of the number of tensors that are live together.
+  constexpr size_t most_live_together = 200;
+  if (std::ranges::max(at_each_step([](const Lifetime&) { return 1; })) > most_live_together) {
+    ArenaLayout layout = place_in_one_sweep(lifetimes);
+    layout.peak_live_bytes = peak;
+    return layout;
+  }
+
   const auto place_by = [&](const auto& weight) {
     std::vector<size_t> order(lifetimes.size());
     std::iota(order.begin(), order.end(), 0);

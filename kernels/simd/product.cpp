@@ -133,7 +133,14 @@ class Multiplication {
         unrolled<vectors>([&](int c)
                               HWY_ATTR { into[r][c] = hn::MulAdd(x, weights[c], into[r][c]); });
       });
-      prefetch(ahead);
+      if constexpr (height == 1) {
+        // One row reads its weights once, so memory sets the pace: ask for every line, a page
+        // early.
+        for (int line = 0; line < vectors * lanes; line += 16)
+          prefetch(reinterpret_cast<uintptr_t>(panel + line) + 4096);
+      } else {
+        prefetch(ahead);
+      }
       ahead += ahead_step;
       panel += vectors * lanes;
     };

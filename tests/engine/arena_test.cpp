@@ -12,9 +12,9 @@ namespace {
 constexpr size_t first_step = 5;
 constexpr size_t last_step = 40;
 
-std::vector<Lifetime> random_lifetimes(unsigned seed) {
+std::vector<Lifetime> random_lifetimes(unsigned seed, size_t count = 0) {
   std::mt19937 random(seed);
-  std::vector<Lifetime> lifetimes(1 + (random() % 40));
+  std::vector<Lifetime> lifetimes(count > 0 ? count : 1 + (random() % 40));
   for (Lifetime& life : lifetimes) {
     life.bytes = random() % (size_t{2} << (random() % 16));
     life.first = first_step + (random() % (last_step - first_step));
@@ -25,7 +25,7 @@ std::vector<Lifetime> random_lifetimes(unsigned seed) {
 
 TEST(Arena, NeverOverlapsTensorsThatAreLiveTogether) {
   for (unsigned seed = 0; seed < 500; ++seed) {
-    const auto lifetimes = random_lifetimes(seed);
+    const auto lifetimes = random_lifetimes(seed, seed == 0 ? 2000 : 0);
     const auto [offsets, bytes, peak] = plan_arena(lifetimes);
     for (size_t i = 0; i < lifetimes.size(); ++i) {
       const Lifetime& a = lifetimes[i];
@@ -64,6 +64,12 @@ TEST(Arena, RunsAChainInTwoBuffers) {
   chain.reserve(100);
   for (size_t step = 0; step < 100; ++step) chain.push_back({1024, step, step + 1});
   EXPECT_EQ(plan_arena(chain).bytes, 2048);
+}
+
+TEST(Arena, ReusesMemoryInACrowdToo) {
+  std::vector<Lifetime> crowd;
+  for (size_t step = 0; step < 20'000; ++step) crowd.push_back({1024, step, step + 9999});
+  EXPECT_EQ(plan_arena(crowd).bytes, 1024 * 10'000);
 }
 
 TEST(Arena, NeedsNoMemoryForNoTensors) { EXPECT_EQ(plan_arena({}).bytes, 0); }

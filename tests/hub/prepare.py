@@ -136,6 +136,9 @@ def samples(folder):
     clip = np.fft.irfft(np.fft.rfft(clip), len(clip) * 16000 // 22050)
     extractor = transformers.WhisperFeatureExtractor.from_pretrained(hub / "whisper")
     np.save(folder / "whisper.npy", extractor(clip, sampling_rate=16000).input_features)
+    encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder.double()
+    heard = encoder(torch.from_numpy(np.load(folder / "whisper.npy")).double()).last_hidden_state
+    np.save(folder / "whisper_heard.npy", heard.detach().float().numpy())
 
 
 if __name__ == "__main__":

@@ -90,7 +90,7 @@ def greedy(run, feeds_of, prompt, count, end=None):
 
 @pytest.mark.parametrize(
     "name",
-    ["minilm/float32", "minilm/optimized", "resnet50/float32", "whisper/encoder_model", *DECODERS],
+    ["minilm/float32", "minilm/optimized", "resnet50/float32", *DECODERS],
 )
 def test_float32_gives_what_the_peer_gives(name):
     ours, peer = both(name)
@@ -98,6 +98,15 @@ def test_float32_gives_what_the_peer_gives(name):
     actual = ours.run(feeds)
     for output, expected in peer.run(feeds).items():
         assert_close(actual[output], expected)
+
+
+def test_whispers_encoder_gives_what_pytorch_gives_in_float64():
+    """The peer is no judge here: it is itself more than 1e-4 of the largest value from that."""
+    encoder = onnxrun.Session(HUB / "whisper/encoder_model.onnx")
+    assert_close(
+        first(encoder.run(feeds_for("whisper", encoder))),
+        np.load(HUB / "samples/whisper_heard.npy"),
+    )
 
 
 def test_float16_points_the_way_that_the_peer_does():
