@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "graph/narrow.h"
 #include "graph/types.h"
 #include "kernels/arithmetic.h"
 #include "kernels/dnnl/primitive.h"
@@ -200,9 +201,8 @@ bool try_onednn(const Site& site, Routine& routine, Pooling kind, const Operand&
 void pool(const Site& site, Routine& routine, Pooling kind) {
   const Layout layout = channels_last(site.rank(0));
   // Float32 holds every byte exactly, and has the fast kernels.
-  const DType type = size_of(site.type(0)) == 1 && is_integer(site.type(0))
-                         ? DType::float32
-                         : compute_type(site.type(0));
+  const bool is_byte = site.type(0) == DType::int8 || site.type(0) == DType::uint8;
+  const DType type = is_byte ? DType::float32 : compute_type(site.type(0));
   const Operand x = routine.read_as(site.in(0), type, layout);
   const auto compute = [&](const Operand& y, std::optional<Place> indices) {
     if (!indices &&
@@ -213,9 +213,16 @@ void pool(const Site& site, Routine& routine, Pooling kind) {
     });
   };
   routine.write_as(site.out(), x.type, layout, [&](const Operand& y) {
-    if (!site.has_output(1)) return compute(y, {});
-    routine.write_as(site.out(1), DType::int64, layout,
-                     [&](const Operand& indices) { compute(y, indices.place); });
+    if (site.has_output(1)) {
+      routine.write_as(site.out(1), DType::int64, layout,
+                       [&](const Operand& indices) { compute(y, indices.place); });
+    } else {
+      compute(y, {});
+    }
+    // A window of padding alone has given an infinity.
+    if (is_byte)
+      add_binary(routine, Binary::maximum, y,
+                 routine.scalar(type, integer_range(site.type(0))->first), y);
   });
 }
 
