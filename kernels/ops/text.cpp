@@ -8,6 +8,7 @@
 #include <numeric>
 #include <set>
 
+#include "graph/memory.h"
 #include "kernels/ops/families.h"
 
 namespace onnxrun {
@@ -25,10 +26,12 @@ void concat(const Site& site, Routine& routine) {
                                                 site.in(1).broadcast_to(shape)}](const Call& call) {
     call.results[0] = Tensor(DType::string, shape);
     Shape index(shape.size(), 0);
+    size_t characters = 0;
     for (std::string& joined : call.results[0].mutable_values<std::string>()) {
       for (const Operand& part : parts)
         joined += call.at<std::string>(part.place)[std::inner_product(
             index.begin(), index.end(), part.strides.begin(), int64_t{0})];
+      MemoryBudget::require_room(characters += joined.size());  // A chain of these keeps doubling.
       next_index(index, shape);
     }
   });

@@ -47,9 +47,8 @@ def test_folding_leaves_what_keeps_doubling_to_the_run(first, operator):
     nodes = " ".join(f"v{i + 1} = {operator}(v{i}, v{i})" for i in range(45))
     session = load(build(f"g () => (v45) <{first}> {{ {nodes} }}", opset=20), memory_limit=10**6)
     assert session.outputs[0].shape in ((2**45,), (1,))
-    if "float" in first:
-        with pytest.raises(onnxrun.Error, match="memory limit"):
-            session.run({})
+    with pytest.raises(onnxrun.Error, match="memory limit"):
+        session.run({})
 
 
 def test_refuses_sparse_weights_of_more_than_a_gibibyte():

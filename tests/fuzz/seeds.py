@@ -1,14 +1,12 @@
 """A plugin for pytest that keeps the small models and array files of the tests, for the fuzzers."""
 
-import collections
 import hashlib
 from pathlib import Path
 
 import onnx
 import pytest
 
-LARGEST = 8192
-MOST_ALIKE = 3
+LARGEST = 2048
 
 
 def pytest_addoption(parser):
@@ -23,15 +21,15 @@ def keep(folder, contents):
 @pytest.fixture(autouse=True, scope="session")
 def keep_seeds(request, tmp_path_factory):
     folder = request.config.getoption("--seeds")
-    seen = collections.Counter()
+    seen = set()
     serialize = onnx.ModelProto.SerializeToString
 
     def serialize_and_keep(model, **options):
         contents = serialize(model, **options)
         nodes = model.graph.node
         kind = frozenset((x.op_type, len(x.input), *(a.name for a in x.attribute)) for x in nodes)
-        if len(contents) <= LARGEST and seen[kind] < MOST_ALIKE:
-            seen[kind] += 1
+        if len(contents) <= LARGEST and kind not in seen:
+            seen.add(kind)
             keep(folder / "models", contents)
         return contents
 

@@ -15,7 +15,8 @@
 namespace onnxrun {
 namespace {
 
-constexpr size_t memory_limit = size_t{4} << 20;
+constexpr size_t memory_limit = size_t{1} << 20;
+constexpr int64_t most_fed_elements = 4096;
 
 struct TemporaryFolder {
   std::filesystem::path path =
@@ -47,6 +48,7 @@ Tensor random_tensor(const TensorInfo& info, int64_t free_size, std::mt19937& ra
   Shape shape;
   for (const Extent& extent : info.shape.value_or(std::vector<Extent>(random() % 4)))
     shape.push_back(extent.size.value_or(random() % 8 == 0 ? random() % 4 : free_size));
+  if (element_count(shape) > most_fed_elements) throw Error(ErrorKind::memory, "too slow to fuzz");
   Tensor tensor(info.type, shape);
   const bool is_wild = random() % 4 == 0;
   for (int64_t i = 0; is_arithmetic(info.type) && i < tensor.size(); ++i) {
@@ -109,7 +111,7 @@ Target chosen_target() {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace onnxrun;
   static const Target target = chosen_target();
-  const MemoryBudget budget(4 * memory_limit);
+  const MemoryBudget budget(16 * memory_limit);
   attempt([&] { target({reinterpret_cast<const char*>(data), size}); });
   return 0;
 }
