@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/memory.h"
 #include "graph/splice.h"
 #include "graph/types.h"
 #include "shape/geometry.h"
@@ -16,6 +17,12 @@ bool is_true(const Tensor& condition) {
 }
 
 using Tensors = std::vector<Tensor>;
+
+/// Even empty tensors fill the memory in the end.
+void collect(Tensor item, Tensors& items) {
+  MemoryBudget::require_room(items.size() * sizeof(Tensor));
+  items.push_back(std::move(item));
+}
 
 /// The subgraph that a node runs over and over.
 class Body {
@@ -94,7 +101,7 @@ Tensors run_loop(const Node& node, Body& body, std::span<const Tensor> inputs) {
     if (heeds_body) proceed = is_true(results[0]);
     for (size_t i = 0; i < carried; ++i) body.carry(2 + i, std::move(results[1 + i]));
     for (size_t i = 0; i < scans.size(); ++i)
-      scans[i].push_back(std::move(results[1 + carried + i]));
+      collect(std::move(results[1 + carried + i]), scans[i]);
   }
 
   Tensors outputs;
@@ -123,7 +130,7 @@ Tensors run_scan(const Scanning& scan, Body& body, std::span<const Tensor> input
     Tensors results = body.run();
     for (size_t i = 0; i < scan.states; ++i) body.carry(i, std::move(results[i]));
     for (size_t i = 0; i < scans.size(); ++i)
-      scans[i].push_back(std::move(results[scan.states + i]));
+      collect(std::move(results[scan.states + i]), scans[i]);
   }
 
   // Even with nothing to scan, the shape that a slice would have tells the sizes of the results.

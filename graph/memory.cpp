@@ -23,6 +23,31 @@ constexpr int64_t max_elements = int64_t{1} << 56;
 thread_local size_t allocated_bytes = 0;
 thread_local MemoryBudget* budget = nullptr;
 
+using Account = std::shared_ptr<std::atomic<size_t>>;
+/// That of `budget`.
+thread_local const Account* account = nullptr;
+
+/// The deleter of a block, which knows what the block has cost whom.
+struct Charge {
+  Account payer;
+  size_t cost = 0;
+
+  /// Has this thread's budget, if there is one, pay for so many bytes in all.
+  void raise_to(size_t bytes) {
+    if (account == nullptr) return;
+    if (payer != *account) *this = {*account};
+    const size_t more = std::max(bytes, cost) - cost;
+    MemoryBudget::require_room(more);
+    *payer += more;
+    cost += more;
+  }
+
+  void operator()(std::byte* block) const {
+    if (payer) *payer -= cost;
+    std::free(block);
+  }
+};
+
 }  // namespace
 
 #if __has_feature(address_sanitizer) || defined(__SANITIZE_ADDRESS__)
@@ -38,9 +63,13 @@ MemoryBudget::MemoryBudget(size_t limit) : limit_(limit), outer_(budget) {
   if (limit == 0) return;
   held_ = std::make_shared<std::atomic<size_t>>(0);
   budget = this;
+  account = &held_;
 }
 
-MemoryBudget::~MemoryBudget() { budget = outer_; }
+MemoryBudget::~MemoryBudget() {
+  budget = outer_;
+  account = budget != nullptr ? &budget->held_ : nullptr;
+}
 
 void MemoryBudget::require_room(size_t bytes) {
   if (budget == nullptr || *budget->held_ + bytes <= budget->limit_) return;
@@ -55,11 +84,12 @@ void trim_heap() {
 }
 
 std::shared_ptr<std::byte> allocate(size_t bytes) {
-  const size_t cost = bytes + spare_bytes;
-  MemoryBudget::require_room(cost);
+  Charge charge;
+  charge.raise_to(bytes);
   const bool huge = bytes >= huge_page;
   void* memory = nullptr;
-  if (posix_memalign(&memory, huge ? huge_page : memory_alignment, cost) != 0) {
+  if (posix_memalign(&memory, huge ? huge_page : memory_alignment, bytes + spare_bytes) != 0) {
+    charge(nullptr);
     throw Error(ErrorKind::memory, format("cannot allocate {} bytes", bytes));
   }
 #ifdef MADV_HUGEPAGE
@@ -69,12 +99,7 @@ std::shared_ptr<std::byte> allocate(size_t bytes) {
   allocated_bytes += bytes;
   auto* const start = static_cast<std::byte*>(memory);
   poison(start + bytes, spare_bytes);
-  if (budget == nullptr) return {start, std::free};
-  *budget->held_ += cost;
-  return {start, [held = budget->held_, cost](std::byte* block) {
-            *held -= cost;
-            std::free(block);
-          }};
+  return {start, std::move(charge)};
 }
 
 size_t bytes_allocated_by_this_thread() { return allocated_bytes; }
@@ -118,7 +143,8 @@ Tensor clone(const Tensor& tensor) {
 }
 
 void Buffer::reserve(size_t bytes) {
-  if (data_ && bytes <= capacity_) return;
+  // What is kept from an earlier run counts too, or else retrying would get past any limit.
+  if (data_ && bytes <= capacity_) return std::get_deleter<Charge>(data_)->raise_to(bytes);
   data_.reset();  // First, so that the old and the new never coexist.
   capacity_ = 0;
   data_ = allocate(bytes);

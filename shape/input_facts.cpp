@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <unordered_map>
 
 #include "graph/text.h"
 
@@ -64,13 +65,18 @@ class SymbolTable {
     auto& symbols = result_.symbols;
     const bool named = is_axis_name(dim.name);
     const auto same =
-        named ? std::ranges::find(symbols, dim.name, &InputSymbol::declared_name) : symbols.end();
+        named ? symbols.begin() +
+                    first_named_.try_emplace(dim.name, std::ssize(symbols)).first->second
+              : symbols.end();
     if (same != symbols.end() && assuming_ == Assuming::shared_names) {
       same->sharers.push_back({input, axis});
       return same->dim;
     }
-    std::string name = identifier(named ? dim.name : format("{}_{}", model_.name(input), axis));
-    while (std::ranges::count(symbols, name, &InputSymbol::name) > 0) name += '_';
+    const std::string base =
+        identifier(named ? dim.name : format("{}_{}", model_.name(input), axis));
+    std::string name = base;
+    while (uses_[name]++ > 0)
+      name = uses_[name] == 2 ? name + '_' : format("{}_{}", name, uses_[name]);
 
     // Sizes that people use stay below int32's limit, which exporters write for "to the end".
     Bounds bounds = result_.as_intended ? Bounds{dim.size == 0 ? 0 : 1, INT32_MAX - 1}
@@ -85,6 +91,9 @@ class SymbolTable {
   Assuming assuming_;
   const std::map<std::string, Bounds>& known_;
   InputFacts result_;
+  /// Positions among the symbols, by declared name.
+  std::unordered_map<std::string, ptrdiff_t> first_named_;
+  std::unordered_map<std::string, int> uses_;
 };
 
 }  // namespace

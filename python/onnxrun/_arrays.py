@@ -49,11 +49,26 @@ def as_type(feed: str, value: ArrayLike, name: str) -> NDArray[Any]:
         return np.asarray(value, object) if array.size == 0 or array.dtype.kind in "SU" else array
     if array.dtype.kind not in "biuf":
         return array
+    dtype = dtype_named(name)
     with np.errstate(all="ignore"):
-        typed = array.astype(dtype_named(name))
-    if "float" in name:
-        return typed if np.array_equal(np.isfinite(typed), np.isfinite(array)) else array
-    return typed if np.array_equal(typed, array) else array
+        if "float" in name:
+            typed = array.astype(dtype)
+            error = np.abs(typed.astype(float) - array)
+            # Types without an infinity saturate, or give NaN.
+            is_near = (error <= np.maximum(np.abs(array.astype(float)), 1) / 2) & np.isfinite(array)
+            is_same = (typed.astype(float) == array) | (np.isnan(typed) & np.isnan(array))
+            return typed if (is_near | is_same).all() else array
+        # Among floats, or beyond int64, NumPy has rounded the integers.
+        exact = np.asarray(value, object) if array.dtype.kind == "f" else array
+        try:
+            typed = exact.astype(dtype)
+        except (OverflowError, TypeError, ValueError):
+            return array
+    return (
+        typed
+        if np.array_equal(typed.astype(exact.dtype), exact) and ((typed < 0) == (array < 0)).all()
+        else array
+    )
 
 
 def as_bits(feed: str, value: Any) -> tuple[NDArray[Any], str]:

@@ -1,5 +1,6 @@
 // What a Session that serves for months must keep to.
 #include <gmock/gmock.h>
+#include <sys/mman.h>
 
 #include <atomic>
 #include <cfenv>
@@ -139,6 +140,40 @@ TEST(MemoryLimit, CoversSizesThatDependOnData) {
   const Session finding = open_session("g (float[n] x) => (y) { [find] y = NonZero(x) }", options);
   EXPECT_EQ(error_of([&] { finding.run({{"x", normal({20'000})}}); }).node(), "find");
   EXPECT_EQ(finding.run({{"x", normal({10'000})}})[0].size(), 10'000);
+}
+
+TEST(MemoryLimit, CountsWhatIsKeptFromEarlierRuns) {
+  const Session session = open_session(
+      "g (float[n] x) => (y) { a = Sin(x) j = NonZero(a) y = Size(j) }", {.memory_limit = 100'000});
+  for (int attempt = 0; attempt < 2; ++attempt)
+    EXPECT_EQ(error_of([&] { session.run({{"x", normal({10'000})}}); }).kind(), ErrorKind::memory);
+  const Session exact =
+      open_session("g (float[n] x) => (y) { y = Neg(x) }", {.memory_limit = 4000});
+  EXPECT_EQ(exact.run({{"x", normal({1000})}})[0].size(), 1000);
+}
+
+TEST(Serving, ReadsNothingBehindAFeed) {
+  // A sanitizer cannot see into oneDNN's generated code, but a page without rights can.
+  constexpr size_t size = 1 << 20;
+  auto* pages = static_cast<std::byte*>(
+      mmap(nullptr, 2 * size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  ASSERT_EQ(mprotect(pages + size, size, PROT_NONE), 0);
+  const auto at_the_edge = [&](const Shape& shape) {
+    return Tensor::borrow(DType::float32, shape,
+                          pages + size - (element_count(shape) * sizeof(float)));
+  };
+  const Session session = open_bytes(
+      model_bytes(R"(g (float[1,3,h,w] x, float[5,3,3,3] fed, float[w,k] b) => (p, q, r, s, t) {
+    p = Conv(x, fed) q = Conv(x, kept) r = MatMul(x, b) s = Softmax(x) t = MaxPool<kernel_shape = [2,2]>(x)
+  })",
+                  17, {{"kept", normal({5, 3, 3, 3})}}));
+  for (const int64_t side : {3, 7, 17, 33}) {
+    const Outputs outputs = session.run({{"x", at_the_edge({1, 3, 5, side})},
+                                         {"fed", at_the_edge({5, 3, 3, 3})},
+                                         {"b", at_the_edge({side, side + 2})}});
+    EXPECT_THAT(values<float>(outputs["r"]), testing::Each(0));
+  }
+  munmap(pages, 2 * size);
 }
 
 TEST(Serving, AFailedAllocationIsAnError) {

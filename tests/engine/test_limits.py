@@ -85,3 +85,10 @@ def test_the_command_takes_a_memory_limit(tmp_path):
     )
     assert (refused.returncode, allowed.returncode) == (1, 0)
     assert "largest 'y'  float32[1000], 4000 bytes" in refused.stderr
+
+
+def test_takes_thousands_of_inputs_that_share_an_axis():
+    names = [f"x{i}" for i in range(3000)]
+    inputs = ", ".join(f"float[n] {name}" for name in names)
+    session = load(build(f"g ({inputs}) => (y) {{ y = Sum({', '.join(names)}) }}"))
+    assert session.run(dict.fromkeys(names, np.float32([1])))["y"] == 3000

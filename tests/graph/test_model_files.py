@@ -74,6 +74,11 @@ def test_follows_the_links_of_the_hugging_face_cache(tmp_path):
     assert_adds(onnxrun.Session(snapshot / "model.onnx"))
 
 
+def test_reads_data_with_several_hard_links(tmp_path):
+    (tmp_path / "w..bin").hardlink_to(write(tmp_path / "store/blob", W.tobytes()))
+    assert_adds(onnxrun.Session(write(tmp_path / "model.onnx", external("w..bin"))))
+
+
 def test_finds_data_beside_the_target_of_a_linked_model(tmp_path):
     write(tmp_path / "v2/w.bin", W.tobytes())
     (tmp_path / "latest.onnx").symlink_to(write(tmp_path / "v2/model.onnx", external("w.bin")))
