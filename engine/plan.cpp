@@ -169,7 +169,9 @@ class Planner {
                                      std::ranges::all_of(node.outputs, [&](ValueId id) {
                                        return id != no_value && facts_[id].values;
                                      });
-    return inputs_are_early && is_shape_arithmetic ? Kind::evaluate : Kind::compute;
+    if (inputs_are_early && is_shape_arithmetic) return Kind::evaluate;
+    // Without a kernel it is control flow that lacks its graphs, which its rule will say.
+    return kernel != nullptr ? Kind::compute : Kind::check;
   }
 
   LayoutChoice layouts_for(const Step& step) {

@@ -78,7 +78,10 @@ void SizeSet::survey() {
     scale.include(test.a);
     scale.include(test.b);
   }
-  const int64_t end = std::min(bounds_.high, bounds_.low + std::min(scale.reach(), longest_survey));
+  // A survey that cannot be complete only looks for examples, and may stop sooner.
+  const bool can_complete = std::min(scale.reach(), bounds_.high - bounds_.low) <= longest_survey;
+  const int64_t end =
+      std::min(bounds_.high, bounds_.low + (can_complete ? scale.reach() : longest_survey / 16));
   is_complete_ = end == bounds_.high || scale.reach() <= longest_survey;
   std::vector<int64_t> sizes;
   for (int64_t size = bounds_.low; size <= end; ++size) {

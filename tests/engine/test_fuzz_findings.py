@@ -1,0 +1,20 @@
+"""Malformed models that the fuzzers have found."""
+
+import pytest
+
+import onnxrun
+from support import build, load
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize("node", ["If(c)", "Loop(k, c)", "Scan<num_scan_inputs = 1>(x)"])
+def test_control_flow_without_its_graphs_fails_when_it_is_reached(node, optimize):
+    model = build(
+        f"""g (bool c, int64 k, float[2] x) => (y) {{
+            y = If(c) <then_branch = t () => (r) {{ r = {node} }}, else_branch = e () => (x) {{}}>
+        }}"""
+    )
+    session = load(model, optimize=optimize)
+    assert session.run({"c": 0, "k": 1, "x": [1, 2]})["y"].tolist() == [1, 2]
+    with pytest.raises(onnxrun.Error, match=r"then_branch|body"):
+        session.run({"c": 1, "k": 1, "x": [1, 2]})
