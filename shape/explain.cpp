@@ -198,6 +198,19 @@ std::string repair_hint(const Model& model, const Node& node) {
   return repair_advice(*search_edits(model, Effort::hint).best[0], node);
 }
 
+/// Even in a branch that is never taken: rewrites and plans count on a node's inputs being there.
+void require_inputs(const Model& model) {
+  for_each_graph(model.graph, [&](const Graph& graph) {
+    for (const Node& node : graph.nodes) {
+      try {
+        rule_for(node).check_inputs(node);
+      } catch (const Fault& fault) {
+        throw Error(fault.kind, format("{} {}", describe(node, model), fault.what()), node.name);
+      }
+    }
+  });
+}
+
 }  // namespace
 
 std::string repair_command(const Model& model) {
@@ -248,7 +261,7 @@ Error explain(const Model& model, const RunFailure& failure) {
 void require_runnable(const Model& model) {
   Inference any(model, any_inputs(model).facts);
   const Finding* finding = any.run().fatal_finding();
-  if (finding == nullptr) return;
+  if (finding == nullptr) return require_inputs(model);
 
   // The author's own names for the sizes read better, if they lead to the same place.
   Inference intended(model, intended_inputs(model));

@@ -18,3 +18,15 @@ def test_control_flow_without_its_graphs_fails_when_it_is_reached(node, optimize
     assert session.run({"c": 0, "k": 1, "x": [1, 2]})["y"].tolist() == [1, 2]
     with pytest.raises(onnxrun.Error, match=r"then_branch|body"):
         session.run({"c": 1, "k": 1, "x": [1, 2]})
+
+
+@pytest.mark.parametrize("node", ['Identity("")', "Add(x)", "Reshape()", "Neg(x, x)"])
+def test_a_wrong_number_of_inputs_is_refused_in_any_branch(node):
+    model = build(
+        f"""g (bool c, float[2] x) => (y) {{
+            y = If(c) <then_branch = t () => (r) {{ r = {node} }}, else_branch = e () => (x) {{}}>
+        }}"""
+    )
+    with pytest.raises(onnxrun.Error, match=r"lacks its input|takes at most") as caught:
+        load(model)
+    assert caught.value.kind == "model"

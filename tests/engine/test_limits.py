@@ -1,6 +1,7 @@
 """Small files that ask for very much."""
 
 import io
+import json
 import zipfile
 
 import numpy as np
@@ -92,3 +93,28 @@ def test_takes_thousands_of_inputs_that_share_an_axis():
     inputs = ", ".join(f"float[n] {name}" for name in names)
     session = load(build(f"g ({inputs}) => (y) {{ y = Sum({', '.join(names)}) }}"))
     assert session.run(dict.fromkeys(names, np.float32([1])))["y"] == 3000
+
+
+@pytest.mark.parametrize("verb", ["run", "shapes", "check", "repair", "bench"])
+@pytest.mark.parametrize("size", [2, 3], ids=["sound", "faulty"])
+def test_names_from_a_model_stay_text(tmp_path, verb, size):
+    model = build(
+        "g (float[NNNNNN,2] IIIIII) => (OOOOOO) { [AAAAAA] OOOOOO = Add(IIIIII, w) }",
+        w=normal(size),
+    )
+    contents = model.SerializeToString()
+    for letter in b"NIOA":
+        contents = contents.replace(bytes([letter] * 6), b'\x1b[2"\xff' + bytes([letter]))
+    (tmp_path / "model.onnx").write_bytes(contents)
+    np.save(tmp_path / "x.npy", normal(1, 2))
+    words = {
+        "run": ["--input", "x.npy"],
+        "repair": ["repair", "--output", "fixed.onnx"],
+        "bench": ["bench", "--input", "x.npy", "--runs", 1, "--profile", "trace.json"],
+    }.get(verb, [verb])
+    shown = command(*words, "model.onnx", cwd=tmp_path)
+    assert shown.returncode == (size == 3)
+    assert "\x1b" not in shown.stdout + shown.stderr
+    assert json.loads(command(*words, "model.onnx", "--json", cwd=tmp_path).stdout)
+    if verb == "bench" and size == 2:
+        assert json.loads((tmp_path / "trace.json").read_text())
