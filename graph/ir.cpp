@@ -11,7 +11,7 @@
 namespace onnxrun {
 
 std::string to_string(const Declaration& declared) {
-  const std::string type =
+  std::string type =
       describe_container(declared.is_sequence, declared.is_optional) + to_string(declared.type);
   if (!declared.shape) return type;
   std::vector<std::string> sizes;

@@ -148,7 +148,7 @@ class QuantizedRewrite {
                             std::has_single_bit(static_cast<uint64_t>(given_block));
     if (!range || size_of(b.type) != 1 || scales == nullptr ||
         (zero_points == nullptr && b.zero_point() != no_value) ||
-        !(has_blocks || (given_block == 0 && b.granules.axis != depth_axis)))
+        (!has_blocks && (given_block != 0 || b.granules.axis == depth_axis)))
       return;
 
     const Tensor& weights = *model_.constant(b.input());

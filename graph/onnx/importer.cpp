@@ -354,8 +354,10 @@ class Importer {
       if constexpr (std::is_same_v<Proto, onnx::TensorProto>) {
         if (const auto raw = skipped_.find(&proto); raw != skipped_.end())
           return borrow_tensor(proto, bytes_, raw->second);
-      } else if ((bytes_from_sparse_ += dense_bytes(proto)) > limits::bytes_from_sparse) {
-        refuse("takes the model's sparse tensors beyond 1 GiB");
+      } else {
+        bytes_from_sparse_ += dense_bytes(proto);
+        if (bytes_from_sparse_ > limits::bytes_from_sparse)
+          refuse("takes the model's sparse tensors beyond 1 GiB");
       }
       return makes_outline() ? outline_tensor(proto, external_) : take_tensor(proto, external_);
     } catch (const Error& error) {

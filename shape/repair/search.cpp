@@ -109,8 +109,9 @@ class Search {
       if (condition.reach == Reach::always && subject_.live.contains(condition.node))
         conditions.insert(condition.requirement);
     }
-    std::vector<Sizes> traces = possible_traces(equations, {conditions.begin(), conditions.end()});
-    if (traces.empty()) traces = possible_traces({equations[0]}, {});
+    std::vector<Sizes> traces =
+        possible_traces(equations, {conditions.begin(), conditions.end()}, budget_);
+    if (traces.empty()) traces = possible_traces({equations[0]}, {}, budget_);
 
     std::vector<TrialPtr> trials;
     std::set<std::string> seen;

@@ -14,7 +14,8 @@ constexpr int64_t most_steps = 1 << 20;
 
 class Solver {
  public:
-  explicit Solver(const std::vector<Requirement>& conditions) : conditions_(conditions) {}
+  Solver(const std::vector<Requirement>& conditions, int64_t& budget)
+      : conditions_(conditions), budget_(budget) {}
 
   std::vector<Sizes> solve(const std::vector<Requirement>& equations) && {
     for (const Requirement& equation : equations) {
@@ -32,7 +33,8 @@ class Solver {
     const Dim& symbol = symbols_[index];
     const auto [low, high] = range_of(symbol, equations);
     std::vector<Requirement> previous;
-    for (int64_t size = low; size <= high && found_.size() < most_traces && ++steps_ < most_steps;
+    for (int64_t size = low;
+         size <= high && found_.size() < most_traces && ++steps_ < most_steps && --budget_ > 0;
          ++size) {
       trace_.sizes[to_string(symbol)] = size;
       std::vector<Requirement> rest = equations;
@@ -93,6 +95,7 @@ class Solver {
   }
 
   const std::vector<Requirement>& conditions_;
+  int64_t& budget_;
   Dims symbols_;
   Trace trace_;
   int64_t steps_ = 0;
@@ -102,9 +105,9 @@ class Solver {
 }  // namespace
 
 std::vector<Sizes> possible_traces(const std::vector<Requirement>& equations,
-                                   const std::vector<Requirement>& conditions) {
+                                   const std::vector<Requirement>& conditions, int64_t& budget) {
   try {
-    return Solver(conditions).solve(equations);
+    return Solver(conditions, budget).solve(equations);
   } catch (const Fault&) {
     return {};  // The sizes overflow.
   }

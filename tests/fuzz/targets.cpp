@@ -38,9 +38,7 @@ void attempt(const Action& action) {
     action();
   } catch (const Error& error) {
     // An exception that nothing expected is a finding, although the caller gets an Error for it.
-    if (std::string_view(error.what()).find("onnxrun cannot deal with this") !=
-        std::string_view::npos)
-      throw;
+    if (std::string_view(error.what()).starts_with("onnxrun cannot deal with this")) throw;
   }
 }
 
