@@ -34,6 +34,9 @@ Integers per_axis(const NodeView& node, std::string_view name, size_t count, int
   if (std::ranges::min(*given) < least) {
     throw Fault::malformed(format("has {} {}, but each must be {} or more", name, *given, least));
   }
+  // Kernels multiply these by the strides of tensors.
+  if (std::ranges::max(*given) > INT32_MAX)
+    throw Fault::unsupported(format("has {} {}, but each must be below 2^31", name, *given));
   return *given;
 }
 

@@ -30,3 +30,11 @@ def test_a_wrong_number_of_inputs_is_refused_in_any_branch(node):
     with pytest.raises(onnxrun.Error, match=r"lacks its input|takes at most") as caught:
         load(model)
     assert caught.value.kind == "model"
+
+
+@pytest.mark.parametrize("node", ["Conv<{}>(x, x)", "MaxPool<kernel_shape = [1], {}>(x)"])
+@pytest.mark.parametrize("attribute", ["strides = [{}]", "dilations = [{}]", "pads = [0, {}]"])
+def test_a_window_whose_offsets_would_overflow_is_refused(node, attribute):
+    model = build(f"g (float[1,4,1] x) => (y) {{ y = {node.format(attribute.format(2**62))} }}")
+    with pytest.raises(onnxrun.Error, match=r"below 2\^31"):
+        load(model)
