@@ -75,8 +75,7 @@ class SymbolTable {
     const std::string base =
         identifier(named ? dim.name : format("{}_{}", model_.name(input), axis));
     std::string name = base;
-    while (uses_[name]++ > 0)
-      name = uses_[name] == 2 ? name + '_' : format("{}_{}", name, uses_[name]);
+    while (uses_[name]++ > 0) name += uses_[name] == 2 ? "_" : format("_{}", uses_[name]);
 
     // Sizes that people use stay below int32's limit, which exporters write for "to the end".
     Bounds bounds = result_.as_intended ? Bounds{dim.size == 0 ? 0 : 1, INT32_MAX - 1}

@@ -16,7 +16,7 @@ constexpr DType int64 = DType::int64;
 
 /// [batch, 1, queries, keys], with `filler` wherever `is_hidden(call, sample, query, key)`.
 template <class Predicate>
-Operand mask_where(Routine& routine, const Shape& shape, float filler, Predicate is_hidden) {
+Operand mask_where(Routine& routine, const Shape& shape, float filler, const Predicate& is_hidden) {
   Operand mask = routine.temporary(float32, shape);
   routine.add("loop", [=](const Call& call) {
     auto* to = call.at<float>(mask.place);

@@ -20,7 +20,7 @@ using Conversion = void (*)(Routine&, const Operand&, const Quantization&, const
 template <Conversion conversion>
 void by_granule(const Site& site, Routine& routine) {
   const Operand& x = site.in(0);
-  const Operand scale = site.in(1);
+  const Operand& scale = site.in(1);
   const Operand zero_point = site.in_or(2, routine, DType::float32, 0);
   const auto add = [&](const auto& data_view, const auto& parameter_view) {
     const Quantization by{

@@ -138,7 +138,7 @@ void dropout(const Site& site, Routine& routine) {
   add_draws(site, routine, factors,
             [=](const Call& call, const Generator& generator, uint64_t position, int64_t) {
               const double dropped = *call.at<bool>(training) ? *call.at<double>(ratio) : 0;
-              if (!(dropped >= 0 && dropped < 1))
+              if (std::isnan(dropped) || dropped < 0 || dropped >= 1)
                 throw Fault::in_data(format("needs a ratio from 0 to below 1, but has {}", dropped),
                                      1);
               return generator.uniform(position) >= dropped ? 1 / (1 - dropped) : 0;

@@ -28,7 +28,7 @@ auto position_reader(const Site& site, size_t i, int64_t last) {
 }
 
 template <class Make>
-void add_result(Routine& routine, Make make) {
+void add_result(Routine& routine, const Make& make) {
   routine.add("sequence", [make](const Call& call) { call.results[0] = make(call); });
 }
 

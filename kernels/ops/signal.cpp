@@ -152,7 +152,7 @@ void mel_weight_matrix(const Site& site, Routine& routine) {
                                             static_cast<double>(bands + 2)));
         const double bin =
             std::floor((*call.at<double>(length) + 1) * hertz / *call.at<double>(rate));
-        if (!(bin >= 0 && bin <= static_cast<double>(y.shape[0])))
+        if (std::isnan(bin) || bin < 0 || bin > static_cast<double>(y.shape[0]))
           throw Fault::in_data("needs its edges between 0 and half the sample rate", 4);
         return static_cast<int64_t>(bin);
       };

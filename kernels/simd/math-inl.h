@@ -113,8 +113,8 @@ HWY_INLINE void pin([[maybe_unused]] Vector& sum) {
 
 /// Into the second-level cache. The address need not be valid.
 HWY_INLINE void prefetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     2);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 /// Highest power first.

@@ -165,7 +165,7 @@ class IntegerAction {
     auto* zero_points = call.at<int32_t>(zero_points_);
     auto* offsets = call.at<uint32_t>(offsets_);
     for (int64_t c = 0; c < columns_; ++c) {
-      zero_points[c] = static_cast<int8_t>(given[c * given_zero_points_.strides[0]] ^ flip);
+      zero_points[c] = (given[c * given_zero_points_.strides[0]] ^ flip ^ top_bit) - top_bit;
       offsets[c] = (bias != nullptr ? bias[c] : 0) - (shift * sums[c]);
     }
     return std::count(zero_points, zero_points + columns_, 0) == columns_;

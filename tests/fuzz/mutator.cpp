@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <functional>
 #include <random>
@@ -143,7 +144,7 @@ class Mutator {
     resized.set_data_type(below(4) == 0 ? 1 + below(7) : std::clamp(tensor.data_type(), 1, 13));
     auto bytes = static_cast<double>(size_of(static_cast<DType>(resized.data_type())));
     for (const int64_t size : shape) bytes *= static_cast<double>(size);
-    if (!(bytes >= 0 && bytes <= 4096)) return;
+    if (std::isnan(bytes) || bytes < 0 || bytes > 4096) return;
     resized.mutable_dims()->Assign(shape.begin(), shape.end());
     resized.set_raw_data(tensor.raw_data());
     resized.mutable_raw_data()->resize(static_cast<size_t>(bytes));
