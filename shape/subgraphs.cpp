@@ -73,7 +73,7 @@ Fact without_axis(const Fact& fact, int64_t axis) {
 }
 
 /// For a result that is collected over the iterations.
-const Fact& require_tensor(const Fact& item) {
+Fact require_tensor(const Fact& item) {
   if (item.type != DType::sequence) return item;
   throw Fault(format("can collect only tensors, but its body gives a {}", item));
 }

@@ -24,7 +24,10 @@ class Terms {
         if (found) rest.remove_prefix(token.size());
         return found;
       };
-      if (!has_arrow && (take(",") || (has_arrow = take("->")))) {
+      if (!has_arrow && take(",")) {
+        terms_.emplace_back();
+      } else if (!has_arrow && take("->")) {
+        has_arrow = true;
         terms_.emplace_back();
       } else if (terms_.back().find(ellipsis) == std::string::npos && take("...")) {
         terms_.back() += ellipsis;
