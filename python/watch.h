@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 #include <onnxrun/onnxrun.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,7 +22,7 @@ class Watch {
           Clock::now() + std::chrono::ceil<Clock::duration>(
                              std::chrono::duration<double>(std::min(*timeout, for_ever)));
     // Only the main thread handles signals, and others had better not wait for the GIL.
-    if (!cancel.is_none() || gettid() == getpid())
+    if (!cancel.is_none() || syscall(SYS_gettid) == getpid())
       options_.is_cancelled = [this] { return poll(); };
     if (cancel.is_none()) next_poll_ = now_ms() + interval_ms;
   }
