@@ -22,7 +22,9 @@ file(RELATIVE_PATH headers_from_libraries ${libraries} ${CMAKE_INSTALL_FULL_INCL
 
 # The layout of C++ classes may change with each minor version.
 set_target_properties(onnxrun PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-# A program must not load the system's C++ runtime, which may be too old for oneDNN.
+# A program must neither link nor load the system's C++ runtime, which may be too old.
+file(GLOB cxx_runtime ${dependency_folder}/libstdc++.so.6)
+target_link_libraries(onnxrun INTERFACE $<INSTALL_INTERFACE:${cxx_runtime}>)
 target_link_options(onnxrun INTERFACE $<INSTALL_INTERFACE:LINKER:-rpath=${dependency_folder}>
                                       $<INSTALL_INTERFACE:LINKER:-rpath-link=${dependency_folder}>)
 onnxrun_install(onnxrun ${CMAKE_INSTALL_LIBDIR} . EXPORT onnxrun FILE_SET HEADERS)
