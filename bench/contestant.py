@@ -24,10 +24,15 @@ def open_onnxrun(module: Any, path: Path, threads: int, _: Arrays) -> Runner:
     return lambda feeds: session.run(feeds)["output"]
 
 
-def open_onnxruntime(module: Any, path: Path, threads: int, _: Arrays) -> Runner:
+def open_session(module: Any, path: Path, threads: int) -> Any:
+    """onnxrun has this interface of ONNX Runtime's too."""
     options = module.SessionOptions()
     options.intra_op_num_threads = threads
-    session = module.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return module.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def open_onnxruntime(module: Any, path: Path, threads: int, _: Arrays) -> Runner:
+    session = open_session(module, path, threads)
     return lambda feeds: session.run(None, feeds)[0]
 
 
@@ -47,9 +52,10 @@ def open_openvino(module: Any, path: Path, threads: int, example: Arrays) -> Run
 ENGINES = {"onnxrun": open_onnxrun, "onnxruntime": open_onnxruntime, "openvino": open_openvino}
 
 
-def peak_resident_mb() -> float:
+def resident_mb(field: str = "VmRSS") -> float:
+    """The field VmHWM gives the peak."""
     status = Path("/proc/self/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
 
 
 def median_ms(run: Runner, feeds: Arrays, seconds: float, least_runs: int) -> float:
@@ -76,7 +82,7 @@ def main() -> None:
     feeds, *later = workload.feeds(options.batch)
 
     module = importlib.import_module(options.engine)
-    memory_before, start = peak_resident_mb(), time.perf_counter()
+    memory_before, start = resident_mb("VmHWM"), time.perf_counter()
     run = ENGINES[options.engine](
         module, options.models / f"{workload.model}.onnx", options.threads, feeds
     )
@@ -95,7 +101,7 @@ def main() -> None:
         "version": module.__version__.split("-")[0],
         "ms": ms,
         "start_ms": start_ms,
-        "memory_mb": peak_resident_mb() - memory_before,
+        "memory_mb": resident_mb("VmHWM") - memory_before,
     }
     print(json.dumps(measured))
 

@@ -9,14 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from contestant import open_session
+
 LONGEST_TEXT = 1024
-
-
-def open_session(module: Any, path: Path, threads: int) -> Any:
-    """Both engines have this interface."""
-    options = module.SessionOptions()
-    options.intra_op_num_threads = threads
-    return module.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 class Decoder:

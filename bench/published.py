@@ -17,8 +17,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from contestant import median_ms
-from decoders import DECODERS, Decoder, open_session
+from contestant import median_ms, open_session
+from decoders import DECODERS, Decoder
 
 ENGINES = ("onnxrun", "onnxruntime")
 ENCODERS = (

@@ -14,11 +14,7 @@ import numpy as np
 import onnx
 
 import onnxrun
-
-
-def resident_mb(field: str = "VmRSS") -> float:
-    status = Path("/proc/self/status").read_text()
-    return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
+from contestant import resident_mb
 
 
 def run_text(session: onnxrun.Session, batch: int, length: int) -> None:
