@@ -51,6 +51,8 @@ class Session::Impl {
     options_.threads = threads_from(options);
     const ThreadScope scope(options_.threads);
     main_ = std::make_shared<Program>(source_.load(), options_);
+    const Model& outline = main_->outline();
+    for (const ValueId id : outline.graph.outputs) output_names_.insert(outline.name(id));
   }
 
   struct Signature {
@@ -88,11 +90,7 @@ class Session::Impl {
   const std::shared_ptr<Program>& program() const { return main_; }
   const std::vector<std::string>& warnings() const { return main_->outline().warnings; }
 
-  bool is_output(const std::string& name) const {
-    const Model& model = main_->outline();
-    return std::ranges::any_of(model.graph.outputs,
-                               [&](ValueId id) { return model.name(id) == name; });
-  }
+  bool is_output(const std::string& name) const { return output_names_.contains(name); }
 
  private:
   Signature infer_signature() const {
@@ -156,9 +154,9 @@ class Session::Impl {
   using Variant = std::pair<Request, std::shared_ptr<Program>>;
 
   ModelSource source_;
-
   Options options_;
   std::shared_ptr<Program> main_;
+  std::unordered_set<std::string_view> output_names_;
   std::once_flag signature_made_;
   Signature signature_;
   std::mutex mutex_;

@@ -10,6 +10,9 @@
 namespace onnxrun {
 namespace {
 
+constexpr size_t most_searched_names = 16;
+constexpr std::hash<std::string_view> hash_of;
+
 template <class T>
 std::shared_ptr<const void> make_objects(int64_t count) {
   MemoryBudget::require_room(count * sizeof(T));
@@ -72,18 +75,28 @@ NamedTensors::NamedTensors(std::initializer_list<Entry> entries) {
   for (const auto& [name, tensor] : entries) set(name, tensor);
 }
 
-void NamedTensors::set(std::string name, Tensor tensor) {
-  const auto found = std::ranges::find(entries_, name, &Entry::first);
-  if (found == entries_.end()) {
-    entries_.emplace_back(std::move(name), std::move(tensor));
-  } else {
-    found->second = std::move(tensor);
+size_t NamedTensors::position_of(std::string_view name) const noexcept {
+  if (positions_.empty()) return std::ranges::find(entries_, name, &Entry::first) - begin();
+  for (auto [at, last] = positions_.equal_range(hash_of(name)); at != last; ++at) {
+    if (entries_[at->second].first == name) return at->second;
   }
+  return size();
+}
+
+void NamedTensors::set(std::string name, Tensor tensor) {
+  if (const size_t position = position_of(name); position < size()) {
+    entries_[position].second = std::move(tensor);
+    return;
+  }
+  entries_.emplace_back(std::move(name), std::move(tensor));
+  if (size() <= most_searched_names) return;
+  for (size_t i = positions_.size(); i < size(); ++i)
+    positions_.emplace(hash_of(entries_[i].first), i);
 }
 
 const Tensor* NamedTensors::find(std::string_view name) const noexcept {
-  const auto found = std::ranges::find(entries_, name, &Entry::first);
-  return found == entries_.end() ? nullptr : &found->second;
+  const size_t position = position_of(name);
+  return position < size() ? &entries_[position].second : nullptr;
 }
 
 const Tensor& NamedTensors::operator[](std::string_view name) const {

@@ -61,6 +61,18 @@ TEST(Tensor, KeepsTheOwnerOfBorrowedDataAlive) {
   EXPECT_TRUE(watch.expired());
 }
 
+TEST(NamedTensors, AreFoundAndReplacedAtAnyCount) {
+  NamedTensors tensors;
+  for (int64_t count = 1; count <= 40; ++count) {
+    tensors.set(std::to_string(count), {});
+    tensors.set(std::to_string(count), normal({count}));
+    const NamedTensors copy = tensors;
+    ASSERT_EQ(copy.size(), count);
+    EXPECT_EQ(copy.find("0"), nullptr);
+    for (int64_t i = 1; i <= count; ++i) EXPECT_EQ(copy[std::to_string(i)].size(), i);
+  }
+}
+
 TEST(NamedTensors, KeepTheirOrderWhenOneIsReplaced) {
   NamedTensors tensors{{"logits", normal({1})}, {"boxes", normal({2})}};
   tensors.set("logits", normal({3}));

@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -105,7 +106,11 @@ class ONNXRUN_API NamedTensors {
   auto end() const noexcept { return entries_.end(); }
 
  private:
+  size_t position_of(std::string_view name) const noexcept;
+
   std::vector<Entry> entries_;
+  /// From the hash of a name. Empty while there are so few that a search is faster.
+  std::unordered_multimap<size_t, size_t> positions_;
 };
 
 }  // namespace onnxrun
