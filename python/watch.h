@@ -21,9 +21,7 @@ class Watch {
       options_.deadline =
           Clock::now() + std::chrono::ceil<Clock::duration>(
                              std::chrono::duration<double>(std::min(*timeout, for_ever)));
-    // Only the main thread handles signals, and others had better not wait for the GIL.
-    if (!cancel.is_none() || syscall(SYS_gettid) == getpid())
-      options_.is_cancelled = [this] { return poll(); };
+    options_.is_cancelled = [this] { return poll(); };
     if (cancel.is_none()) next_poll_ = now_ms() + interval_ms;
   }
   Watch(const Watch&) = delete;
@@ -54,6 +52,11 @@ class Watch {
 
   bool poll() {
     if (now_ms() < next_poll_) return false;
+    // Only the main thread handles signals, and others had better not wait for the GIL.
+    if (cancel_.is_none() && syscall(SYS_gettid) != getpid()) {
+      next_poll_ = INT64_MAX;
+      return false;
+    }
     const nanobind::gil_scoped_acquire locked;
     next_poll_ = now_ms() + interval_ms;
     try {
