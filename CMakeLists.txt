@@ -27,6 +27,8 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 if(ONNXRUN_SANITIZE)
   add_compile_options(-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+  # Tracing comparisons halves the speed, and the mutator has no use for their operands.
+  add_compile_options(-fno-sanitize-coverage=trace-cmp)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
