@@ -92,20 +92,22 @@ Options parse_options(const char* const* settings) {
 
 Tensor borrow(const onnxrun_tensor& feed) {
   if (feed.type == 0) return {};
-  const std::string subject = "the feed " + quote(feed.name);
+  const auto reject = [&](std::string_view complaint) {
+    refuse(format("the feed {} has {}", quote(feed.name), complaint));
+  };
   const DType type = dtype_from_onnx(feed.type);
-  if (type == DType::undefined) refuse(format("{} has the unknown type {}", subject, feed.type));
+  if (type == DType::undefined) reject(format("the unknown type {}", feed.type));
   if (feed.rank < 0 || std::cmp_greater(feed.rank, limits::rank))
-    refuse(format("{} has rank {}", subject, feed.rank));
-  if (feed.rank > 0) required(feed.shape, "the shape of " + subject);
+    reject(format("rank {}", feed.rank));
+  if (feed.rank > 0 && feed.shape == nullptr) reject("NULL as its shape");
   const Shape shape(feed.shape, feed.shape + feed.rank);
   if (type != DType::string) return Tensor::borrow(type, shape, feed.data);
 
   Tensor strings(type, shape);
   const auto* text = static_cast<const char* const*>(feed.data);
   for (std::string& each : strings.mutable_values<std::string>()) {
-    required(text, "the data of " + subject);
-    each = required(*text++, "a string of " + subject);
+    if (text == nullptr || *text == nullptr) reject("NULL in place of a string");
+    each = *text++;
   }
   return strings;
 }

@@ -7,6 +7,7 @@
 #include "shape/input_facts.h"
 
 namespace onnxrun {
+
 Tensor detached(Tensor result) {
   if (result.type() != DType::sequence) return result;
   for (Tensor& item : result.mutable_values<Tensor>()) item = clone(item);

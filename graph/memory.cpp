@@ -23,19 +23,17 @@ constexpr int64_t max_elements = int64_t{1} << 56;
 thread_local size_t allocated_bytes = 0;
 thread_local MemoryBudget* budget = nullptr;
 
-using Account = std::shared_ptr<std::atomic<size_t>>;
-/// That of `budget`.
-thread_local const Account* account = nullptr;
+}  // namespace
 
 /// The deleter of a block, which knows what the block has cost whom.
 struct Charge {
-  Account payer;
+  std::shared_ptr<std::atomic<size_t>> payer;
   size_t cost = 0;
 
   /// Has this thread's budget, if there is one, pay for so many bytes in all.
   void raise_to(size_t bytes) {
-    if (account == nullptr) return;
-    if (payer != *account) *this = {*account};
+    if (budget == nullptr) return;
+    if (payer != budget->held_) *this = {budget->held_};
     const size_t more = std::max(bytes, cost) - cost;
     MemoryBudget::require_room(more);
     *payer += more;
@@ -47,8 +45,6 @@ struct Charge {
     std::free(block);
   }
 };
-
-}  // namespace
 
 #if __has_feature(address_sanitizer) || defined(__SANITIZE_ADDRESS__)
 const bool can_poison = true;
@@ -63,13 +59,9 @@ MemoryBudget::MemoryBudget(size_t limit) : limit_(limit), outer_(budget) {
   if (limit == 0) return;
   held_ = std::make_shared<std::atomic<size_t>>(0);
   budget = this;
-  account = &held_;
 }
 
-MemoryBudget::~MemoryBudget() {
-  budget = outer_;
-  account = budget != nullptr ? &budget->held_ : nullptr;
-}
+MemoryBudget::~MemoryBudget() { budget = outer_; }
 
 void MemoryBudget::require_room(size_t bytes) {
   if (budget == nullptr || *budget->held_ + bytes <= budget->limit_) return;

@@ -31,7 +31,7 @@ class MemoryBudget {
   static void require_room(size_t bytes);
 
  private:
-  friend std::shared_ptr<std::byte> allocate(size_t bytes);
+  friend struct Charge;
 
   size_t limit_;
   /// Tensors may outlive the budget, and be freed by any thread.

@@ -18,8 +18,6 @@ constexpr std::string_view integer_conv = "onnxrun.QuantizedConv";
 /// Narrower groups are faster in float32, and their weights are few.
 constexpr int64_t least_group_width = 8;
 
-bool is_byte(DType type) { return type == DType::int8 || type == DType::uint8; }
-
 /// A QuantizeLinear or a DequantizeLinear, between float32 and `type`.
 struct Conversion {
   Node* node = nullptr;

@@ -201,8 +201,8 @@ bool try_onednn(const Site& site, Routine& routine, Pooling kind, const Operand&
 void pool(const Site& site, Routine& routine, Pooling kind) {
   const Layout layout = channels_last(site.rank(0));
   // Float32 holds every byte exactly, and has the fast kernels.
-  const bool is_byte = site.type(0) == DType::int8 || site.type(0) == DType::uint8;
-  const DType type = is_byte ? DType::float32 : compute_type(site.type(0));
+  const bool has_bytes = is_byte(site.type(0));
+  const DType type = has_bytes ? DType::float32 : compute_type(site.type(0));
   const Operand x = routine.read_as(site.in(0), type, layout);
   const auto compute = [&](const Operand& y, std::optional<Place> indices) {
     if (!indices &&
@@ -220,7 +220,7 @@ void pool(const Site& site, Routine& routine, Pooling kind) {
       compute(y, {});
     }
     // A window of padding alone has given an infinity.
-    if (is_byte)
+    if (has_bytes)
       add_binary(routine, Binary::maximum, y,
                  routine.scalar(type, integer_range(site.type(0))->first), y);
   });

@@ -31,6 +31,11 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
+class _Entries(dict[str, str]):
+    def __missing__(self, key: str) -> str:
+        raise RuntimeError(f"the options have no entry {key!r}")
+
+
 @dataclass(slots=True)
 class SessionOptions:
     """Only `intra_op_num_threads` and `graph_optimization_level` have an effect."""
@@ -51,7 +56,7 @@ class SessionOptions:
     logid: str = ""
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
-    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+    _entries: _Entries = field(default_factory=_Entries, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         """Has no effect, except that it can name the folder of a model's external data."""
@@ -59,8 +64,6 @@ class SessionOptions:
 
     def get_session_config_entry(self, key: str) -> str:
         """The value that was added."""
-        if key not in self._entries:
-            raise RuntimeError(f"the options have no entry {key!r}")
         return self._entries[key]
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
@@ -79,7 +82,7 @@ class RunOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     only_execute_path_to_fetches: bool = False
-    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+    _entries: _Entries = field(default_factory=_Entries, repr=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         """Has no effect."""
@@ -87,8 +90,6 @@ class RunOptions:
 
     def get_run_config_entry(self, key: str) -> str:
         """The value that was added."""
-        if key not in self._entries:
-            raise RuntimeError(f"the options have no entry {key!r}")
         return self._entries[key]
 
 

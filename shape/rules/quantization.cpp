@@ -13,7 +13,6 @@ namespace {
 bool is_quantized(DType type) {
   return is_narrow(type) || (is_integer(type) && traits(type).bits <= 32);
 }
-bool is_byte(DType type) { return type == DType::int8 || type == DType::uint8; }
 
 void require_quantized(const NodeView& node, size_t i) {
   node.require_type(i, is_quantized, "a quantized type");
