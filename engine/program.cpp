@@ -3,7 +3,6 @@
 #include "engine/feeds.h"
 #include "engine/rewrite/rewrite.h"
 #include "kernels/threads.h"
-#include "shape/explain.h"
 #include "shape/input_facts.h"
 
 namespace onnxrun {
@@ -34,7 +33,7 @@ Outputs Program::run(const Feeds& feeds, const RunOptions& options, Profile* pro
     results = caller->context.run(inputs, supervisor, profile);
   } catch (const RunFailure& failure) {
     give_back(std::move(caller));
-    throw explain(outline_, failure);
+    throw explainer_.explain(failure);
   } catch (const Interruption&) {
     give_back(std::move(caller));
     throw;

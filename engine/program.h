@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/context.h"
+#include "shape/explain.h"
 
 namespace onnxrun {
 
@@ -42,6 +43,7 @@ class Program {
   void give_back(std::unique_ptr<Caller> caller);
 
   Model outline_;
+  Explainer explainer_{outline_};
   int threads_;
   size_t memory_limit_;
   Plans plans_;

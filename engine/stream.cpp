@@ -158,7 +158,7 @@ class Stream::Impl {
     try {
       return context_->run(inputs, supervisor);
     } catch (const RunFailure& failure) {
-      throw explain(model_, failure);
+      throw explainer_.explain(failure);
     }
   }
 
@@ -202,6 +202,7 @@ class Stream::Impl {
 
   std::shared_ptr<const Program> program_;
   const Model& model_;
+  Explainer explainer_{model_};
   std::vector<State> states_;
   std::vector<bool> is_carried_;  ///< By output.
   bool grows_ = false;

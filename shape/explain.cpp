@@ -157,8 +157,8 @@ std::string nearest_sizes(const Analysis& analysis, const InputSymbol& symbol, c
 }
 
 /// A line for each of the model's rules on sizes that the feeds break.
-std::string broken_rules(const Model& model, const Observations& observed) {
-  const Analysis analysis(model);
+std::string broken_rules(const Model& model, const Analysis& analysis,
+                         const Observations& observed) {
   const auto size_of = [&](TensorAxis at) {
     return observed.at(at.value).shape.value().at(at.axis).number();
   };
@@ -194,8 +194,8 @@ std::string broken_rules(const Model& model, const Observations& observed) {
   return lines;
 }
 
-std::string repair_hint(const Model& model, const Node& node) {
-  return repair_advice(*search_edits(model, Effort::hint).best[0], node);
+std::shared_ptr<const Trial> quick_repair(const Model& model) {
+  return search_edits(model, Effort::hint).best[0];
 }
 
 /// Even in a branch that is never taken: rewrites and plans count on a node's inputs being there.
@@ -240,9 +240,9 @@ Error explain(const Model& model, const Finding& finding, const Inference& facts
   return Explanation(model, *finding.node, finding.fault, facts, facts).to_error();
 }
 
-Error explain(const Model& model, const RunFailure& failure) {
-  Inference actual(model, any_inputs(model).facts, failure.observed);
-  Inference intended(model, intended_inputs(model));
+Error Explainer::explain(const RunFailure& failure) {
+  Inference actual(model_, any_inputs(model_).facts, failure.observed);
+  Inference intended(model_, intended_inputs(model_));
   actual.run();
   intended.run();
 
@@ -250,12 +250,19 @@ Error explain(const Model& model, const RunFailure& failure) {
   const Finding* finding =
       failure.fault.kind == ErrorKind::shape ? actual.fatal_finding() : nullptr;
   if (finding != nullptr) {
-    return Explanation(model, *finding->node, finding->fault, actual, intended)
-        .to_error(broken_rules(model, failure.observed) + repair_hint(model, *finding->node));
+    return Explanation(model_, *finding->node, finding->fault, actual, intended)
+        .to_error(advice(failure.observed, *finding->node));
   }
-  const Node* node = find_node(model, failure.origin);
+  const Node* node = find_node(model_, failure.origin);
   if (node == nullptr) return {failure.fault.kind, format("the model {}", failure.fault.what())};
-  return Explanation(model, *node, failure.fault, actual, intended).to_error();
+  return Explanation(model_, *node, failure.fault, actual, intended).to_error();
+}
+
+std::string Explainer::advice(const Observations& observed, const Node& node) {
+  const std::scoped_lock lock(mutex_);
+  if (!analysis_) analysis_ = std::make_shared<const Analysis>(model_);
+  if (!best_repair_) best_repair_ = quick_repair(model_);
+  return broken_rules(model_, *analysis_, observed) + repair_advice(*best_repair_, node);
 }
 
 void require_runnable(const Model& model) {
@@ -270,7 +277,7 @@ void require_runnable(const Model& model) {
   const bool is_same = same != findings.end();
   throw Explanation(model, *finding->node, is_same ? same->fault : finding->fault,
                     is_same ? intended : any, intended)
-      .to_error(repair_hint(model, *finding->node));
+      .to_error(repair_advice(*quick_repair(model), *finding->node));
 }
 
 }  // namespace onnxrun

@@ -3,9 +3,15 @@
 
 #include <onnxrun/error.h>
 
+#include <memory>
+#include <mutex>
+
 #include "shape/inference.h"
 
 namespace onnxrun {
+
+class Analysis;
+class Trial;
 
 /// A failure in a run, as the engine saw it.
 struct RunFailure : std::exception {
@@ -18,16 +24,30 @@ struct RunFailure : std::exception {
   Observations observed;
 };
 
-/// `model` is the user's own, before any rewrite.
-Error explain(const Model& model, const RunFailure& failure);
+/// Explains the failures of one model's runs, from any thread. What depends on the model alone is
+/// worked out once, so that a stream of bad requests stays cheap.
+class Explainer {
+ public:
+  /// `model` is the user's own, before any rewrite.
+  explicit Explainer(const Model& model) : model_(model) {}
+
+  Error explain(const RunFailure& failure);
+
+ private:
+  /// The rules that the feeds break, and the repair that would help.
+  std::string advice(const Observations& observed, const Node& node);
+
+  const Model& model_;
+  std::mutex mutex_;
+  std::shared_ptr<const Analysis> analysis_;
+  std::shared_ptr<const Trial> best_repair_;
+};
 
 /// A fault that `facts` found without a run.
 Error explain(const Model& model, const Finding& finding, const Inference& facts);
 
 /// "onnxrun repair model.onnx --output fixed.onnx"
 std::string repair_command(const Model& model);
-
-class Trial;
 
 /// A line of help if the trial mends the node, or one that leads to it. Else empty.
 std::string repair_advice(const Trial& trial, const Node& node);

@@ -111,7 +111,12 @@ Piece print(const Dim& dim) {
 
 }  // namespace
 
-std::string to_string(const Dim& dim) { return dim.is_closed() ? print(dim).text : "?"; }
+std::string to_string(const Dim& dim) {
+  if (!dim.is_closed()) return "?";
+  // Searches ask for the names of symbols all the time.
+  const Atom* symbol = as_atom(dim, Atom::Kind::symbol);
+  return symbol != nullptr ? symbol->name : print(dim).text;
+}
 
 std::string to_string(const Dims& dims) {
   std::vector<std::string> parts;

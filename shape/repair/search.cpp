@@ -19,6 +19,8 @@ constexpr std::array<size_t, 3> nearest_sites = {64, 6, 4};
 constexpr size_t most_alternatives_combined = 3;
 /// A rival that costs this much more is not expected to recover.
 constexpr int largest_lead = 10;
+/// In visits to nodes. Or else the search in a tiny model would last as long as in a large one.
+constexpr int64_t least_trial_cost = 128;
 
 bool by_score(const TrialPtr& a, const TrialPtr& b) { return a->score() < b->score(); }
 
@@ -60,7 +62,7 @@ class Search {
   using Test = std::function<bool(const Trial&)>;
 
   TrialPtr attempt(const Hypothesis& hypothesis, const Choices& choices) {
-    budget_ -= std::ssize(subject_.positions);
+    budget_ -= std::max<int64_t>(std::ssize(subject_.positions), least_trial_cost);
     return std::make_shared<const Trial>(subject_, hypothesis, choices);
   }
 

@@ -15,7 +15,7 @@ struct Solutions {
   bool is_complete = true;
 };
 
-/// How many nodes a search may visit, and sizes it may try, in all.
+/// How many nodes a search may visit in all.
 enum class Effort : int64_t { hint = 100'000, diagnosis = 1'000'000, repair = 50'000'000 };
 
 /// `known` has the traced sizes of axes that were declared fixed until now.

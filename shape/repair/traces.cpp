@@ -11,6 +11,18 @@ namespace {
 
 constexpr size_t most_traces = 512;
 constexpr int64_t most_steps = 1 << 20;
+/// Trying a size takes about as long as visiting this many nodes.
+constexpr int64_t step_cost = 4;
+
+/// The high bound, if `test` never turns true. Sizes are mostly small, so it gallops up first.
+template <class Test>
+int64_t first_where(Bounds bounds, const Test& test) {
+  for (int64_t leap = 1; leap < largest_size && bounds.low + leap < bounds.high; leap *= 2) {
+    if (test(bounds.low + leap)) bounds.high = bounds.low + leap;
+  }
+  return *std::ranges::partition_point(std::views::iota(bounds.low, bounds.high),
+                                       std::not_fn(test));
+}
 
 class Solver {
  public:
@@ -34,8 +46,9 @@ class Solver {
     const auto [low, high] = range_of(symbol, equations);
     std::vector<Requirement> previous;
     for (int64_t size = low;
-         size <= high && found_.size() < most_traces && ++steps_ < most_steps && --budget_ > 0;
+         size <= high && found_.size() < most_traces && ++steps_ < most_steps && budget_ > 0;
          ++size) {
+      budget_ -= step_cost;
       trace_.sizes[to_string(symbol)] = size;
       std::vector<Requirement> rest = equations;
       for (Requirement& equation : rest) equation.a = trace_.at(equation.a);
@@ -55,12 +68,12 @@ class Solver {
       if (std::ranges::count(symbols, symbol) == 0) continue;
       // The least size at which it reaches `wanted`, when the others are as small as makes sense.
       Sizes sizes = least_positive(equation.a, symbol);
+      int64_t& varied = sizes[to_string(symbol)];
       const auto first_to_reach = [&](int64_t wanted) {
-        return *std::ranges::partition_point(
-            std::views::iota(symbol.bounds().low, symbol.bounds().high), [&](int64_t size) {
-              sizes[to_string(symbol)] = size;
-              return evaluate(equation.a, sizes).value_or(INT64_MAX) < wanted;
-            });
+        return first_where(symbol.bounds(), [&](int64_t size) {
+          varied = size;
+          return evaluate(equation.a, sizes).value_or(INT64_MAX) >= wanted;
+        });
       };
       range.high = std::min(range.high, first_to_reach(equation.b.number() + 1) - 1);
       if (symbols.size() == 1) range.low = std::max(range.low, first_to_reach(equation.b.number()));

@@ -12,7 +12,7 @@ namespace onnxrun {
 /// Each of `equations` ties something that grows with the inputs to a number. Gives the sizes of
 /// their symbols that meet them all, and break none of `conditions`. Of sizes that the equations
 /// cannot tell apart, only the smallest is given.
-/// Each size that it tries takes 1 from `budget`.
+/// Each size that it tries takes from `budget`, which counts visits to nodes.
 std::vector<Sizes> possible_traces(const std::vector<Requirement>& equations,
                                    const std::vector<Requirement>& conditions, int64_t& budget);
 
