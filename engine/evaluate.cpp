@@ -32,6 +32,9 @@ Routine bind_kernel(const Kernel& kernel, const Node& node, std::span<const Fact
 
   if (!kernel.allocates && std::ranges::any_of(outputs, holds_objects, &Fact::type))
     throw Fault::unsupported("gets strings in some runs only");
+  // With strings every kernel allocates, although most count on the sizes of their results.
+  if (!std::ranges::all_of(outputs, &Fact::has_known_shape) && !find_kernel(node)->allocates)
+    throw Fault::unsupported("gets sizes in a form that cannot be read");
   Routine routine;
   if (!kernel.allocates && std::ranges::all_of(out, [](const Operand& y) { return y.size() == 0; }))
     return routine;

@@ -61,6 +61,10 @@ void Context::resolve_step(size_t segment, size_t index) {
       require_memory(bytes(step.outputs[i]), segment, index + 1);
   }
   if (step.kind != Kind::compute && step.kind != Kind::allocate) return;
+  for (const Fact& output : outputs) {
+    if (step.kind == Kind::allocate && output.has_known_shape())
+      MemoryBudget::require_room(element_count(numbers(*output.shape)) * size_of(output.type));
+  }
   const auto layouts = [&](const std::vector<SlotId>& ids) {
     std::vector<Layout> all(ids.size());
     for (size_t i = 0; i < ids.size(); ++i) {

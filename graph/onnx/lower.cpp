@@ -103,6 +103,7 @@ class Lowering {
     const ValueId weights = parts.add("Softmax", {modified(scores, "score_mod")});
     parts.add_node("onnxrun.AttentionValues", {modified(weights, "prob_mod"), node.input(2)},
                    {node.output(0)});
+    parts.refuse_other_outputs();
   }
 
   void splice(Graph& graph) {

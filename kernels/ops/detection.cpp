@@ -100,7 +100,8 @@ class RoiAligner {
 
   /// The ends of the box along the axis are `ends[0]` and `ends[2]`.
   Span span_of(const Regions<T>& regions, const T* ends, size_t axis, int64_t bin) const {
-    constexpr T most_samples = 1 << 12;
+    // Far more than the image has pixels would take long, and add nothing.
+    const auto most_samples = static_cast<T>(256 + (4 * regions.x.shape[axis]));
     const T shift = is_centred_ ? 0.5 : 0;
     const T start = (ends[0] * regions.scale) - shift;
     const T extent = ((ends[2] * regions.scale) - shift) - start;

@@ -155,6 +155,8 @@ bool try_vectors(const Site& site, Routine& routine, Pooling kind, const Operand
 
 bool try_onednn(const Site& site, Routine& routine, Pooling kind, const Operand& x,
                 const Operand& y) {
+  // The code that it writes grows with the window.
+  constexpr int64_t most_unrolled_taps = 1024;
   if (x.type != DType::float32 || x.rank() > 5 || x.size() == 0) return false;
   Shape kernel;
   Shape strides;
@@ -168,6 +170,7 @@ bool try_onednn(const Site& site, Routine& routine, Pooling kind, const Operand&
     if (kind == Pooling::average_with_padding && end != axis.pad_end) return false;
     if (axis.dilation != 1 || max(axis.pad_begin, end).number() >= axis.kernel.number())
       return false;
+    if (axis.kernel.number() > most_unrolled_taps) return false;
     kernel.push_back(axis.kernel.number());
     strides.push_back(axis.stride);
     pad_begin.push_back(axis.pad_begin.number());

@@ -120,9 +120,12 @@ void identity(const NodeView& node) {
 /// Makes the broadcasting of old opsets, which begins at an axis, that of today.
 void align(const NodeView& node) {
   Dims result = node.shape(0);
+  // It may begin just past the end: a scalar does so, and a PRelu's slope on a vector.
   const int64_t given = node.attributes().integer("axis", 0);
-  const int64_t axis = given < 0 ? given + std::ssize(node.shape(1)) : given;
-  while (axis >= 0 && axis + std::ssize(result) < std::ssize(node.shape(1))) result.emplace_back(1);
+  const size_t rank = node.rank(1);
+  const size_t axis =
+      given == 0 || given == 1 || std::cmp_equal(given, rank) ? given : normalize_axis(given, rank);
+  while (axis + result.size() < rank) result.emplace_back(1);
   set_reshaped(node, result);
 }
 

@@ -20,6 +20,7 @@ void require_one_per_axis(std::string_view what, size_t found, size_t axes) {
 }
 
 std::vector<ResizeAxis> from_scales(const NodeView& node, const Dims& inputs, size_t scales_input) {
+  node.require_floating(scales_input);
   std::vector<double> scales;
   if (const auto* attribute = node.attributes().find<std::vector<float>>("scales")) {
     scales.assign(attribute->begin(), attribute->end());

@@ -1,5 +1,6 @@
 """Malformed models that the fuzzers have found."""
 
+import numpy as np
 import pytest
 
 import onnxrun
@@ -37,4 +38,49 @@ def test_a_wrong_number_of_inputs_is_refused_in_any_branch(node):
 def test_a_window_whose_offsets_would_overflow_is_refused(node, attribute):
     model = build(f"g (float[1,4,1] x) => (y) {{ y = {node.format(attribute.format(2**62))} }}")
     with pytest.raises(onnxrun.Error, match=r"below 2\^31"):
+        load(model)
+
+
+@pytest.mark.parametrize("axis", [5, -5, 2**63 - 1])
+def test_an_old_broadcast_from_an_axis_out_of_range_is_refused(axis):
+    graph = f"g (float[3,3] x) => (y) {{ y = Div<broadcast = 1, axis = {axis}>(x, x) }}"
+    with pytest.raises(onnxrun.Error, match=f"cannot use axis {axis}"):
+        load(build(graph, opset=6))
+
+
+def test_strings_are_refused_as_scales():
+    with pytest.raises(onnxrun.Error, match="scales to have a floating-point type"):
+        load(build('g (float[2] x, string[1] s) => (y) { y = Resize(x, "", s) }'))
+
+
+def test_the_memory_limit_holds_before_a_kernel_for_strings_makes_its_tables():
+    model = build("g (string[n] x) => (y) { y = Upsample<scales = [1e9]>(x) }", opset=7)
+    with pytest.raises(onnxrun.Error, match="would pass the memory limit"):
+        load(model, memory_limit=10**6).run({"x": np.array(["a"] * 64)})
+
+
+def test_a_window_that_is_nearly_all_padding_is_pooled():
+    pool = f"MaxPool<kernel_shape = [{2**31 - 1}], strides = [{2**30}], pads = [0, {2**31 - 4}]>"
+    session = load(build(f"g (float[1,1,3] x) => (y) {{ y = {pool}(x) }}"))
+    assert session.run({"x": [[[1, 3, 2]]]})["y"].tolist() == [[[3]]]
+
+
+def test_far_more_samples_than_pixels_are_refused():
+    model = build(
+        """g (float[1,1,2,2] x, float[1,4] box, int64[1] i) => (y) {
+            y = RoiAlign<sampling_ratio = 1000>(x, box, i)
+        }"""
+    )
+    with pytest.raises(onnxrun.Error, match="would take 1000 samples"):
+        load(model).run({"x": [[[[1, 2], [3, 4]]]], "box": [[0, 0, 1, 1]], "i": [0]})
+
+
+def test_an_output_that_a_flex_attention_lacks_is_refused():
+    model = build(
+        """g (float[1,1,2,2] x) => (y) {
+            first, y = ai.onnx.preview.FlexAttention(x, x, x) <score_mod = m (s) => (s) {}>
+        }"""
+    )
+    model.opset_import.add(domain="ai.onnx.preview", version=1)
+    with pytest.raises(onnxrun.Error, match="output 1 of FlexAttention"):
         load(model)
