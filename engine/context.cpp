@@ -53,7 +53,8 @@ RunFailure current_failure(const Node& node) {
   } catch (const std::bad_alloc&) {
     return {Fault("ran out of memory", {}, ErrorKind::memory), node.origin};
   } catch (const std::exception& error) {
-    return {Fault::unsupported(format("cannot run: {}", error.what())), node.origin};
+    const std::string cause = escape(error.what());
+    return {Fault::unsupported("cannot run: onnxrun cannot deal with this: " + cause), node.origin};
   }
 }
 

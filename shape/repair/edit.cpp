@@ -83,6 +83,8 @@ std::vector<Edit> possible_edits(const Node& node, const Surroundings& around) {
     }
   } catch (const Fault&) {
     return {};  // The node is malformed, which inference reports.
+  } catch (const Undetermined&) {
+    return {};  // Its meaning depends on data.
   }
   std::ranges::stable_sort(edits, {}, &Edit::cost);
   std::vector<Edit> distinct;

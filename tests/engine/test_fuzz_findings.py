@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnxrun
-from support import build, load
+from support import build, load, saved
 
 
 @pytest.mark.parametrize("optimize", [True, False])
@@ -84,3 +84,15 @@ def test_an_output_that_a_flex_attention_lacks_is_refused():
     model.opset_import.add(domain="ai.onnx.preview", version=1)
     with pytest.raises(onnxrun.Error, match="output 1 of FlexAttention"):
         load(model)
+
+
+def test_a_slice_whose_axes_are_unknown_does_not_stop_a_check(tmp_path):
+    model = build(
+        """g (float[n,4] x, int64[k] axes) => (y, z)
+            <int64[2] target = {2, 4}, int64[1] start = {0}, int64[1] end = {2}> {
+            y = Reshape(x, target)
+            z = Slice(x, start, end, axes)
+        }"""
+    )
+    (problem,) = onnxrun.check(saved(model, tmp_path)).problems
+    assert "right only for n = 2" in problem.message

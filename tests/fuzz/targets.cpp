@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 #include <random>
 
@@ -38,7 +39,7 @@ void attempt(const Action& action) {
     action();
   } catch (const Error& error) {
     // An exception that nothing expected is a finding, although the caller gets an Error for it.
-    if (std::string_view(error.what()).starts_with("onnxrun cannot deal with this")) throw;
+    if (std::strstr(error.what(), "onnxrun cannot deal with this") != nullptr) throw;
   }
 }
 
