@@ -4,6 +4,7 @@
 
 #include "graph/memory.h"
 #include "graph/types.h"
+#include "shape/rule.h"
 
 namespace onnxrun {
 namespace {
@@ -16,6 +17,18 @@ Operand operand_of(const Fact* fact, std::span<const Layout> layouts, Place::Spa
   element_count(shape);  // Refuses sizes whose strides would overflow.
   return Operand::dense(fact->type, std::move(shape), layouts.empty() ? Layout{} : layouts[index],
                         {space, index});
+}
+
+/// The kernel may count on that, although with strings it is wrapped in one that allocates.
+bool are_sizes_known(const Node& node, std::span<const Fact* const> inputs,
+                     std::span<const Fact> outputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    // From 2^63 on, they are beyond what a Fact holds.
+    const bool is_beyond =
+        inputs[i] != nullptr && inputs[i]->type == DType::uint64 && !inputs[i]->values;
+    if (is_beyond && rule_for(node).parameter(i).decides_sizes) return false;
+  }
+  return std::ranges::all_of(outputs, &Fact::has_known_shape) || find_kernel(node)->allocates;
 }
 
 }  // namespace
@@ -32,8 +45,7 @@ Routine bind_kernel(const Kernel& kernel, const Node& node, std::span<const Fact
 
   if (!kernel.allocates && std::ranges::any_of(outputs, holds_objects, &Fact::type))
     throw Fault::unsupported("gets strings in some runs only");
-  // With strings every kernel allocates, although most count on the sizes of their results.
-  if (!std::ranges::all_of(outputs, &Fact::has_known_shape) && !find_kernel(node)->allocates)
+  if (!are_sizes_known(node, inputs, outputs))
     throw Fault::unsupported("gets sizes in a form that cannot be read");
   Routine routine;
   if (!kernel.allocates && std::ranges::all_of(out, [](const Operand& y) { return y.size() == 0; }))

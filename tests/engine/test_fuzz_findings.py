@@ -96,3 +96,10 @@ def test_a_slice_whose_axes_are_unknown_does_not_stop_a_check(tmp_path):
     )
     (problem,) = onnxrun.check(saved(model, tmp_path)).problems
     assert "right only for n = 2" in problem.message
+
+
+def test_an_axis_beyond_int64_is_refused():
+    session = load(build("g (float[2] x, uint64 axis) => (y) { y = CumSum(x, axis) }"))
+    assert session.run({"x": [1, 2], "axis": 0})["y"].tolist() == [1, 3]
+    with pytest.raises(onnxrun.Error, match="in a form that cannot be read"):
+        session.run({"x": [1, 2], "axis": np.array(2**64 - 1, np.uint64)})
