@@ -10,7 +10,7 @@ using enum Discrepancy::Kind;
 
 class Judge {
  public:
-  explicit Judge(const Analysis& analysis) : analysis_(analysis), samples_(analysis.samples()) {}
+  explicit Judge(const Analysis& analysis) : analysis_(analysis) {}
 
   std::optional<Discrepancy> judge(ValueId id) const {
     const Declaration& declared = analysis_.model().values[id].declared;
@@ -44,13 +44,15 @@ class Judge {
  private:
   /// Forms may differ and yet be equal at all the sizes that the model accepts.
   bool differ(const Dim& a, const Dim& b) const {
-    return b.is_closed() && std::ranges::any_of(samples_, [&](const Sizes& sizes) {
-             return evaluate(a, sizes) != evaluate(b, sizes);
-           });
+    if (!b.is_closed() || a == b) return false;
+    if (!samples_) samples_ = analysis_.samples();
+    return std::ranges::any_of(
+        *samples_, [&](const Sizes& sizes) { return evaluate(a, sizes) != evaluate(b, sizes); });
   }
 
   const Analysis& analysis_;
-  std::vector<Sizes> samples_;
+  /// The search for them is slow, and most models never need it.
+  mutable std::optional<std::vector<Sizes>> samples_;
 };
 
 DeclaredDim declared_form(const Dim& dim, const InputFacts& inputs) {

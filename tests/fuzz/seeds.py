@@ -1,6 +1,7 @@
 """A plugin for pytest that keeps the small models and array files of the tests, for the fuzzers."""
 
 import hashlib
+import os
 from pathlib import Path
 
 import onnx
@@ -28,9 +29,12 @@ def keep_seeds(request, tmp_path_factory):
         contents = serialize(model, **options)
         nodes = model.graph.node
         kind = frozenset((x.op_type, len(x.input), *(a.name for a in x.attribute)) for x in nodes)
-        if len(contents) <= LARGEST and kind not in seen:
-            seen.add(kind)
-            keep(folder / "models", contents)
+        # Checking and repairing are slow, so their fuzzer starts from their own tests alone.
+        is_about_shapes = os.environ["PYTEST_CURRENT_TEST"].startswith("tests/shape/")
+        for group in ("models", "shapes") if is_about_shapes else ("models",):
+            if len(contents) <= LARGEST and (group, kind) not in seen:
+                seen.add((group, kind))
+                keep(folder / group, contents)
         return contents
 
     with pytest.MonkeyPatch.context() as patch:
