@@ -129,9 +129,31 @@ class Search {
     return trials;
   }
 
-  /// Mends the defects one by one, from the front. A rival of `leader` keeps its choice for
-  /// `locked`, and is given up once it cannot catch up.
+  /// Mends the defects, and then the doubts. A rival of `leader` keeps its choice for `locked`, and
+  /// is given up once it cannot catch up.
   TrialPtr settle(TrialPtr trial, const Trial* leader = nullptr, const Node* locked = nullptr) {
+    bool goes_on = mend_defects(trial, leader, locked);
+    for (size_t i = 0; goes_on && i < trial->defects().size();) {
+      const Defect& defect = trial->defects()[i++];
+      if (defect.kind != doubt) continue;
+      TrialPtr mended = mend(*trial, defect, locked, [&](const Trial& next) {
+        return next.score() < trial->score() && next.score().doubts < trial->score().doubts;
+      });
+      // That may cause a defect whose only cure brings the doubt back.
+      const bool is_open = mended && mend_defects(mended, leader, locked);
+      if (mended && (!is_open || by_score(mended, trial))) {
+        trial = mended;
+        goes_on = is_open;
+        i = 0;
+      } else if (leader != nullptr && trial->score().doubts > leader->score().doubts) {
+        break;
+      }
+    }
+    return trial;
+  }
+
+  /// One by one, from the front. Returns whether the trial is worth more work.
+  bool mend_defects(TrialPtr& trial, const Trial* leader, const Node* locked) {
     std::set<size_t> waived;
     if (leader != nullptr) {
       for (const Defect& defect : leader->defects()) {
@@ -146,24 +168,16 @@ class Search {
                next.score().unknowns <= trial->score().unknowns;
       });
       // Behind a size that stays frozen, other sizes are not what they will be once it is pinned.
-      if (!mended && defect->kind == frozen && is_traced(*trial, *defect)) return trial;
+      if (!mended && defect->kind == frozen && is_traced(*trial, *defect)) return false;
       if (leader != nullptr && (!mended || is_far_behind(mended->score(), leader->score())))
-        return trial;
+        return false;
       if (mended) {
         trial = mended;
       } else {
         waived.insert(position);
       }
     }
-    for (size_t i = 0; i < trial->defects().size(); ++i) {
-      if (trial->defects()[i].kind != doubt) continue;
-      const TrialPtr mended = mend(*trial, trial->defects()[i], locked, [&](const Trial& next) {
-        return next.score() < trial->score() && next.score().doubts < trial->score().doubts;
-      });
-      if (mended) return settle(mended, leader, locked);
-      if (leader != nullptr && trial->score().doubts > leader->score().doubts) break;
-    }
-    return trial;
+    return true;
   }
 
   /// Changes as few of the choices that lead to the defect as will do, the nearest first.

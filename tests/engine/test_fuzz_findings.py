@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnxrun
-from support import build, load, saved
+from support import build, load, normal, saved
 
 
 @pytest.mark.parametrize("optimize", [True, False])
@@ -103,3 +103,18 @@ def test_an_axis_beyond_int64_is_refused():
     assert session.run({"x": [1, 2], "axis": 0})["y"].tolist() == [1, 3]
     with pytest.raises(onnxrun.Error, match="in a form that cannot be read"):
         session.run({"x": [1, 2], "axis": np.array(2**64 - 1, np.uint64)})
+
+
+def test_a_search_ends_although_mending_a_doubt_and_a_defect_undo_each_other(tmp_path):
+    model = build(
+        """g (float[b,t,4] x) => (float[b,t,2,3] y)
+            <int64[2] rows = {-1, 4}, int64[4] target = {0, 1, 2, 3}> {
+            flat = Reshape(x, rows)
+            product = MatMul(flat, w)
+            y = Reshape(product, target)
+        }""",
+        w=normal(4, 6),
+    )
+    onnxrun.repair(saved(model, tmp_path), tmp_path / "fixed.onnx")
+    fixed = onnxrun.Session(tmp_path / "fixed.onnx")
+    assert fixed.run({"x": normal(5, 7, 4)})["y"].shape == (5, 7, 2, 3)
