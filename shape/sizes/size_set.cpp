@@ -93,7 +93,8 @@ void SizeSet::survey() {
   smallest_.assign(sizes.begin(),
                    sizes.begin() + static_cast<ptrdiff_t>(std::min(sizes.size(), most_kept)));
   is_few_ = is_complete_ && !goes_on && sizes.size() <= most_listed;
-  if (!is_complete_ && !goes_on) return;
+  // A period that has reached the limit is not the true one.
+  if (!is_complete_ && (!goes_on || scale.period == longest_survey)) return;
   const int64_t last = goes_on ? last_from(sizes.back(), scale.period) : sizes.back();
   // Sizes of other remainders may follow the last one that was found.
   if (!goes_on || last + scale.period <= bounds_.high) {
