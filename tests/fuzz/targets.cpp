@@ -4,7 +4,6 @@
 
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <map>
 #include <random>
 
@@ -18,6 +17,11 @@ namespace {
 
 constexpr size_t memory_limit = size_t{1} << 20;
 constexpr int64_t most_fed_elements = 4096;
+
+/// An exception that nothing expected is a finding, although the caller gets an Error for it.
+bool tells_of_the_unexpected(std::string_view text) {
+  return text.find("onnxrun cannot deal with this") != std::string_view::npos;
+}
 
 struct TemporaryFolder {
   std::filesystem::path path =
@@ -38,8 +42,7 @@ void attempt(const Action& action) {
   try {
     action();
   } catch (const Error& error) {
-    // An exception that nothing expected is a finding, although the caller gets an Error for it.
-    if (std::strstr(error.what(), "onnxrun cannot deal with this") != nullptr) throw;
+    if (tells_of_the_unexpected(error.what())) throw;
   }
 }
 
@@ -111,6 +114,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace onnxrun;
   static const Target target = chosen_target();
   const MemoryBudget budget(16 * memory_limit);
-  attempt([&] { target({reinterpret_cast<const char*>(data), size}); });
+  const std::string_view bytes(reinterpret_cast<const char*>(data), size);
+  // libFuzzer learns those words from the comparison, and writes them into names.
+  if (!tells_of_the_unexpected(bytes)) attempt([&] { target(bytes); });
   return 0;
 }
