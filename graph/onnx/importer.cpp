@@ -103,12 +103,12 @@ class Importer {
     import_weights(proto);
     import_inputs(proto, graph);
     import_nodes(proto, graph);
-    for (const auto& info : proto.value_info()) annotate(info, graph);
+    for (const auto& info : proto.value_info()) annotate(info);
     for (const auto& info : proto.output()) {
       const ValueId id = find(info.name()).value_or(no_value);
       if (id == no_value) refuse(format("nothing makes the output {}", quote(info.name())));
       graph.outputs.push_back(id);
-      annotate(info, graph);
+      annotate(info);
     }
     sort_nodes(graph, model_);
     scopes_.pop_back();
@@ -233,22 +233,16 @@ class Importer {
           weight != scopes_.back().end() && model_.values[weight->second].constant;
       const ValueId id = is_weight ? weight->second : define(info.name());
       model_.values[id].declared = declaration_of(info.type());
-      if (!is_weight) {
-        graph.inputs.push_back(id);
-      } else if (scopes_.size() == 1) {
-        model_.optional_inputs.push_back(id);
-      }
+      if (is_weight && scopes_.size() > 1) continue;
+      (is_weight ? model_.optional_inputs : graph.inputs).push_back(id);
+      inputs_.insert(id);
     }
   }
 
   /// What a graph's inputs declare is binding, and no other annotation may replace it.
-  void annotate(const onnx::ValueInfoProto& info, const Graph& graph) {
+  void annotate(const onnx::ValueInfoProto& info) {
     const auto found = scopes_.back().find(info.name());
-    if (found == scopes_.back().end()) return;
-    const auto is_among = [&](const std::vector<ValueId>& ids) {
-      return std::ranges::count(ids, found->second) > 0;
-    };
-    if (is_among(graph.inputs) || is_among(model_.optional_inputs)) return;
+    if (found == scopes_.back().end() || inputs_.contains(found->second)) return;
     model_.values[found->second].declared = declaration_of(info.type());
   }
 
@@ -399,6 +393,7 @@ class Importer {
   size_t bytes_from_sparse_ = 0;
   int depth_ = 0;
   std::vector<Scope> scopes_;
+  std::unordered_set<ValueId> inputs_;  ///< Of all graphs, the optional ones too.
   Model model_;
   int32_t node_count_ = 0;
 };
