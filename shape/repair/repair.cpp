@@ -103,6 +103,7 @@ class Repairer {
       throw refusal(format("{} cannot name an axis of size {} and one of size {}",
                            quote(wanted.name), declared_sizes_[wanted.name], *old.size));
     }
+    if (declared == model.values[id].declared) return;
     file_.declare(model, {{id, declared}});
     repairs_.changes.push_back({"",
                                 format("input {}: {} becomes {}", quote(wanted.input),

@@ -278,6 +278,11 @@ def test_a_condition_that_depends_on_data_is_cast_to_bool(tmp_path):
     assert_repairs(*variants(graph), feeds, tmp_path)
 
 
+def test_freeing_an_axis_that_is_free_is_no_change(tmp_path):
+    path = saved(build("g (float[n] x) => (float[n] y) { y = Neg(x) }"), tmp_path)
+    assert onnxrun.repair(path, tmp_path / "out.onnx", dynamic={("x", 0): "n"}).changes == []
+
+
 def test_a_condition_on_a_dynamic_size_stays(tmp_path):
     graph = """g (float[n] x) => (float[?] y) { count = Size(x) c = Equal(count, zero)
         y = If(c) <then_branch = a () => (p) { p = Identity(w) },
