@@ -135,6 +135,13 @@ def test_states_a_rule_and_a_run_that_breaks_it_quotes_it(check, graph, rule, sh
         session.run({i.name: normal(*s) for i, s in zip(session.inputs, shapes, strict=True)})
 
 
+def test_a_rule_with_a_period_too_long_to_survey_stays_a_formula(check):
+    graph = """g (float[n] x) => (y) {
+        n = Shape(x) rest = Mod(n, period) room = Sub(ten, rest) y = ConstantOfShape(room) }"""
+    checkup = check(graph, period=[3_000_017], ten=[10])
+    assert checkup.rules == ["3000017*(n//3000017)+10 must be at least n"]
+
+
 def test_exit_status_and_json(tmp_path):
     stale = saved(build("g (float[n] x) => (float[1] y) { y = Relu(x) }"), tmp_path, "stale.onnx")
     window = saved(build(WINDOW), tmp_path)
