@@ -70,8 +70,8 @@ std::optional<Dim> divide_exactly(Dim a, const Dim& b) {
   Dim quotient = 0;
   while (a != 0) {
     const Term top = Polynomial::terms_of(a).front();
-    if (top.coefficient % lead.coefficient != 0 ||
-        !std::ranges::includes(top.factors, lead.factors, atom_before)) {
+    if (!std::ranges::includes(top.factors, lead.factors, atom_before) ||
+        top.coefficient % lead.coefficient != 0) {
       return std::nullopt;
     }
     const Dim part =
@@ -102,7 +102,10 @@ Dim divide_by_polynomial(const Dim& a, const Dim& b) {
 
 int64_t content(const Terms& terms) {
   int64_t divisor = 0;
-  for (const Term& term : terms) divisor = std::gcd(divisor, term.coefficient);
+  for (const Term& term : terms) {
+    // 2^63 does not fit, so half of it has to do.
+    divisor = std::gcd(divisor, term.coefficient == INT64_MIN ? INT64_MIN / 2 : term.coefficient);
+  }
   return divisor;
 }
 

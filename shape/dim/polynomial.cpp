@@ -129,6 +129,7 @@ Dim Polynomial::sum(Terms terms) {
   std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
   if (merged.empty()) return 0;
   if (merged.front().factors.empty()) return merged.front().coefficient;
+  if (std::ranges::count(merged, INT64_MIN, &Term::coefficient) > 0) return Dim::unknown({});
 
   summarize(polynomial);
   if (polynomial.complexity > max_complexity) return Dim::unknown(polynomial.bounds);

@@ -26,7 +26,8 @@ struct Term {
 using Terms = std::vector<Term>;
 
 struct Polynomial {
-  /// Highest degree first, so a constant comes last. No two have the same factors.
+  /// Highest degree first, so a constant comes last. No two have the same factors, and each
+  /// coefficient can be negated.
   Terms terms;
   Bounds bounds;
   size_t complexity = 0;

@@ -118,3 +118,12 @@ def test_a_search_ends_although_mending_a_doubt_and_a_defect_undo_each_other(tmp
     onnxrun.repair(saved(model, tmp_path), tmp_path / "fixed.onnx")
     fixed = onnxrun.Session(tmp_path / "fixed.onnx")
     assert fixed.run({"x": normal(5, 7, 4)})["y"].shape == (5, 7, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("divisor", "rest"), [("Add(n, one)", 0), ("Sub(one, n)", 0), ("Add(n, n)", 4)]
+)
+def test_the_least_int64_may_be_divided_by_a_size(divisor, rest):
+    graph = f"g (float[n] x) => (y) {{ n = Shape(x) d = {divisor} y = Mod(least, d) }}"
+    session = load(build(graph, one=[1], least=[-(2**63)]))
+    assert session.run({"x": normal(3)})["y"].tolist() == [rest]

@@ -1,10 +1,12 @@
 #include "shape/dim.h"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <array>
 #include <cctype>
 #include <random>
+#include <span>
 
 #include "graph/fault.h"
 
@@ -251,6 +253,38 @@ TEST_F(RandomDims, EvaluateAndPrintLikePlainIntegers) {
     }
   }
   EXPECT_GT(checked, 50'000);
+}
+
+TEST_F(RandomDims, GiveAFaultOrTheRightValueAtTheEndsOfInt64) {
+  const Dim& c = symbols[2];
+  Dims operands = {1 - c, -c};
+  for (const int64_t end : {INT64_MIN, INT64_MIN + 1, INT64_MIN / 2, INT64_MAX})
+    operands.insert(operands.end(), {end, c + end, c * end, floor_div(c, 2) * end});
+
+  int checked = 0;
+  const auto check = [&](const Operation& operation, const Dim& x, const Dim& y) {
+    const Dim result = operation.on_dims(x, y);
+    const std::string text = to_string(result);
+    cancel(x, result);
+    as_remainder(result);
+    for (const int64_t size : {-1, 0, 1, 2}) {
+      const auto at = [&](const Dim& dim) { return evaluate(dim, {{"c", size}}); };
+      if (!at(x) || !at(y) || !at(result)) continue;
+      ASSERT_EQ(*at(result), operation.on_dims(*at(x), *at(y)).number()) << text;
+      ++checked;
+    }
+  };
+  // The last one, a broadcast, is for sizes only.
+  for (const Operation& operation : std::span(operations).first(operations.size() - 1)) {
+    for (size_t pair = 0; pair < operands.size() * operands.size(); ++pair) {
+      try {
+        check(operation, operands[pair / operands.size()], operands[pair % operands.size()]);
+      } catch (const Fault& fault) {
+        EXPECT_THAT(fault.what(), testing::ContainsRegex("overflow|by zero"));
+      }
+    }
+  }
+  EXPECT_GT(checked, 1000);
 }
 
 TEST_F(RandomDims, KeepEveryProvedClaim) {
