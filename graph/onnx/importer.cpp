@@ -4,8 +4,10 @@
 #include <map>
 #include <unordered_map>
 
+#include "graph/fault.h"
 #include "graph/limits.h"
 #include "graph/memory.h"
+#include "graph/onnx/attribute_names.h"
 #include "graph/onnx/declarations.h"
 #include "graph/onnx/functions.h"
 #include "graph/onnx/lower.h"
@@ -274,13 +276,28 @@ class Importer {
     for (auto* list : {&node.inputs, &node.outputs}) {
       while (!list->empty() && list->back() == no_value) list->pop_back();
     }
+    const auto* function = functions_.called_by(proto);
+    check_attributes(proto, node, function != nullptr);
     for (auto& attribute : *proto.mutable_attribute()) import_attribute(attribute, node);
-    if (const auto* function = functions_.called_by(proto)) {
+    if (function != nullptr) {
       Graph body = import_call(*function, node);
       node.subgraphs.clear();
       node.subgraphs.push_back(std::move(body));
     }
     return node;
+  }
+
+  void check_attributes(const onnx::NodeProto& proto, const Node& node, bool is_call) const {
+    try {
+      std::unordered_set<std::string_view> seen;
+      for (const auto& attribute : proto.attribute()) {
+        if (!seen.insert(attribute.name()).second)
+          throw Fault::malformed(format("has the attribute {} twice", quote(attribute.name())));
+        if (!is_call) check_attribute_name(node, attribute.name());
+      }
+    } catch (const Fault& fault) {
+      throw Error(fault.kind, format("{} {}", describe(node, model_), fault.what()), node.name);
+    }
   }
 
   void import_attribute(onnx::AttributeProto& proto, Node& node) {
