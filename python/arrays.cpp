@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "graph/types.h"
+#include "python/text.h"
 
 namespace nb = nanobind;
 
@@ -17,17 +18,6 @@ namespace onnxrun::python {
 namespace {
 
 nb::object helper(const char* name) { return nb::module_::import_("onnxrun._arrays").attr(name); }
-
-/// Of a str or of bytes. Text from file names or from the command line may hold bytes that are not
-/// UTF-8.
-std::string utf8(nb::handle text) {
-  const auto bytes =
-      nb::isinstance<nb::bytes>(text)
-          ? nb::borrow<nb::bytes>(text)
-          : nb::steal<nb::bytes>(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogateescape"));
-  if (!bytes.is_valid()) throw nb::python_error();
-  return {bytes.c_str(), bytes.size()};
-}
 
 DType type_where(std::string_view TypeTraits::* field, std::string_view value) {
   return dtype_from_onnx(std::ranges::find(type_traits, value, field) - type_traits.begin());

@@ -9,6 +9,7 @@
 #include <onnxrun/onnxrun.h>
 
 #include "python/arrays.h"
+#include "python/text.h"
 #include "python/watch.h"
 
 namespace nb = nanobind;
@@ -17,11 +18,6 @@ namespace onnxrun::python {
 namespace {
 
 using Path = std::filesystem::path;
-
-/// Names in a model need not be UTF-8.
-nb::object text(const std::string& bytes) {
-  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
-}
 
 nb::list texts(const std::vector<std::string>& all) {
   nb::list list;
@@ -47,20 +43,24 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-/// The fields of a TensorInfo, with each size an int, an expression or None.
+/// Each size is an int, an expression or None.
+nb::object describe(const std::optional<std::vector<Extent>>& shape) {
+  if (!shape) return nb::none();
+  nb::list sizes;
+  for (const auto& [size, expression] : *shape) {
+    if (size) {
+      sizes.append(*size);
+    } else {
+      sizes.append(expression.empty() ? nb::none() : text(expression));
+    }
+  }
+  return nb::tuple(sizes);
+}
+
 nb::list describe(const std::vector<TensorInfo>& tensors) {
   nb::list all;
   for (const TensorInfo& info : tensors) {
-    nb::list sizes;
-    for (const Extent& extent : info.shape.value_or(std::vector<Extent>{})) {
-      if (extent.size) {
-        sizes.append(*extent.size);
-      } else {
-        sizes.append(extent.expression.empty() ? nb::none() : text(extent.expression));
-      }
-    }
-    all.append(nb::make_tuple(text(info.name), to_string(info.type),
-                              info.shape ? nb::object(nb::tuple(sizes)) : nb::none(),
+    all.append(nb::make_tuple(tensor_name(info.name), to_string(info.type), describe(info.shape),
                               info.is_sequence, info.is_optional));
   }
   return all;
@@ -102,13 +102,23 @@ nb::tuple repair_model(const Path& model, const Path& output,
 
 nb::dict to_dict(const NamedTensors& tensors) {
   nb::dict arrays;
-  for (const auto& [name, tensor] : tensors) arrays[text(name)] = to_array(tensor);
+  for (const auto& [name, tensor] : tensors) arrays[tensor_name(name)] = to_array(tensor);
   return arrays;
 }
 
-nb::dict run(const Session& session, nb::handle feeds,
-             const std::optional<std::vector<std::string>>& names, std::optional<double> timeout,
-             nb::handle cancel) {
+std::vector<std::string> names_in(nb::handle iterable) {
+  std::vector<std::string> names;
+  for (const nb::handle name : iterable) {
+    if (!nb::isinstance<nb::str>(name))
+      throw Error(ErrorKind::argument, "the outputs must be names of tensors");
+    names.push_back(utf8(name));
+  }
+  return names;
+}
+
+nb::dict run(const Session& session, nb::handle feeds, nb::handle outputs,
+             std::optional<double> timeout, nb::handle cancel) {
+  const auto names = outputs.is_none() ? std::nullopt : std::optional(names_in(outputs));
   const BorrowedFeeds borrowed(feeds, session);
   return to_dict(Watch(timeout, cancel).over([&](const RunOptions& options) {
     return names ? session.run(borrowed.tensors(), *names, options)
@@ -170,16 +180,11 @@ nb::tuple metadata_of(const Session& session) {
                         text(about.graph_description), properties);
 }
 
-/// What the file calls the axes of each input, and then of each output.
-nb::list axis_names(const Session& session) {
+/// Of each input, and then of each output.
+nb::list declared_shapes(const Session& session) {
   nb::list all;
   for (const auto* infos : {&session.inputs(), &session.outputs()}) {
-    for (const TensorInfo& info : *infos) {
-      nb::list names;
-      for (const Extent& extent : info.shape.value_or(std::vector<Extent>{}))
-        names.append(text(extent.name));
-      all.append(names);
-    }
+    for (const TensorInfo& info : *infos) all.append(describe(info.declared_shape));
   }
   return all;
 }
@@ -198,7 +203,7 @@ void bind(nb::module_& module) {
       .def_static("from_bytes", from_bytes)
       .def("files", files_of)
       .def("metadata", metadata_of)
-      .def("axis_names", axis_names)
+      .def("declared_shapes", declared_shapes)
       .def("release_memory", &Session::release_memory, nb::call_guard<nb::gil_scoped_release>())
       .def("inputs", [](const Session& session) { return describe(session.inputs()); })
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })

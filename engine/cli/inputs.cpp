@@ -164,7 +164,7 @@ Sizes known_sizes(const Feeds& feeds, const Arguments& arguments, const Session&
   for (const TensorInfo& input : session.inputs()) {
     const Tensor* feed = feeds.find(input.name);
     for (size_t axis = 0; input.shape && axis < input.shape->size(); ++axis) {
-      const auto& [fixed, name, declared] = (*input.shape)[axis];
+      const auto& [fixed, name] = (*input.shape)[axis];
       if (fixed || name.empty()) continue;
       if (std::ranges::count(names, name) == 0) names.push_back(name);
       if (feed == nullptr || feed->shape().size() != input.shape->size()) continue;
@@ -233,7 +233,7 @@ void add_random_feeds(Feeds& feeds, const Arguments& arguments, const Session& s
     if (!input.shape)
       refuse(format("input {} declares no shape, so it needs an --input", quote(input.name)));
     Shape shape;
-    for (const auto& [fixed, name, declared] : *input.shape) {
+    for (const auto& [fixed, name] : *input.shape) {
       if (!fixed && sizes.try_emplace(name, 1).second)
         print_note(format("taking {0} as 1; set it with --dim {0}=SIZE", name));
       shape.push_back(fixed ? *fixed : sizes[name]);

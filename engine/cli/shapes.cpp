@@ -23,7 +23,7 @@ Json to_json(const std::vector<Problem>& problems) {
 
 Json to_json(const TensorInfo& tensor) {
   Json shape = tensor.shape ? Json::array() : Json();
-  for (const auto& [size, expression, name] : tensor.shape.value_or(std::vector<Extent>{})) {
+  for (const auto& [size, expression] : tensor.shape.value_or(std::vector<Extent>{})) {
     shape.push_back(size ? Json(*size) : (expression.empty() ? Json() : Json(expression)));
   }
   Json fields = {{"dtype", tensor.type != DType::undefined ? Json(to_string(tensor.type)) : Json()},

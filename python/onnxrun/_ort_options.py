@@ -36,7 +36,7 @@ class _Entries(dict[str, str]):
         raise RuntimeError(f"the options have no entry {key!r}")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class SessionOptions:
     """Only `intra_op_num_threads` and `graph_optimization_level` have an effect."""
 
@@ -73,7 +73,7 @@ class SessionOptions:
         """Has no effect: each run is planned for its own sizes."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class RunOptions:
     """Setting `terminate` ends the runs that use these options. Nothing else has an effect."""
 

@@ -2,14 +2,15 @@
 
 import functools
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from onnxrun._ort_options import CPU, GraphOptimizationLevel, RunOptions, SessionOptions
 from onnxrun._session import Model, Session, TensorInfo
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]]
+Size: TypeAlias = int | str | None
 
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -21,7 +22,7 @@ class NodeArg:
 
     name: str
     type: str
-    shape: list[int | str | None]
+    shape: list[Size] = field(hash=False)
 
 
 @dataclass(frozen=True)
@@ -71,15 +72,16 @@ class InferenceSession:
 
     def run(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """The named outputs in that order, or else all of them."""
         cancel = _Termination(run_options) if run_options else None
-        outputs = self._session.run(input_feed, output_names or None, cancel=cancel)
-        names = output_names or self._output_names
-        return [outputs[name] for name in names]
+        # A Session knows what to say to a lone name.
+        names = output_names if isinstance(output_names, str | None) else list(output_names)
+        outputs = self._session.run(input_feed, names or None, cancel=cancel)
+        return [outputs[name] for name in names or self._output_names]
 
     @functools.cached_property
     def _output_names(self) -> list[str]:
@@ -124,27 +126,32 @@ class InferenceSession:
         """Has no effect."""
 
     def _describe(self) -> list[NodeArg]:
-        inputs = self._session.inputs
-        tensors = list(
-            zip(inputs + self._session.outputs, self._session._session.axis_names(), strict=True)
-        )
+        inputs, declared = self._session.inputs, self._session._session.declared_shapes()
         input_axes = {
             size: name
-            for info, names in tensors[: len(inputs)]
-            for size, name in zip(info.shape or (), names, strict=True)
+            for info, names in zip(inputs, declared, strict=False)
+            for size, name in zip(info.shape or (), names or (), strict=False)
         }
-
-        def describe(size: int | str | None, name: str) -> int | str | None:
-            return size if isinstance(size, int) else name or input_axes.get(size) or None
-
         return [
-            NodeArg(
-                info.name,
-                _type_of(info),
-                [] if info.is_sequence else list(map(describe, info.shape or (), names)),
-            )
-            for info, names in tensors
+            NodeArg(info.name, _type_of(info), _shape_of(info, shape, input_axes))
+            for info, shape in zip(inputs + self._session.outputs, declared, strict=True)
         ]
+
+
+def _shape_of(
+    info: TensorInfo, declared: Sequence[Size] | None, input_axes: Mapping[Size, Size]
+) -> list[Size]:
+    """What the file declares stands, unless the size is known to be some number."""
+    if info.is_sequence:
+        return []
+    if info.shape is None:
+        return list(declared or ())
+    if declared is None or len(declared) != len(info.shape):
+        declared = [None] * len(info.shape)
+    return [
+        size if isinstance(size, int) else claim or input_axes.get(size)
+        for size, claim in zip(info.shape, declared, strict=True)
+    ]
 
 
 def _type_of(info: TensorInfo) -> str:

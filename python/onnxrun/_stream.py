@@ -1,9 +1,30 @@
 import threading
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from onnxrun import _core
+from onnxrun._error import Error
 from onnxrun._session import Flag, Session
+
+Result = TypeVar("Result")
+
+
+class _Turn:
+    """A lock that refuses its own holder, who may come again from a signal handler."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._is_taken = False
+
+    def take(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        with self._lock:
+            if self._is_taken:
+                raise Error("a Stream cannot be used from within a call on it")
+            try:
+                self._is_taken = True
+                return function(*arguments)
+            finally:
+                self._is_taken = False
 
 
 class Stream:
@@ -23,7 +44,7 @@ class Stream:
         """
         self._session = session._session
         self._stream = _core.Stream(self._session, dict(carried or {}))
-        self._turn = threading.Lock()
+        self._turn = _Turn()
 
     def run(
         self, feeds: Mapping[str, Any], *, timeout: float | None = None, cancel: Flag | None = None
@@ -34,15 +55,12 @@ class Stream:
         and any other state as zeros. A run that fails changes nothing, except in a cache beyond the
         past that its `seqlens_k` declared. For `timeout` and `cancel`, see `Session.run`.
         """
-        with self._turn:
-            return self._stream.run(self._session, feeds, timeout, cancel)
+        return self._turn.take(self._stream.run, self._session, feeds, timeout, cancel)
 
     def state(self) -> dict[str, Any]:
         """A copy of the state, by the names of the inputs. Feeding it goes back to this point."""
-        with self._turn:
-            return self._stream.state()
+        return self._turn.take(self._stream.state)
 
     def reset(self) -> None:
         """Forget the state."""
-        with self._turn:
-            self._stream.reset()
+        self._turn.take(self._stream.reset)

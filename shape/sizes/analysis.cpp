@@ -248,16 +248,16 @@ TensorInfo info_of(const Value& value, const Fact& whole) {
       .type = fact.type != DType::undefined ? fact.type : value.declared.type,
       .is_sequence = is_known ? whole.type == DType::sequence : value.declared.is_sequence,
       .is_optional = is_known ? whole.is_optional : value.declared.is_optional};
+  if (value.declared.shape) {
+    info.declared_shape.emplace();
+    for (const DeclaredDim& dim : *value.declared.shape)
+      info.declared_shape->push_back({dim.is_fixed() ? dim.size : std::nullopt, dim.name});
+  }
   if (!fact.shape) return info;
   info.shape.emplace();
   for (const Dim& dim : *fact.shape) {
     info.shape->push_back({dim.is_number() ? std::optional(dim.number()) : std::nullopt,
                            dim.is_closed() ? to_string(dim) : ""});
-  }
-  if (const auto& declared = value.declared.shape;
-      declared && declared->size() == fact.shape->size()) {
-    for (size_t axis = 0; axis < declared->size(); ++axis)
-      (*info.shape)[axis].name = (*declared)[axis].name;
   }
   return info;
 }

@@ -45,6 +45,30 @@ def test_types_and_shapes_are_spelt_the_same(getter):
     assert ours == theirs
 
 
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "g (float[a,b] x, int64[2] to) => (float[a,1000] y) { y = Reshape(x, to) }",
+        "g (float[a,b] x, int64[n] to) => (float[a,1000] y) { y = Reshape(x, to) }",
+        "g (float[] x) => (float[a,3] y) { y = Relu(x) }",
+        "g (float[a,b] x) => (float[1,1000] y) { y = Relu(x) }",
+    ],
+)
+def test_an_output_keeps_the_sizes_that_the_file_declares(graph):
+    ours, theirs = (session.get_outputs()[0].shape for session in both(build(graph)))
+    assert ours == theirs
+
+
+def test_names_may_come_from_any_iterable():
+    ours, theirs = both()
+    assert_same(ours.run(iter(["z", "y"]), FEEDS), theirs.run(["z", "y"], FEEDS))
+
+
+def test_options_and_descriptions_can_be_keys_of_a_cache():
+    session, _ = both()
+    assert len({onnxrun.SessionOptions(), onnxrun.RunOptions(), session.get_inputs()[0]}) == 3
+
+
 def test_metadata_is_the_same():
     ours, theirs = (session.get_modelmeta() for session in both())
     assert vars(ours) == {name: getattr(theirs, name) for name in vars(ours)}

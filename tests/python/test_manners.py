@@ -125,6 +125,25 @@ def test_ctrl_c_ends_a_run_and_spares_the_session():
     assert session.run({"go": np.array(False)})["count"] == 0
 
 
+def test_a_signal_handler_cannot_enter_a_running_stream():
+    stream = onnxrun.Stream(
+        load(build(ENDLESS.replace("go) =>", "go, int64 n) =>"))), {"count": "n"}
+    )
+    previous = signal.signal(signal.SIGUSR1, lambda *_: stream.state())
+    threading.Timer(0.05, signal.raise_signal, [signal.SIGUSR1]).start()
+    with pytest.raises(onnxrun.Error, match="from within a call"):
+        stream.run({"go": np.array(True)})
+    signal.signal(signal.SIGUSR1, previous)
+    assert stream.run({"go": np.array(False)}) == {}
+
+
+def test_a_name_that_is_not_utf8_finds_its_tensor():
+    contents = build("g (float III) => (OOO) { OOO = Neg(III) }").SerializeToString()
+    session = onnxrun.Session(contents.replace(b"III", b"I\xff\xfe").replace(b"OOO", b"O\xff\xfe"))
+    x, y = session.inputs[0].name, session.outputs[0].name
+    assert session.run({x: 2}, [y]) == {y: -2}
+
+
 def test_a_timeout_or_an_event_ends_a_run():
     session, event = load(build(ENDLESS)), threading.Event()
     threading.Timer(0.1, event.set).start()

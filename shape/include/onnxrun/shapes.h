@@ -19,8 +19,6 @@ struct Extent {
   std::optional<int64_t> size;
   /// A number, or a Python expression over the inputs' sizes. Empty if it depends on data.
   std::string expression;
-  /// What the file calls it, if anything.
-  std::string name;
 };
 
 struct TensorInfo {
@@ -32,6 +30,8 @@ struct TensorInfo {
   bool is_sequence = false;
   /// It may be absent.
   bool is_optional = false;
+  /// What the file claims, which may be wrong. Its expressions are the file's names for the axes.
+  std::optional<std::vector<Extent>> declared_shape;
 };
 
 /// "float32[batch, 3, (h+1)//2]"
