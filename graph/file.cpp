@@ -1,6 +1,7 @@
 #include "graph/file.h"
 
 #include <fcntl.h>
+#include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -78,6 +79,17 @@ std::string block_at(const InputFile& file, uint64_t offset) {
   std::string block(std::min<uint64_t>(block_bytes, file.stamp().size - offset), '\0');
   file.read(offset, std::as_writable_bytes(std::span(block)));
   return block;
+}
+
+bool is_lfs_pointer(std::string_view bytes) { return bytes.starts_with("version https://git-lfs"); }
+
+bool is_web_page(std::string_view bytes) {
+  if (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
+  bytes.remove_prefix(std::min(bytes.find_first_not_of(" \t\r\n"), bytes.size()));
+  const auto begins = [&](std::string_view tag) {
+    return bytes.size() >= tag.size() && strncasecmp(bytes.data(), tag.data(), tag.size()) == 0;
+  };
+  return begins("<!doctype") || begins("<html") || begins("<!-- ");
 }
 
 }  // namespace
@@ -184,7 +196,9 @@ bool have_same_contents(const InputFile& a, const InputFile& b) {
   return true;
 }
 
-bool is_lfs_pointer(std::string_view bytes) { return bytes.starts_with("version https://git-lfs"); }
+bool is_failed_download(std::string_view bytes) {
+  return is_lfs_pointer(bytes) || is_web_page(bytes);
+}
 
 std::string_view recognize(std::string_view bytes) {
   const auto has = [&](size_t offset, std::string_view magic) {
@@ -194,11 +208,13 @@ std::string_view recognize(std::string_view bytes) {
   if (has(0, "\x93NUMPY")) return "a NumPy array";
   if (has(0, "PK\x03\x04")) return "a zip archive, such as a .npz or a PyTorch checkpoint";
   if (is_lfs_pointer(bytes)) return "a Git LFS pointer (run `git lfs pull`)";
-  if (has(0, "<!") || has(0, "<html")) return "an HTML page";
+  if (is_web_page(bytes)) return "an HTML page";
+  if (has(0, "\x1f\x8b") || has(257, "ustar")) return "a gzip or tar archive (unpack it)";
   if (has(0, "\x89HDF")) return "an HDF5 file";
   if (has(0, "\x89PNG") || has(0, "\xff\xd8\xff")) return "an image";
   if (has(4, "TFL3")) return "a TensorFlow Lite model";
   if (has(4, "ORTM")) return "a model in ONNX Runtime's own .ort format";
+  if (has(5, {"\0\0\0{\"", 5})) return "a safetensors file, which holds only weights";
   if (has(0, "\x80\x02") || has(0, "\x80\x04") || has(0, "\x80\x05")) return "a Python pickle";
   return {};
 }

@@ -72,9 +72,6 @@ class InputFile {
 /// Writes the concatenated `parts` whole or not at all: an existing file survives a failure.
 void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts);
 
-/// Whether it is the stub that Git leaves in the place of a large file that was not fetched.
-bool is_lfs_pointer(std::string_view bytes);
-
 /// Likewise, with the contents of another file.
 void copy_file(const InputFile& from, const std::filesystem::path& to);
 
@@ -82,5 +79,8 @@ bool have_same_contents(const InputFile& a, const InputFile& b);
 
 /// What well-known kind of file begins like this, as "a zip archive", or empty.
 std::string_view recognize(std::string_view bytes);
+
+/// Whether it is the stub of Git LFS or a web page, which stand where a file was not fetched.
+bool is_failed_download(std::string_view bytes);
 
 }  // namespace onnxrun

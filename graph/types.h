@@ -75,9 +75,9 @@ constexpr bool holds_objects(DType type) {
 /// A type of 8 bits or fewer that only stores: see narrow.h.
 constexpr bool is_narrow(DType type) { return type >= DType::float8e4m3fn && type <= DType::int2; }
 
-/// Whether `visit` accepts the type.
 constexpr bool is_byte(DType type) { return type == DType::int8 || type == DType::uint8; }
 
+/// Whether `visit` accepts the type.
 constexpr bool is_arithmetic(DType type) { return traits(type).family != TypeFamily::other; }
 
 /// Calls `function` with a zero of the C++ type that holds `type`.

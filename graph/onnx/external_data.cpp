@@ -51,9 +51,9 @@ const InputFile& ExternalData::open(const std::string& location) {
     throw refusal(format("but there is no such file in {}", quote(folder_.native())));
   }
   current_ = std::make_unique<InputFile>(path);
-  std::string head(std::min<uint64_t>(current_->stamp().size, 64), '\0');
+  std::string head(std::min<uint64_t>(current_->stamp().size, 256), '\0');
   current_->read(0, std::as_writable_bytes(std::span(head)));
-  if (is_lfs_pointer(head)) throw refusal(format("which is {}", recognize(head)));
+  if (is_failed_download(head)) throw refusal(format("which is {}", recognize(head)));
   stamps_.emplace(location, current_->stamp());
   return *current_;
 }

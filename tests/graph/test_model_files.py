@@ -114,11 +114,10 @@ def test_names_the_weight_whose_data_is_wrong(tmp_path, fields, message):
         onnxrun.Session(write(tmp_path / "model.onnx", external(**{"location": "w.bin", **fields})))
 
 
-def test_does_not_take_a_git_lfs_pointer_for_weights(tmp_path):
-    write(
-        tmp_path / "w.bin", b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 12\n"
-    )
-    with pytest.raises(onnxrun.Error, match="git lfs pull"):
+@pytest.mark.parametrize("kind", ["a Git LFS pointer", "an HTML page"])
+def test_does_not_take_a_failed_download_for_weights(tmp_path, kind):
+    write(tmp_path / "w.bin", FOREIGN[kind])
+    with pytest.raises(onnxrun.Error, match=f"'w.bin', which is {kind}"):
         onnxrun.Session(write(tmp_path / "model.onnx", external("w.bin")))
 
 
@@ -215,7 +214,9 @@ def test_a_damaged_model_runs_or_raises_an_error():
 FOREIGN = {
     "an empty file": b"",
     "a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
-    "an HTML page": b"<!DOCTYPE html><title>404</title>",
+    "an HTML page": b"\xef\xbb\xbf\r\n\n  <!DocType html><title>404</title>",
+    "a gzip or tar archive": b"\x1f\x8b\x08" + bytes(7),
+    "a safetensors file": b'\x08\0\0\0\0\0\0\0{"w":{}}',
     "a zip archive": b"PK\3\4" + bytes(26),
     "a Python pickle": pickle.dumps({"w": 1}, protocol=4),
     "a NumPy array": b"\x93NUMPY\1\0",
@@ -227,6 +228,24 @@ FOREIGN = {
 def test_says_what_a_foreign_file_is(tmp_path, kind):
     with pytest.raises(onnxrun.Error, match=f"model.onnx' is {kind}.*, not an ONNX model"):
         onnxrun.Session(write(tmp_path / "model.onnx", FOREIGN[kind]))
+
+
+def test_points_a_file_of_2_gibibytes_to_external_data(tmp_path):
+    with (tmp_path / "model.onnx").open("wb") as file:
+        file.truncate(2**31)
+    with pytest.raises(onnxrun.Error, match="2 GiB; save its weights as external data"):
+        onnxrun.Session(tmp_path / "model.onnx")
+
+
+@pytest.mark.filterwarnings("error")
+def test_runs_what_only_the_checker_of_onnx_refuses():
+    nodes = "a = LayerNormalization(x, w) y = com.microsoft.Gelu(a)"
+    model = build(f"g (float[2,3] x) => (y) {{ {nodes} }}", w=normal(3))
+    feeds = {"x": normal(2, 3)}
+    expected = reference(model, feeds)["y"]
+    model.graph.name, model.ir_version, model.opset_import[0].version = "", 3, 11
+    del model.opset_import[1]
+    assert_close(load(model).run(feeds)["y"], expected)
 
 
 def test_says_why_a_path_cannot_be_read(tmp_path):
