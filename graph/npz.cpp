@@ -119,6 +119,9 @@ std::string encode_npz(const NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors) {
     const Source member = source_of(members.emplace_back(encode_npy(tensor)));
     const std::string file_name = name + std::string(suffix);
+    // libzip would cut either short without a word.
+    if (name.find('\0') != std::string::npos || file_name.size() > UINT16_MAX)
+      refuse("cannot be written", format("a zip cannot hold the name {}", quote(name)));
     const zip_int64_t index = zip_file_add(archive.get(), file_name.c_str(), member.get(), 0);
     if (index < 0) refuse("cannot be written", zip_strerror(archive.get()));
     zip_source_keep(member.get());

@@ -67,13 +67,21 @@ void append_utf8(std::string& text, uint32_t code_point) {
   }
 }
 
+bool is_printable(int32_t code_point) {
+  const auto lies_in = [&](int32_t first, int32_t last) {
+    return code_point >= first && code_point <= last;
+  };
+  const bool moves_text = lies_in(0x2028, 0x202e) || lies_in(0x2066, 0x2069);
+  return code_point >= 0x20 && !lies_in(0x7f, 0x9f) && !moves_text;
+}
+
 std::string escape(std::string_view text) {
   std::string safe;
   while (!text.empty()) {
     const std::string_view before = text;
     const int32_t code = take_code_point(text);
     const std::string_view encoded = before.substr(0, before.size() - text.size());
-    if (code >= 0x20 && (code < 0x7f || code >= 0xa0)) {
+    if (is_printable(code)) {
       safe += encoded;
     } else {
       for (const char byte : encoded) safe += format("\\x{:02x}", static_cast<uint8_t>(byte));

@@ -47,6 +47,9 @@ struct Formatter {
 /// fmt::format without its heavy header. It also takes anything that has a `to_string`.
 inline constexpr detail::Formatter format;
 
+/// False for -1, and for control characters, those that reverse the text around them too.
+bool is_printable(int32_t code_point);
+
 /// Makes a name from a file safe to print: control characters and invalid UTF-8 become \xNN.
 std::string escape(std::string_view text);
 

@@ -33,8 +33,8 @@ std::string harmless(std::string_view name) {
   std::string stem;
   while (!name.empty() && stem.size() < longest) {
     const int32_t code = take_code_point(name);
-    const bool is_plain = code > 0 && code < 0x80 && (std::isalnum(code) != 0 || code == '-');
-    append_utf8(stem, is_plain || code >= 0xa0 || (code == '.' && !stem.empty()) ? code : '_');
+    const bool is_plain = is_printable(code) && (code >= 0x80 || std::isalnum(code) != 0);
+    append_utf8(stem, is_plain || code == '-' || (code == '.' && !stem.empty()) ? code : '_');
   }
   return stem;
 }

@@ -33,7 +33,7 @@ void print_problem(const Problem& problem) {
 }
 
 void print_json(const Json& json) {
-  print_line(json.dump(-1, ' ', false, Json::error_handler_t::replace));
+  print_line(json.dump(-1, ' ', true, Json::error_handler_t::replace));
 }
 
 void print_json_error(const Error& error) {

@@ -33,7 +33,7 @@ void write_trace(const std::filesystem::path& path, std::span<const Profile> run
     clock += run.seconds + 1e-6;  // Slices that touch could overlap after rounding.
   }
   write_file(path,
-             {Json{{"traceEvents", events}}.dump(-1, ' ', false, Json::error_handler_t::replace)});
+             {Json{{"traceEvents", events}}.dump(-1, ' ', true, Json::error_handler_t::replace)});
 }
 
 }  // namespace onnxrun::cli

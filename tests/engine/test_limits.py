@@ -52,6 +52,36 @@ def test_folding_leaves_what_keeps_doubling_to_the_run(first, operator):
         session.run({})
 
 
+def nested(depth):
+    graph = "() => (y0) { y0 = Neg(x) }"
+    for i in range(1, depth + 1):
+        other = f"b () => (z{i}) {{ z{i} = Abs(x) }}"
+        graph = f"() => (y{i}) {{ y{i} = If(c) <then_branch = a {graph}, else_branch = {other}> }}"
+    return graph.replace("()", "g (bool c, float x)", 1)
+
+
+def test_takes_31_nested_subgraphs():
+    assert load(build(nested(31))).run({"c": np.array(True), "x": 2})["y31"] == -2
+
+
+def test_names_the_nesting_among_the_causes_of_a_failed_parse():
+    model = onnx.ModelProto()
+    deepest = model.graph
+    for _ in range(40):
+        deepest = deepest.node.add().attribute.add().g
+    with pytest.raises(onnxrun.Error, match=r"cannot be parsed: .* more than 31 deep"):
+        load(model)
+
+
+@pytest.mark.parametrize("name", ["a\0b", "a" * 70_000], ids=["null", "long"])
+def test_refuses_a_name_that_a_zip_would_cut(tmp_path, name):
+    model = build("g () => (y) { y = Neg(w) }", w=normal(1))
+    model.graph.output[0].name = model.graph.node[0].output[0] = name
+    shown = command(saved(model, tmp_path), "--output", tmp_path / "all.npz")
+    assert (shown.returncode, (tmp_path / "all.npz").exists()) == (1, False)
+    assert "a zip cannot hold the name" in shown.stderr
+
+
 def test_refuses_sparse_weights_of_more_than_a_gibibyte():
     model = build("g () => (w) {}")
     values = onnx.numpy_helper.from_array(np.float32([1]), "w")
@@ -104,7 +134,7 @@ def test_names_from_a_model_stay_text(tmp_path, verb, size):
     )
     contents = model.SerializeToString()
     for letter in b"NIOA":
-        contents = contents.replace(bytes([letter] * 6), b'\x1b[2"\xff' + bytes([letter]))
+        contents = contents.replace(bytes([letter] * 6), b'\x1b"\xc2\x9b\xff' + bytes([letter]))
     (tmp_path / "model.onnx").write_bytes(contents)
     np.save(tmp_path / "x.npy", normal(1, 2))
     words = {
@@ -114,7 +144,8 @@ def test_names_from_a_model_stay_text(tmp_path, verb, size):
     }.get(verb, [verb])
     shown = command(*words, "model.onnx", cwd=tmp_path)
     assert shown.returncode == (size == 3)
-    assert "\x1b" not in shown.stdout + shown.stderr
-    assert json.loads(command(*words, "model.onnx", "--json", cwd=tmp_path).stdout)
+    as_json = command(*words, "model.onnx", "--json", cwd=tmp_path).stdout
+    assert json.loads(as_json)
+    assert not {"\x1b", "\x9b"} & set(shown.stdout + shown.stderr + as_json)
     if verb == "bench" and size == 2:
         assert json.loads((tmp_path / "trace.json").read_text())

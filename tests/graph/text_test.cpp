@@ -9,6 +9,9 @@ TEST(Text, EscapesWhatCouldHarmATerminal) {
   EXPECT_EQ(quote("层/é:0"), "'层/é:0'");
   EXPECT_EQ(escape("a\n\033[2J"), R"(a\x0a\x1b[2J)");
   EXPECT_EQ(escape("\xc2\x9b"), R"(\xc2\x9b)");
+  std::string reversal;
+  append_utf8(reversal, 0x202e);
+  EXPECT_EQ(escape(reversal), R"(\xe2\x80\xae)");
 }
 
 TEST(Text, EscapesInvalidUtf8) {
