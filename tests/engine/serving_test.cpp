@@ -1,7 +1,9 @@
 // What a Session that serves for months must keep to.
 #include <gmock/gmock.h>
+#include <sched.h>
 #include <sys/mman.h>
 
+#include <array>
 #include <atomic>
 #include <cfenv>
 #include <climits>
@@ -200,6 +202,25 @@ TEST(Serving, NeitherHeedsNorChangesTheCallersSettings) {
   EXPECT_EQ(after, std::tuple(FE_DOWNWARD, FE_DIVBYZERO, 0));
   EXPECT_EQ(thread_count(), 3);
   EXPECT_THAT(values<float>(outputs[0]), ElementsAre(1.0F / 3, INFINITY));
+}
+
+TEST(Serving, RunsInsideTheCallersParallelRegion) {
+  const Session session = open_network({.threads = 2});
+  const std::string alone = bits_of(open_network({.threads = 1}).run(image(20)));
+  std::array<std::string, 2> results;
+  const ThreadScope callers(2);
+  parallel_tasks(2, 2, [&](int64_t i, Worker) { results[i] = bits_of(session.run(image(20))); });
+  EXPECT_THAT(results, ElementsAre(alone, alone));
+}
+
+TEST(Serving, TheDefaultThreadCountFollowsAffinity) {
+  int count = 0;
+  std::thread([&] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    if (sched_setaffinity(0, sizeof one, &one) == 0) count = default_thread_count();
+  }).join();
+  EXPECT_EQ(count, 1);
 }
 
 int limit_with(std::initializer_list<std::pair<std::string, std::string>> files) {

@@ -5,7 +5,7 @@ import pytest
 
 import onnxrun
 from differential import check, model_for, profile
-from support import assert_close, load, normal, reference
+from support import assert_close, build, load, normal, reference
 
 WEIGHTS = {
     "root": np.float32(0.6),
@@ -139,3 +139,10 @@ def test_nodes_that_read_one_weight_in_different_ways():
               c = Conv(x, w) d = Conv<strides = [2, 2]>(c, w) z = Conv(d, w)"""
     feeds = {"m": normal(3, 5), "x": normal(1, 32, 22, 22)}
     check(body, [feeds], "y, z", square=normal(5, 5), w=normal(32, 32, 3, 3))
+
+
+@pytest.mark.parametrize("activation", ["Relu(c)", "Clip(c, zero, one)", "HardSigmoid(c)"])
+def test_without_fusion_an_activation_keeps_nan(activation):
+    graph = f"g (float[1,4,2,2] x) => (y) {{ c = Conv(x, widen) y = {activation} }}"
+    x = np.full((1, 4, 2, 2), np.nan, np.float32)
+    assert np.isnan(load(build(graph, **WEIGHTS), optimize=False).run({"x": x})["y"]).all()
