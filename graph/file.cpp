@@ -1,12 +1,13 @@
 #include "graph/file.h"
 
 #include <fcntl.h>
-#include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cctype>
 #include <cerrno>
 #include <system_error>
 
@@ -87,7 +88,8 @@ bool is_web_page(std::string_view bytes) {
   if (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
   bytes.remove_prefix(std::min(bytes.find_first_not_of(" \t\r\n"), bytes.size()));
   const auto begins = [&](std::string_view tag) {
-    return bytes.size() >= tag.size() && strncasecmp(bytes.data(), tag.data(), tag.size()) == 0;
+    return std::ranges::equal(bytes.substr(0, tag.size()), tag, {},
+                              [](unsigned char letter) { return std::tolower(letter); });
   };
   return begins("<!doctype") || begins("<html") || begins("<!-- ");
 }
