@@ -2,6 +2,7 @@
 
 #include <omp.h>
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -18,6 +19,15 @@ namespace {
 void release_workers_before_forks() {
   [[maybe_unused]] static const int registered =
       pthread_atfork([] { omp_pause_resource_all(omp_pause_hard); }, nullptr, nullptr);
+}
+
+/// LLVM's OpenMP counts CPUs only as it starts, so the mask is read here. Where OpenMP binds
+/// threads it has narrowed the mask itself, and only its own count tells what the process has.
+int allowed_cpus() {
+  cpu_set_t mask{};
+  const bool is_known = sched_getaffinity(0, sizeof mask, &mask) == 0;
+  if (is_known && omp_get_proc_bind() == omp_proc_bind_false) return CPU_COUNT(&mask);
+  return omp_get_num_procs();
 }
 
 /// The tasks that are left of one thread's share. It works from the front, and others from the
@@ -50,7 +60,7 @@ class alignas(64) Share {
 
 }  // namespace
 
-int default_thread_count() { return std::min(omp_get_num_procs(), cgroup_cpu_limit()); }
+int default_thread_count() { return std::min(allowed_cpus(), cgroup_cpu_limit()); }
 
 // oneDNN leaves output unwritten if OpenMP grants fewer threads than it planned for.
 ThreadScope::ThreadScope(int wanted)

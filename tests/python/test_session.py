@@ -206,7 +206,7 @@ def check():
 """
     np.save(path.with_suffix(".npy"), W)
     words = [sys.executable, "-c", prelude + script, path, path.with_suffix(".npy")]
-    subprocess.run(words, env=os.environ | environment, check=True, timeout=120)
+    return subprocess.check_output(words, env=os.environ | environment, timeout=120)
 
 
 def test_a_forked_child_runs_its_parents_session(path):
@@ -229,6 +229,20 @@ check()
 def test_computes_everything_when_openmp_withholds_threads(path, setting):
     name, value = setting.split("=")
     run_script(path, "check()", **{name: value})
+
+
+def test_binding_threads_to_cpus_leaves_their_default_number(path):
+    script = """
+import os, onnxrun
+session = onnxrun.Session(sys.argv[1])
+check()
+print(len(os.listdir("/proc/self/task")))
+"""
+    bound, free = (
+        int(run_script(path, script, OMP_PROC_BIND=binding, OPENBLAS_NUM_THREADS="1"))
+        for binding in ("true", "false")
+    )
+    assert bound == free
 
 
 @pytest.mark.parametrize("modules", ["onnx, onnxruntime, onnxrun", "onnxrun, onnx, onnxruntime"])
