@@ -4,6 +4,7 @@
 #include "engine/rewrite/rewrite.h"
 #include "kernels/threads.h"
 #include "shape/input_facts.h"
+#include "shape/steps.h"
 
 namespace onnxrun {
 
@@ -15,6 +16,7 @@ Tensor detached(Tensor result) {
 
 Program::Program(Model model, const Options& options)
     : threads_(options.threads), memory_limit_(options.memory_limit) {
+  const StepLimit limit(model);
   prune(model);
   require_supported(model);
 

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "engine/program.h"
+#include "graph/memory.h"
 #include "graph/types.h"
 #include "kernels/threads.h"
 
@@ -12,6 +13,9 @@ namespace onnxrun {
 namespace {
 
 constexpr size_t most_samples = 3;
+// A model may loop without end, or ask for any amount of memory.
+constexpr int64_t most_nodes_run = 1'000'000;
+constexpr size_t most_bytes = size_t{4} << 30;
 
 /// Integers are 0 or 1, which are valid indices and masks alike.
 Feeds random_feeds(const Model& model, const Sizes& sizes, std::mt19937& random) {
@@ -50,13 +54,17 @@ bool are_close(const Tensor& a, const Tensor& b) {
 bool agree(Model first, Model second, const std::vector<Sizes>& samples) {
   const ThreadScope scope(default_thread_count());
   std::mt19937 random(1);
+  int64_t nodes_run = 0;
+  const RunOptions options{.is_cancelled = [&] { return ++nodes_run > most_nodes_run; }};
   try {
     Program one(std::move(first), {});
     Program other(std::move(second), {});
+    const MemoryBudget budget(most_bytes);
     for (const Sizes& sizes : std::span(samples).first(std::min(samples.size(), most_samples))) {
       const Feeds feeds = random_feeds(one.outline(), sizes, random);
       const auto tensor = &NamedTensors::Entry::second;
-      if (!std::ranges::equal(one.run(feeds), other.run(feeds), are_close, tensor, tensor))
+      if (!std::ranges::equal(one.run(feeds, options), other.run(feeds, options), are_close, tensor,
+                              tensor))
         return false;
     }
   } catch (const Error&) {

@@ -57,6 +57,7 @@ void unpoison(const void* start, size_t bytes) { ASAN_UNPOISON_MEMORY_REGION(sta
 
 MemoryBudget::MemoryBudget(size_t limit) : limit_(limit), outer_(budget) {
   if (limit == 0) return;
+  if (outer_ != nullptr) limit_ = std::min(limit_, outer_->limit_);
   held_ = std::make_shared<std::atomic<size_t>>(0);
   budget = this;
 }

@@ -19,7 +19,7 @@ constexpr size_t aligned(size_t bytes) {
 std::shared_ptr<std::byte> allocate(size_t bytes);
 
 /// While it lives, `allocate` refuses to let this thread hold more than `limit` bytes of what it
-/// has got since. A limit of 0 changes nothing.
+/// has got since. It cannot raise an outer limit, and a limit of 0 changes nothing.
 class MemoryBudget {
  public:
   explicit MemoryBudget(size_t limit);

@@ -8,6 +8,7 @@
 #include "shape/explain.h"
 #include "shape/repair/search.h"
 #include "shape/rule.h"
+#include "shape/steps.h"
 
 namespace onnxrun {
 namespace {
@@ -284,7 +285,10 @@ Problem frozen_problem(const SizeRule& rule, const Analysis& analysis) {
       rule.node->name};
 }
 
-Checkup examine(const Model& model, const Sizes& dims) { return Examiner(model, dims).examine(); }
+Checkup examine(const Model& model, const Sizes& dims) {
+  const StepLimit limit(model);
+  return Examiner(model, dims).examine();
+}
 
 Checkup check(const std::filesystem::path& model, const CheckOptions& options) {
   return guarded([&] { return examine(import_model_file(model).model, options.dims); });

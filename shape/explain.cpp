@@ -9,6 +9,7 @@
 #include "shape/repair/search.h"
 #include "shape/rule.h"
 #include "shape/sizes/analysis.h"
+#include "shape/steps.h"
 
 namespace onnxrun {
 namespace {
@@ -241,6 +242,7 @@ Error explain(const Model& model, const Finding& finding, const Inference& facts
 }
 
 Error Explainer::explain(const RunFailure& failure) {
+  const StepLimit limit(model_);
   Inference actual(model_, any_inputs(model_).facts, failure.observed);
   Inference intended(model_, intended_inputs(model_));
   actual.run();
@@ -260,9 +262,15 @@ Error Explainer::explain(const RunFailure& failure) {
 
 std::string Explainer::advice(const Observations& observed, const Node& node) {
   const std::scoped_lock lock(mutex_);
-  if (!analysis_) analysis_ = std::make_shared<const Analysis>(model_);
-  if (!best_repair_) best_repair_ = quick_repair(model_);
-  return broken_rules(model_, *analysis_, observed) + repair_advice(*best_repair_, node);
+  if (is_too_intricate_) return {};
+  try {
+    if (!analysis_) analysis_ = std::make_shared<const Analysis>(model_);
+    if (!best_repair_) best_repair_ = quick_repair(model_);
+    return broken_rules(model_, *analysis_, observed) + repair_advice(*best_repair_, node);
+  } catch (const OutOfSteps&) {
+    is_too_intricate_ = true;
+    return {};  // The failure itself is still worth telling.
+  }
 }
 
 void require_runnable(const Model& model) {

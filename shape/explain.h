@@ -41,6 +41,7 @@ class Explainer {
   std::mutex mutex_;
   std::shared_ptr<const Analysis> analysis_;
   std::shared_ptr<const Trial> best_repair_;
+  bool is_too_intricate_ = false;
 };
 
 /// A fault that `facts` found without a run.

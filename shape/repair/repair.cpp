@@ -8,6 +8,7 @@
 #include "shape/repair/apply.h"
 #include "shape/repair/branches.h"
 #include "shape/repair/search.h"
+#include "shape/steps.h"
 
 namespace onnxrun {
 namespace {
@@ -50,6 +51,7 @@ class Repairer {
   Repairs repair(const std::filesystem::path& output, const RepairOptions& options) && {
     if (file_.is_stored_in(output))
       throw file_error(output, "is part of the original, which a repair never touches");
+    const StepLimit limit(file_.outline());
     for (const DynamicAxis& axis : options.dynamic) free_axis(axis);
     const bool is_edited = edit_nodes(options);
     add(simplify_branches(file_));

@@ -4,8 +4,10 @@
 #include <ranges>
 #include <set>
 
+#include "graph/limits.h"
 #include "shape/repair/traces.h"
 #include "shape/sizes/requirements.h"
+#include "shape/steps.h"
 
 namespace onnxrun {
 namespace {
@@ -19,8 +21,13 @@ constexpr std::array<size_t, 3> nearest_sites = {64, 6, 4};
 constexpr size_t most_alternatives_combined = 3;
 /// A rival that costs this much more is not expected to recover.
 constexpr int largest_lead = 10;
-/// In visits to nodes. Or else the search in a tiny model would last as long as in a large one.
-constexpr int64_t least_trial_cost = 128;
+
+/// The steps after which no new trial is begun.
+int64_t budget_for(const Model& model, Effort effort) {
+  return std::min(
+      static_cast<int64_t>(effort),
+      limits::search_steps + (limits::search_steps_per_value * std::ssize(model.values)));
+}
 
 bool by_score(const TrialPtr& a, const TrialPtr& b) { return a->score() < b->score(); }
 
@@ -42,14 +49,20 @@ bool is_traced(const Trial& trial, const Defect& defect) {
 
 class Search {
  public:
-  Search(const Model& model, Effort effort)
-      : subject_(model), budget_(static_cast<int64_t>(effort)) {}
+  Search(const Model& model, Effort effort) : subject_(model), budget_(budget_for(model, effort)) {}
 
   Solutions solve(const Trace& known) && {
     subject_.trusts_fixed_outputs = known.sizes.empty();
-    explore(attempt({known}, {}));
+    const TrialPtr first = attempt({known}, {});
+    // A trial that is under way gets some room to finish.
+    limit_.emplace(budget_ + (budget_ / 4));
+    try {
+      explore(first);
+    } catch (const OutOfSteps&) {
+      pool_.push_back(first);
+    }
     std::ranges::stable_sort(pool_, by_score);
-    Solutions solutions{.is_complete = budget_ > 0};
+    Solutions solutions{.is_complete = has_budget()};
     std::set<std::string> seen;
     for (const TrialPtr& trial : pool_) {
       if (trial->score() == pool_[0]->score() && seen.insert(trial->summary()).second)
@@ -61,8 +74,9 @@ class Search {
  private:
   using Test = std::function<bool(const Trial&)>;
 
-  TrialPtr attempt(const Hypothesis& hypothesis, const Choices& choices) {
-    budget_ -= std::max<int64_t>(std::ssize(subject_.positions), least_trial_cost);
+  bool has_budget() const { return limit_.value().taken() < budget_; }
+
+  TrialPtr attempt(const Hypothesis& hypothesis, const Choices& choices) const {
     return std::make_shared<const Trial>(subject_, hypothesis, choices);
   }
 
@@ -111,14 +125,15 @@ class Search {
       if (condition.reach == Reach::always && subject_.live.contains(condition.node))
         conditions.insert(condition.requirement);
     }
+    const auto goes_on = [&] { return has_budget(); };
     std::vector<Sizes> traces =
-        possible_traces(equations, {conditions.begin(), conditions.end()}, budget_);
-    if (traces.empty()) traces = possible_traces({equations[0]}, {}, budget_);
+        possible_traces(equations, {conditions.begin(), conditions.end()}, goes_on);
+    if (traces.empty()) traces = possible_traces({equations[0]}, {}, goes_on);
 
     std::vector<TrialPtr> trials;
     std::set<std::string> seen;
     for (const Sizes& sizes : traces) {
-      if (budget_ <= 0) break;
+      if (!has_budget()) break;
       Hypothesis hypothesis = trial.hypothesis();
       hypothesis.trace.sizes.insert(sizes.begin(), sizes.end());
       const TrialPtr next = attempt(hypothesis, {});
@@ -207,7 +222,7 @@ class Search {
       const Site& site = *sites[i];
       const size_t limit = count > 1 ? most_alternatives_combined + 1 : SIZE_MAX;
       TrialPtr best;
-      for (size_t edit = 0; edit < std::min(site.edits.size(), limit) && budget_ > 0; ++edit) {
+      for (size_t edit = 0; edit < std::min(site.edits.size(), limit) && has_budget(); ++edit) {
         if (edit == site.chosen) continue;
         Choices changed = choices;
         changed[site.node] = edit;
@@ -229,7 +244,7 @@ class Search {
     for (size_t i = 0; i < best->sites().size(); ++i) {
       const TrialPtr current = best;
       const Site& site = current->sites()[i];
-      for (size_t edit = 0; edit < site.edits.size() && budget_ > 0; ++edit) {
+      for (size_t edit = 0; edit < site.edits.size() && has_budget(); ++edit) {
         if (edit == site.chosen || site.edits[edit].cost != site.edit().cost) continue;
         earlier[site.node] = edit;
         const TrialPtr rival = settle(attempt(best->hypothesis(), earlier), best.get(), site.node);
@@ -243,6 +258,7 @@ class Search {
 
   Subject subject_;
   int64_t budget_;
+  std::optional<StepLimit> limit_;
   std::vector<TrialPtr> pool_;
 };
 

@@ -15,8 +15,8 @@ struct Solutions {
   bool is_complete = true;
 };
 
-/// How many nodes a search may visit in all.
-enum class Effort : int64_t { hint = 100'000, diagnosis = 1'000'000, repair = 50'000'000 };
+/// How many steps a search may take. A small model gets fewer.
+enum class Effort : int64_t { hint = 40'000'000, diagnosis = 400'000'000, repair = 20'000'000'000 };
 
 /// `known` has the traced sizes of axes that were declared fixed until now.
 Solutions search_edits(const Model& model, Effort effort, const Trace& known = {});

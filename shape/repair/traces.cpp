@@ -10,9 +10,7 @@ namespace onnxrun {
 namespace {
 
 constexpr size_t most_traces = 512;
-constexpr int64_t most_steps = 1 << 20;
-/// Trying a size takes about as long as visiting this many nodes.
-constexpr int64_t step_cost = 4;
+constexpr int64_t most_tries = 1 << 20;
 
 /// The high bound, if `test` never turns true. Sizes are mostly small, so it gallops up first.
 template <class Test>
@@ -26,8 +24,8 @@ int64_t first_where(Bounds bounds, const Test& test) {
 
 class Solver {
  public:
-  Solver(const std::vector<Requirement>& conditions, int64_t& budget)
-      : conditions_(conditions), budget_(budget) {}
+  Solver(const std::vector<Requirement>& conditions, const std::function<bool()>& goes_on)
+      : conditions_(conditions), goes_on_(goes_on) {}
 
   std::vector<Sizes> solve(const std::vector<Requirement>& equations) && {
     for (const Requirement& equation : equations) {
@@ -46,9 +44,8 @@ class Solver {
     const auto [low, high] = range_of(symbol, equations);
     std::vector<Requirement> previous;
     for (int64_t size = low;
-         size <= high && found_.size() < most_traces && ++steps_ < most_steps && budget_ > 0;
+         size <= high && found_.size() < most_traces && ++tries_ < most_tries && goes_on_();
          ++size) {
-      budget_ -= step_cost;
       trace_.sizes[to_string(symbol)] = size;
       std::vector<Requirement> rest = equations;
       for (Requirement& equation : rest) equation.a = trace_.at(equation.a);
@@ -108,19 +105,20 @@ class Solver {
   }
 
   const std::vector<Requirement>& conditions_;
-  int64_t& budget_;
+  const std::function<bool()>& goes_on_;
   Dims symbols_;
   Trace trace_;
-  int64_t steps_ = 0;
+  int64_t tries_ = 0;
   std::vector<Sizes> found_;
 };
 
 }  // namespace
 
 std::vector<Sizes> possible_traces(const std::vector<Requirement>& equations,
-                                   const std::vector<Requirement>& conditions, int64_t& budget) {
+                                   const std::vector<Requirement>& conditions,
+                                   const std::function<bool()>& goes_on) {
   try {
-    return Solver(conditions, budget).solve(equations);
+    return Solver(conditions, goes_on).solve(equations);
   } catch (const Fault&) {
     return {};  // The sizes overflow.
   }

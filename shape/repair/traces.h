@@ -3,6 +3,7 @@
 
 #include <onnxrun/shapes.h>
 
+#include <functional>
 #include <vector>
 
 #include "shape/node_view.h"
@@ -12,8 +13,9 @@ namespace onnxrun {
 /// Each of `equations` ties something that grows with the inputs to a number. Gives the sizes of
 /// their symbols that meet them all, and break none of `conditions`. Of sizes that the equations
 /// cannot tell apart, only the smallest is given.
-/// Each size that it tries takes from `budget`, which counts visits to nodes.
+/// It stops early once `goes_on` says no.
 std::vector<Sizes> possible_traces(const std::vector<Requirement>& equations,
-                                   const std::vector<Requirement>& conditions, int64_t& budget);
+                                   const std::vector<Requirement>& conditions,
+                                   const std::function<bool()>& goes_on);
 
 }  // namespace onnxrun

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "shape/repair/edit.h"
+#include "shape/steps.h"
 
 namespace onnxrun {
 namespace {
@@ -59,7 +60,9 @@ std::vector<Edit> transpose_edits(const Node& node, const Surroundings& around) 
       const Shape wrong = layout_perm(meant, to_channels_first);
       const Shape right = layout_perm(rank, to_channels_first);
       if (written == wrong) offer(right, 1, meant, "");
+      if (written.size() != std::min(rank, meant)) continue;
       for (Shape other = identity(rank); std::ranges::next_permutation(other).found;) {
+        take_steps(rank + meant);
         const auto offer_merged = [&](const Shape& perm) {
           offer(perm, cost_of(other), meant, format(" (merged with a neighbour's perm {})", other));
         };

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "shape/sizes/requirements.h"
+#include "shape/steps.h"
 
 namespace onnxrun {
 namespace {
@@ -45,6 +46,7 @@ Analysis::Analysis(const Model& model, const Sizes& dims)
       live_(live_nodes(model.graph)),
       given_(bounds_from(model, dims)),
       bounds_(given_) {
+  const StepLimit limit(model);
   for (int pass = 1; infer() && pass < most_passes; ++pass) {
   }
 }

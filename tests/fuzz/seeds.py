@@ -27,11 +27,14 @@ def keep_seeds(request, tmp_path_factory):
 
     def serialize_and_keep(model, **options):
         contents = serialize(model, **options)
+        test = os.environ["PYTEST_CURRENT_TEST"]
+        # These models are made to be slow, and would leave no time for the others.
+        if test.startswith("tests/shape/test_steps.py"):
+            return contents
         nodes = model.graph.node
         kind = frozenset((x.op_type, len(x.input), *(a.name for a in x.attribute)) for x in nodes)
         # Checking and repairing are slow, so their fuzzer starts from their own tests alone.
-        is_about_shapes = os.environ["PYTEST_CURRENT_TEST"].startswith("tests/shape/")
-        for group in ("models", "shapes") if is_about_shapes else ("models",):
+        for group in ("models", "shapes") if test.startswith("tests/shape/") else ("models",):
             if len(contents) <= LARGEST and (group, kind) not in seen:
                 seen.add((group, kind))
                 keep(folder / group, contents)
