@@ -48,7 +48,7 @@ History::Derivation History::derive(TensorAxis at) const {
   std::vector<const Fact*> inputs = sizes_.inputs_of(node);
   std::vector<std::pair<Dim, TensorAxis>> tags;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i] == nullptr || !inputs[i]->shape) continue;
+    if (inputs[i] == nullptr || !inputs[i]->shape || is_stand_in(node.inputs[i])) continue;
     if (rule_for(node).parameter(i).decides_sizes) continue;
     probes[i] = {inputs[i]->type, inputs[i]->shape};
     for (size_t axis = 0; Dim& dim : *probes[i].shape) {
@@ -82,7 +82,7 @@ History::Derivation History::derive(TensorAxis at) const {
 /// The axes of the data that cover the same stretch of memory as the axis of the result.
 History::Derivation History::derive_from_reshape(const Node& node, TensorAxis at) const {
   const ValueId data = node.input(0);
-  if (!sizes_[data].shape) return {};
+  if (!sizes_[data].shape || is_stand_in(data)) return {};
   const Dim before = product(shape(at.value), 0, at.axis);
   const Dim through = before * size(at);
   for (size_t first = 0; first < shape(data).size(); ++first) {

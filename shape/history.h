@@ -41,6 +41,9 @@ class History {
     bool copied = false;
   };
 
+  /// Whether a trial made the value up for an edited node. The model knows nothing of it.
+  bool is_stand_in(ValueId id) const { return id >= std::ssize(producers_); }
+
   Derivation derive(TensorAxis at) const;
   Derivation derive_from_reshape(const Node& node, TensorAxis at) const;
   std::string describe_step(TensorAxis at, const std::vector<TensorAxis>& sources) const;

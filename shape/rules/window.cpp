@@ -198,14 +198,10 @@ void max_unpool(const NodeView& node) {
   node.set_shape(0, result);
 }
 
-void pool(const NodeView& node) {
+void summing_pool(const NodeView& node) {
+  node.require_floating(0);
   const Window window = pool_window(node);
   node.set_shape(0, result_shape(node, node.size({0, 1}), window));
-}
-
-void lp_pool(const NodeView& node) {
-  node.require_floating(0);
-  pool(node);
 }
 
 void max_pool(const NodeView& node) {
@@ -281,12 +277,12 @@ Window conv_transpose_window(const NodeView& node) {
 
 std::vector<Rule> window_rules() {
   return {
-      {"AveragePool", "X", pool},
+      {"AveragePool", "X", summing_pool},
       {"Col2Im", "input $image_shape $block_shape", col2im},
       {"Conv", "X W B?", conv},
       {"ConvTranspose", "X W B?", conv_transpose},
       {"DeformConv", "X W offset B? mask?", deform_conv},
-      {"LpPool", "X", lp_pool},
+      {"LpPool", "X", summing_pool},
       {"MaxPool", "X", max_pool},
       {"MaxUnpool", "X I $output_shape?", max_unpool},
   };

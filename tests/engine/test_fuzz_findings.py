@@ -127,3 +127,28 @@ def test_the_least_int64_may_be_divided_by_a_size(divisor, rest):
     graph = f"g (float[n] x) => (y) {{ n = Shape(x) d = {divisor} y = Mod(least, d) }}"
     session = load(build(graph, one=[1], least=[-(2**63)]))
     assert session.run({"x": normal(3)})["y"].tolist() == [rest]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32", "uint8"])
+def test_an_average_pool_of_integers_is_refused(dtype):
+    model = build(f"g ({dtype}[1,1,4] x) => (y) {{ y = AveragePool<kernel_shape = [2]>(x) }}")
+    with pytest.raises(onnxrun.Error, match="needs X to have a floating-point type"):
+        load(model)
+
+
+def test_a_size_is_not_followed_into_a_constant_that_a_repair_replaces(tmp_path):
+    model = build(
+        """g (float[n,t] x) => (y, z) {
+            y = Reshape(x, traced)
+            picked = Gather<axis = 1>(x, positions)
+            z = Reshape(picked, zeros)
+        }""",
+        traced=[2, 3],
+        positions=[0, 1, 2],
+        zeros=[0, 0, 1],
+    )
+    onnxrun.repair(saved(model, tmp_path), tmp_path / "fixed.onnx")
+    x = normal(4, 5)
+    np.testing.assert_array_equal(
+        onnxrun.Session(tmp_path / "fixed.onnx").run({"x": x})["z"], x[..., None]
+    )
