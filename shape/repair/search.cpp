@@ -24,9 +24,10 @@ constexpr int largest_lead = 10;
 
 /// The steps after which no new trial is begun.
 int64_t budget_for(const Model& model, Effort effort) {
-  return std::min(
-      static_cast<int64_t>(effort),
-      limits::search_steps + (limits::search_steps_per_value * std::ssize(model.values)));
+  const int64_t allowed =
+      limits::search_steps + (limits::search_steps_per_value * std::ssize(model.values));
+  // Nobody has asked for a hint, so it must not keep an error waiting.
+  return std::min(static_cast<int64_t>(effort), effort == Effort::hint ? allowed / 32 : allowed);
 }
 
 bool by_score(const TrialPtr& a, const TrialPtr& b) { return a->score() < b->score(); }
