@@ -45,6 +45,18 @@ Operand additive_mask(Routine& routine, const Operand& mask) {
   return terms;
 }
 
+/// In a cache that is partly filled, the queries are the last of each sample's `lengths` positions.
+Operand first_positions(Routine& routine, const Operand& lengths, int64_t queries) {
+  Operand positions = routine.temporary(DType::int64, lengths.shape);
+  add_map(routine, "loop", {{lengths, lengths.type}}, {positions, positions.type},
+          [queries](const void* const* inputs, void* output, int64_t count) {
+            const auto* filled = static_cast<const int64_t*>(inputs[0]);
+            std::transform(filled, filled + count, static_cast<int64_t*>(output),
+                           [&](int64_t length) { return std::max<int64_t>(length, 0) - queries; });
+          });
+  return positions;
+}
+
 void attention(const Site& site, Routine& routine) {
   const Heads heads = attention_heads(site);
   const int64_t groups = heads.key_heads.number();
@@ -64,9 +76,13 @@ void attention(const Site& site, Routine& routine) {
   if (site.has_input(6))
     attention.lengths =
         routine.read_as(site.in(6), DType::int64).reshaped({site.in(6).size(), 1, 1, 1, 1});
-  if (site.attributes().flag("is_causal"))
+  if (site.attributes().flag("is_causal")) {
     attention.causal_offsets =
-        routine.scalar(DType::int64, static_cast<double>(keys.shape[2] - heads.keys.number()));
+        attention.lengths && !site.has_input(4)
+            ? first_positions(routine, *attention.lengths, heads.queries.number())
+            : routine.scalar(DType::int64,
+                             static_cast<double>(keys.shape[2] - heads.keys.number()));
+  }
   if (site.has_output(3)) {
     const int64_t mode = site.attributes().integer("qk_matmul_output_mode", 0);
     if (mode < 0 || mode > 3)

@@ -42,7 +42,8 @@ def attention(q, k, v, mask=None, past_k=None, past_v=None, lengths=None, **give
     if lengths is not None:
         masked = np.where(columns < lengths.reshape(-1, 1, 1, 1), masked, -np.inf)
     if given.get("is_causal"):
-        masked = np.where(columns <= past + np.arange(q.shape[2])[:, None], masked, -np.inf)
+        first = past if lengths is None else lengths.reshape(-1, 1, 1, 1) - q.shape[2]
+        masked = np.where(columns <= first + np.arange(q.shape[2])[:, None], masked, -np.inf)
     return softmax(masked) @ values, k, v, (scaled, capped, masked, softmax(masked))
 
 
@@ -237,3 +238,18 @@ def test_rotary_embedding_refuses_a_position_beyond_its_caches(position):
     feeds = {"x": normal(1, 2, 2, 8), "cos": normal(5, 4), "at": np.int64([[0, position]])}
     message = f"position {position}, but its caches hold 5"
     assert_refuses(message, node("RotaryEmbedding", "x, cos, cos, at"), feeds, opset=23)
+
+
+@pytest.mark.parametrize("queries", [1, 3, 30])
+def test_the_queries_are_the_last_positions_of_a_cache_that_is_partly_filled(queries):
+    """With equal scores, each query gets the mean of the positions up to its own."""
+    graph = """g (float[3, 1, s, 4] q, float[3, 1, 40, 4] k, float[3, 1, 40, 1] v, int64[3] n)
+        => (y) { y = Attention<is_causal = 1>(q, k, v, "", "", "", n) }"""
+    feeds = {
+        "q": np.zeros((3, 1, queries, 4), np.float32),
+        "k": normal(3, 1, 40, 4),
+        "v": np.tile(np.arange(40, dtype=np.float32)[:, None], (3, 1, 1, 1)),
+        "n": np.int64([40, 31, -(2**63)]),
+    }
+    expected = [np.arange(n - queries, n) / 2 for n in (40, 31)] + [np.zeros(queries)]
+    assert_close(load(build(graph, 24)).run(feeds)["y"][:, 0, :, 0], np.float32(expected))
