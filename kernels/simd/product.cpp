@@ -101,7 +101,9 @@ class Multiplication {
     V partial[chains][height][vectors];
     auto& sums = partial[0];
     unrolled<chains - 1>([&](int i) HWY_ATTR {
-      for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR { partial[i + 1][r][c] = all(0); });
+      // Adding -0 changes no bit, not even the sign of a zero.
+      for_each_cell<height, vectors>([&](int r, int c)
+                                         HWY_ATTR { partial[i + 1][r][c] = all(-0.0F); });
     });
     unrolled<vectors>([&](int c) HWY_ATTR {
       const V start = slice_.is_first && finish_.bias != nullptr
@@ -164,7 +166,7 @@ class Multiplication {
       int64_t k = offset + slice_.begin;
       const int64_t end = k + length;
       if constexpr (chains > 1) {
-        for (; k + chains <= end; k += chains)
+        for (; k + chains <= end && !rows_.sums_in_order; k += chains)
           unrolled<chains>([&](int i) HWY_ATTR { accumulate(k + i, partial[i]); });
       }
 #pragma GCC unroll 2

@@ -52,6 +52,8 @@ struct Rows {
   int64_t length;
   /// A run to read in the place of a tap that is outside.
   const float* padding = nullptr;
+  /// Sums each row in order, so that its bits do not depend on which rows it is computed with.
+  bool sums_in_order = false;
 };
 
 /// y = rows * panel, for `width` columns up to `panel_width`. The panel has a row for each element

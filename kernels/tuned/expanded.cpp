@@ -76,6 +76,7 @@ class Bands {
 
   void expand(const Call& call, Lines held, Lines needed, float* buffer) const {
     // Neighbouring bands overlap, and moving those lines is cheaper than computing them again.
+    // Which lines a thread holds depends on timing, so a line's bits must not depend on that.
     const int64_t kept =
         held.begin <= needed.begin
             ? std::clamp<int64_t>(held.end - needed.begin, 0, needed.end - needed.begin)
@@ -92,7 +93,8 @@ class Bands {
                       .count = pixels,
                       .x_stride = x_.shape[1],
                       .y_stride = channels(),
-                      .length = x_.shape[1]},
+                      .length = x_.shape[1],
+                      .sums_in_order = true},
                      call.at<float>(expansion_.data) + panel.offset, panel.width,
                      first_finisher_.in_registers(call, panel.column));
     }
