@@ -53,7 +53,7 @@ add_library(onnxrun SHARED)
 add_library(onnxrun::onnxrun ALIAS onnxrun)
 
 # libonnx holds the generated protobuf classes; a second copy of them would abort the process.
-onnxrun_layer(graph PUBLIC fmt::fmt PRIVATE ONNX::onnx protobuf::libprotobuf libzip::zip)
+onnxrun_layer(graph PUBLIC fmt::fmt PRIVATE ONNX::onnx protobuf::libprotobuf libzip::zip ZLIB::ZLIB)
 onnxrun_layer(shape PUBLIC onnxrun_graph)
 onnxrun_layer(kernels PUBLIC onnxrun_shape
               PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX re2::re2 utf8proc::utf8proc)

@@ -26,6 +26,7 @@ onnxrun_find(libonnx ONNX CONFIG)
 onnxrun_find(gxx_linux-64 OpenMP)
 onnxrun_find(re2 re2 CONFIG)
 onnxrun_find(libutf8proc utf8proc CONFIG)
+onnxrun_find(zlib ZLIB)
 
 if(missing)
   message(FATAL_ERROR "onnxrun needs libraries that were not found:${missing}\n"

@@ -5,6 +5,7 @@
 #include "graph/npy.h"
 #include "graph/npz.h"
 #include "graph/onnx/import.h"
+#include "graph/output_file.h"
 #include "graph/text.h"
 
 namespace onnxrun {
@@ -19,6 +20,16 @@ auto about(const std::filesystem::path& path, const Codec& codec) {
     if (error.kind() == ErrorKind::memory) throw;
     throw file_error(path, error.what());
   }
+}
+
+template <class Encoder>
+void save(const std::filesystem::path& path, const Encoder& encode) {
+  const std::vector<Encoded> stretches = about(path, encode);
+  guarded([&] {
+    std::vector<std::string_view> parts;
+    for (const auto& [head, data] : stretches) parts.insert(parts.end(), {head, data});
+    write_file(path, parts);
+  });
 }
 
 NamedTensors decode_any(std::string_view bytes, const TypeHint& hint) {
@@ -47,11 +58,11 @@ NamedTensors load_arrays(const std::filesystem::path& path, const TypeHint& hint
 }
 
 void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
-  write_file(path, {about(path, [&] { return encode_npy(tensor); })});
+  save(path, [&] { return std::vector{encode_npy(tensor)}; });
 }
 
 void save_npz(const std::filesystem::path& path, const NamedTensors& tensors) {
-  write_file(path, {about(path, [&] { return encode_npz(tensors); })});
+  save(path, [&] { return encode_npz(tensors); });
 }
 
 }  // namespace onnxrun

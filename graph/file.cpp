@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cctype>
 #include <cerrno>
 #include <system_error>
@@ -16,71 +15,6 @@
 
 namespace onnxrun {
 namespace {
-
-Error system_failure(std::string_view verb, const std::filesystem::path& path, int code) {
-  return {ErrorKind::file, format("cannot {} {}: {}", verb, quote(path.native()),
-                                  std::generic_category().message(code))};
-}
-
-constexpr size_t block_bytes = size_t{1} << 20;
-
-/// A file under a temporary name, which takes the place of `path` only when it is complete.
-class Draft {
- public:
-  explicit Draft(const std::filesystem::path& path) : path_(path) {
-    struct stat old{};
-    const bool exists = stat(path.c_str(), &old) == 0;
-    if (exists && !S_ISREG(old.st_mode)) {
-      // Renaming would put a file in the place of a pipe or a device.
-      descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
-    } else {
-      static std::atomic<int> serial = 0;
-      std::error_code missing;
-      target_ = std::filesystem::canonical(path, missing);
-      if (missing) target_ = path;
-      draft_ = target_.parent_path() / format(".onnxrun-{}-{}.part", getpid(), serial++);
-      descriptor_ = open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                         exists ? old.st_mode & 0777 : 0666);
-    }
-    require(descriptor_ >= 0);
-  }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-
-  ~Draft() {
-    if (descriptor_ >= 0) close(descriptor_);
-    if (!draft_.empty()) unlink(draft_.c_str());
-  }
-
-  void append(std::string_view bytes) {
-    while (!bytes.empty()) {
-      const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
-      require(written >= 0 || errno == EINTR);
-      bytes.remove_prefix(std::max<ssize_t>(written, 0));
-    }
-  }
-
-  void publish() {
-    require(close(std::exchange(descriptor_, -1)) == 0);
-    require(draft_.empty() || rename(draft_.c_str(), target_.c_str()) == 0);
-  }
-
- private:
-  void require(bool succeeded) const {
-    if (!succeeded) throw system_failure("write", path_, errno);
-  }
-
-  std::filesystem::path path_;
-  std::filesystem::path target_;  ///< What `path_` leads to, if it is a link.
-  std::filesystem::path draft_;
-  int descriptor_;
-};
-
-std::string block_at(const InputFile& file, uint64_t offset) {
-  std::string block(std::min<uint64_t>(block_bytes, file.stamp().size - offset), '\0');
-  file.read(offset, std::as_writable_bytes(std::span(block)));
-  return block;
-}
 
 bool is_lfs_pointer(std::string_view bytes) { return bytes.starts_with("version https://git-lfs"); }
 
@@ -98,6 +32,22 @@ bool is_web_page(std::string_view bytes) {
 
 Error file_error(const std::filesystem::path& path, std::string_view complaint) {
   return {ErrorKind::file, format("{} {}", quote(path.native()), complaint)};
+}
+
+Error system_failure(std::string_view verb, const std::filesystem::path& path, int code) {
+  return {ErrorKind::file, format("cannot {} {}: {}", verb, quote(path.native()),
+                                  std::generic_category().message(code))};
+}
+
+std::vector<std::filesystem::path> follow_links(const std::filesystem::path& path) {
+  constexpr size_t most_links = 40;  // As in Linux, which refuses to open a longer chain.
+  std::vector chain = {std::filesystem::absolute(path)};
+  for (std::error_code no_link; chain.size() <= most_links;) {
+    const std::filesystem::path target = std::filesystem::read_symlink(chain.back(), no_link);
+    if (no_link) break;
+    chain.push_back(chain.back().parent_path() / target);
+  }
+  return chain;
 }
 
 InputFile::InputFile(const std::filesystem::path& path)
@@ -130,6 +80,12 @@ void InputFile::read(uint64_t offset, std::span<std::byte> destination) const {
     offset += count;
     destination = destination.subspan(count);
   }
+}
+
+std::string InputFile::block_at(uint64_t offset) const {
+  std::string block(std::min<uint64_t>(block_bytes, stamp_.size - offset), '\0');
+  read(offset, std::as_writable_bytes(std::span(block)));
+  return block;
 }
 
 std::string InputFile::read_all() const {
@@ -178,22 +134,10 @@ std::shared_ptr<const void> SharedBytes::lend(std::string_view part) const {
                          size = end - begin](const void*) { madvise(start, size, MADV_DONTNEED); }};
 }
 
-void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts) {
-  Draft draft(path);
-  for (const std::string_view part : parts) draft.append(part);
-  draft.publish();
-}
-
-void copy_file(const InputFile& from, const std::filesystem::path& to) {
-  Draft draft(to);
-  for (uint64_t at = 0; at < from.stamp().size; at += block_bytes) draft.append(block_at(from, at));
-  draft.publish();
-}
-
 bool have_same_contents(const InputFile& a, const InputFile& b) {
   if (a.stamp().size != b.stamp().size) return false;
-  for (uint64_t at = 0; at < a.stamp().size; at += block_bytes) {
-    if (block_at(a, at) != block_at(b, at)) return false;
+  for (uint64_t at = 0; at < a.stamp().size; at += InputFile::block_bytes) {
+    if (a.block_at(at) != b.block_at(at)) return false;
   }
   return true;
 }

@@ -1,4 +1,4 @@
-// Reading and writing whole files, with errors that name the file and the reason.
+// Reading files, with errors that name the file and the reason.
 #pragma once
 
 #include <onnxrun/error.h>
@@ -10,11 +10,18 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace onnxrun {
 
 /// An Error that reads "'path' complaint".
 Error file_error(const std::filesystem::path& path, std::string_view complaint);
+
+/// An Error that reads "cannot verb 'path'", with the reason that `errno` has for that `code`.
+Error system_failure(std::string_view verb, const std::filesystem::path& path, int code);
+
+/// The absolute path, and then the target of each symbolic link in turn. The last need not exist.
+std::vector<std::filesystem::path> follow_links(const std::filesystem::path& path);
 
 /// Tells whether a file is still the one that was read earlier.
 struct FileStamp {
@@ -47,6 +54,8 @@ class SharedBytes {
 
 class InputFile {
  public:
+  static constexpr size_t block_bytes = size_t{1} << 20;
+
   explicit InputFile(const std::filesystem::path& path);
   /// Stands in for a file. The caller keeps `contents` alive.
   InputFile(const std::filesystem::path& name, std::string_view contents);
@@ -58,6 +67,8 @@ class InputFile {
 
   /// Fills `destination` from `offset` on.
   void read(uint64_t offset, std::span<std::byte> destination) const;
+  /// The `block_bytes` from `offset` on, or as many as are left.
+  std::string block_at(uint64_t offset) const;
   /// Everything up to the end. It works on pipes too.
   std::string read_all() const;
   /// The same without a copy, where the file can be mapped.
@@ -68,12 +79,6 @@ class InputFile {
   FileStamp stamp_;
   mutable std::optional<SharedBytes> contents_;
 };
-
-/// Writes the concatenated `parts` whole or not at all: an existing file survives a failure.
-void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts);
-
-/// Likewise, with the contents of another file.
-void copy_file(const InputFile& from, const std::filesystem::path& to);
 
 bool have_same_contents(const InputFile& a, const InputFile& b);
 

@@ -268,12 +268,12 @@ Tensor decode_npy(std::string_view bytes, DType opaque_type) {
   return strings;
 }
 
-std::string encode_npy(const Tensor& tensor) {
+Encoded encode_npy(const Tensor& tensor) {
   if (tensor.type() == DType::undefined) refuse("cannot hold a tensor that has no type");
   if (tensor.type() == DType::sequence) refuse("cannot hold a sequence; save its items one by one");
-  if (tensor.type() == DType::string) return encode_strings(tensor);
-  std::string bytes = encode_header(traits(tensor.type()).numpy, tensor.shape());
-  return bytes.append(static_cast<const char*>(tensor.data()), tensor.bytes());
+  if (tensor.type() == DType::string) return {encode_strings(tensor)};
+  return {encode_header(traits(tensor.type()).numpy, tensor.shape()),
+          {static_cast<const char*>(tensor.data()), tensor.bytes()}};
 }
 
 }  // namespace onnxrun

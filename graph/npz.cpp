@@ -3,12 +3,11 @@
 #include <onnxrun/error.h>
 #include <zip.h>
 
-#include <deque>
 #include <memory>
 
 #include "graph/limits.h"
-#include "graph/npy.h"
 #include "graph/text.h"
+#include "graph/zip_writer.h"
 
 namespace onnxrun {
 namespace {
@@ -29,10 +28,10 @@ Source source_of(std::string_view bytes) {
   return source;
 }
 
-Archive open_archive(const Source& source, int flags) {
+Archive open_archive(const Source& source) {
   zip_error_t error;
   zip_error_init(&error);
-  Archive archive(zip_open_from_source(source.get(), flags, &error), zip_discard);
+  Archive archive(zip_open_from_source(source.get(), ZIP_RDONLY, &error), zip_discard);
   const std::string reason = zip_error_strerror(&error);
   zip_error_fini(&error);
   if (!archive) refuse("is a damaged or cut .npz file", reason);
@@ -73,17 +72,6 @@ std::string read_member(zip_t* archive, zip_uint64_t index, uint64_t& allowance)
   return bytes;
 }
 
-std::string contents(const Source& source) {
-  zip_stat_t status;
-  zip_source_stat(source.get(), &status);
-  std::string bytes(status.size, '\0');
-  zip_source_open(source.get());
-  const zip_int64_t count = zip_source_read(source.get(), bytes.data(), bytes.size());
-  zip_source_close(source.get());
-  if (std::cmp_not_equal(count, bytes.size())) refuse("cannot be written", "the zip is incomplete");
-  return bytes;
-}
-
 }  // namespace
 
 bool is_npz(std::string_view bytes) {
@@ -92,7 +80,7 @@ bool is_npz(std::string_view bytes) {
 
 NamedTensors decode_npz(std::string_view bytes, const TypeHint& hint) {
   const Source source = source_of(bytes);
-  const Archive archive = open_archive(source, ZIP_RDONLY);
+  const Archive archive = open_archive(source);
   uint64_t allowance = std::max(limits::unpacked_bytes, limits::unpacked_ratio * bytes.size());
   NamedTensors tensors;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
@@ -109,27 +97,11 @@ NamedTensors decode_npz(std::string_view bytes, const TypeHint& hint) {
   return tensors;
 }
 
-std::string encode_npz(const NamedTensors& tensors) {
-  // libzip would write nothing at all, where NumPy expects the end-of-directory record.
-  if (tensors.size() == 0) return std::string("PK\x05\x06").append(18, '\0');
-
-  std::deque<std::string> members;  // libzip reads them only when it closes the archive.
-  const Source source = source_of({});
-  Archive archive = open_archive(source, ZIP_TRUNCATE);
-  for (const auto& [name, tensor] : tensors) {
-    const Source member = source_of(members.emplace_back(encode_npy(tensor)));
-    const std::string file_name = name + std::string(suffix);
-    // libzip would cut either short without a word.
-    if (name.find('\0') != std::string::npos || file_name.size() > UINT16_MAX)
-      refuse("cannot be written", format("a zip cannot hold the name {}", quote(name)));
-    const zip_int64_t index = zip_file_add(archive.get(), file_name.c_str(), member.get(), 0);
-    if (index < 0) refuse("cannot be written", zip_strerror(archive.get()));
-    zip_source_keep(member.get());
-    zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0);
-  }
-  if (zip_close(archive.get()) != 0) refuse("cannot be written", zip_strerror(archive.get()));
-  std::ignore = archive.release();  // Closing has freed it.
-  return contents(source);
+std::vector<Encoded> encode_npz(const NamedTensors& tensors) {
+  ZipWriter zip;
+  for (const auto& [name, tensor] : tensors)
+    zip.add(name + std::string(suffix), encode_npy(tensor));
+  return std::move(zip).finish();
 }
 
 }  // namespace onnxrun

@@ -3,8 +3,10 @@
 
 #include <onnxrun/arrays.h>
 
-#include <string>
 #include <string_view>
+#include <vector>
+
+#include "graph/npy.h"
 
 namespace onnxrun {
 
@@ -12,6 +14,6 @@ bool is_npz(std::string_view bytes);
 
 NamedTensors decode_npz(std::string_view bytes, const TypeHint& hint);
 
-std::string encode_npz(const NamedTensors& tensors);
+std::vector<Encoded> encode_npz(const NamedTensors& tensors);
 
 }  // namespace onnxrun

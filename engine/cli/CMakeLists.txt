@@ -1,6 +1,6 @@
 # The command uses the public interface alone. It borrows the helpers for text and files as source.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(onnxrun_cli ${sources} ${PROJECT_SOURCE_DIR}/graph/text.cpp ${PROJECT_SOURCE_DIR}/graph/file.cpp)
+add_executable(onnxrun_cli ${sources} ../../graph/file.cpp ../../graph/output_file.cpp ../../graph/text.cpp)
 set_target_properties(onnxrun_cli PROPERTIES OUTPUT_NAME onnxrun)
 target_include_directories(onnxrun_cli PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(onnxrun_cli PRIVATE onnxrun CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "engine/cli/commands.h"
+#include "engine/cli/outputs.h"
 #include "engine/cli/terminal.h"
 
 namespace onnxrun::cli {
@@ -74,7 +75,8 @@ void add_session_options(CLI::App& app, Arguments& arguments) {
 
 void describe_run(CLI::App& app, Arguments& arguments) {
   add_session_options(app, arguments);
-  app.add_option("--output", arguments.output, "Write the results to a .npy, a .npz or a folder")
+  app.add_option("--output", arguments.output,
+                 "Write the results to a .npy, a .npz, a folder or - (standard output)")
       ->type_name("PATH");
   repeatable(app.add_option("--expect", arguments.expected, "Compare a result with this file"),
              "[NAME=]FILE");
@@ -84,8 +86,8 @@ void describe_run(CLI::App& app, Arguments& arguments) {
   app.add_option("--atol", arguments.atol, "Absolute tolerance of --expect (default: 1e-4)")
       ->check(tolerance);
   repeatable(app.add_option("--fetch", arguments.fetched,
-                            "Give this tensor of the model instead of its outputs"),
-             "TENSOR");
+                            "Give this tensor, or what this node makes, instead of the outputs"),
+             "NAME");
 }
 
 void describe_shapes(CLI::App& app, Arguments& arguments) {
@@ -126,7 +128,7 @@ struct Command {
 };
 
 constexpr auto commands = std::to_array<Command>({
-    {"", "Run an ONNX model on the CPU.", describe_run, run},
+    {"run", "Run an ONNX model on the CPU.", describe_run, run},
     {"shapes", "Print each tensor's shape in terms of the inputs' sizes.", describe_shapes, shapes},
     {"check", "Find a model's faults, and the sizes that it accepts.", describe_check, check},
     {"repair", "Write a copy of a model with its shape faults mended.", describe_repair, repair},
@@ -142,18 +144,25 @@ std::string other_commands() {
   return text;
 }
 
-int dispatch(std::vector<std::string> words) {
+/// Null if the words begin with no command. "run" is optional, and may also be a model's file.
+const Command* named_command(const std::vector<std::string>& words) {
   const auto* named = std::ranges::find(commands, words.empty() ? "" : words[0], &Command::name);
-  const Command& command = named != commands.end() ? *named : commands[0];
-  const std::string program =
-      command.name.empty() ? "onnxrun" : "onnxrun " + std::string(command.name);
-  if (!command.name.empty()) words.erase(words.begin());
+  const bool is_path = named == commands.begin() && std::filesystem::is_regular_file(words[0]) &&
+                       (words.size() == 1 || words[1].starts_with('-'));
+  return named != commands.end() && !is_path ? named : nullptr;
+}
+
+int dispatch(std::vector<std::string> words) {
+  const Command* named = named_command(words);
+  const Command& command = named != nullptr ? *named : commands[0];
+  const std::string program = named != nullptr ? "onnxrun " + words[0] : "onnxrun";
+  if (named != nullptr) words.erase(words.begin());
 
   Arguments arguments;
   CLI::App app(std::string(command.summary), program);
   command.describe(app, arguments);
   add_common_options(app, arguments);
-  if (command.name.empty()) app.footer(other_commands());
+  if (named == nullptr) app.footer(other_commands());
   try {
     app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
@@ -164,6 +173,8 @@ int dispatch(std::vector<std::string> words) {
   }
 
   try {
+    claim_standard_output(arguments.output, true);
+    claim_standard_output(arguments.trace, false);
     const int status = command.act(arguments);
     if (std::fflush(stdout) != 0) throw Error(ErrorKind::file, "cannot write to standard output");
     return status;

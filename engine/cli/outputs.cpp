@@ -1,12 +1,14 @@
 #include "engine/cli/outputs.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cctype>
 #include <set>
 
+#include "engine/cli/signals.h"
 #include "engine/cli/terminal.h"
-#include "graph/file.h"
+#include "graph/output_file.h"
 #include "graph/text.h"
 
 namespace onnxrun::cli {
@@ -56,7 +58,7 @@ std::vector<std::string> file_names(const Outputs& outputs) {
 
 /// Errors speak of the file that the user will look for.
 void save_draft(const fs::path& draft, const fs::path& destination, const Tensor& tensor) {
-  if (fs::is_directory(destination)) throw file_error(destination, "is a folder");
+  require_overwritable(destination);
   try {
     save_npy(draft, tensor);
   } catch (const Error& error) {
@@ -68,26 +70,33 @@ void save_draft(const fs::path& draft, const fs::path& destination, const Tensor
   }
 }
 
-void write_folder(const fs::path& folder, const Outputs& outputs) {
-  const std::vector<std::string> files = file_names(outputs);
+/// No file gets its name before all are complete.
+void write_files(const fs::path& folder, const std::vector<std::string>& files,
+                 const Outputs& outputs) {
   const bool exists = fs::is_directory(folder);
+  const fs::path target = follow_links(without_slash(folder)).back();
   const fs::path draft =
-      (exists ? folder : parent_of(folder)) / format(".onnxrun-{}.part", getpid());
+      (exists ? folder : parent_of(target)) / format(".onnxrun-{}.part", getpid());
+  const DeferredSignals signals;
   try {
     fs::create_directory(draft);
-    for (size_t i = 0; i < files.size(); ++i)
+    for (size_t i = 0; i < files.size(); ++i) {
       save_draft(draft / files[i], folder / files[i], outputs[i]);
-    if (exists) {
-      for (const std::string& file : files) fs::rename(draft / file, folder / file);
-      fs::remove(draft);
-    } else {
-      fs::rename(draft, folder);
+      DeferredSignals::stop_if_asked();
     }
+    if (!exists) return fs::rename(draft, target);
+    for (const std::string& file : files) move_file(draft / file, folder / file);
+    fs::remove(draft);
   } catch (...) {
     std::error_code ignored;
     fs::remove_all(draft, ignored);
     throw;
   }
+}
+
+void write_folder(const fs::path& folder, const Outputs& outputs) {
+  const std::vector<std::string> files = file_names(outputs);
+  write_files(folder, files, outputs);
   for (size_t i = 0; const auto& [name, tensor] : outputs) {
     const std::string& file = files[i++];
     if (file != name + ".npy")
@@ -97,12 +106,26 @@ void write_folder(const fs::path& folder, const Outputs& outputs) {
 
 }  // namespace
 
+void claim_standard_output(std::string& path, bool is_binary) {
+  if (path == "-") path = "/dev/stdout";
+  struct stat named{};
+  struct stat standard{};
+  if (stat(path.c_str(), &named) != 0 || fstat(STDOUT_FILENO, &standard) != 0 ||
+      named.st_dev != standard.st_dev || named.st_ino != standard.st_ino)
+    return;
+  if (is_binary && isatty(STDOUT_FILENO) != 0)
+    throw file_error(path, "is a terminal; send binary data to a file or a pipe");
+  print_results_to_stderr();
+}
+
 void require_writable(const fs::path& path, size_t output_count) {
   if (path.extension() == ".npy" && output_count != 1) {
     throw file_error(path, format("can hold one array, but there are {}; name a .npz or a folder, "
                                   "or choose one with --fetch",
                                   output_count));
   }
+  if (is_stream(path)) return;
+  if (is_array_file(path)) require_overwritable(path);
   std::error_code ignored;
   if (!fs::is_directory(parent_of(path), ignored))
     throw file_error(path, "cannot be written: its folder does not exist");
@@ -115,8 +138,10 @@ void require_writable(const fs::path& path, size_t output_count) {
 
 void write_outputs(const fs::path& path, const Outputs& outputs) {
   require_writable(path, outputs.size());
-  if (path.extension() == ".npy") return save_npy(path, outputs[0]);
-  if (path.extension() == ".npz") return save_npz(path, outputs);
+  if (is_array_file(path) || is_stream(path)) {
+    const bool is_single = is_array_file(path) ? path.extension() == ".npy" : outputs.size() == 1;
+    return is_single ? save_npy(path, outputs[0]) : save_npz(path, outputs);
+  }
   try {
     write_folder(path, outputs);
   } catch (const fs::filesystem_error& error) {

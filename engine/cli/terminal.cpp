@@ -13,6 +13,8 @@ namespace {
 
 enum Colour { red = 31, yellow = 33, cyan = 36 };
 
+std::FILE* results = stdout;
+
 void print_labelled(std::FILE* stream, std::string_view label, Colour colour,
                     std::string_view message) {
   const bool coloured = isatty(fileno(stream)) != 0 && std::getenv("NO_COLOR") == nullptr;
@@ -25,10 +27,12 @@ void print_labelled(std::FILE* stream, std::string_view label, Colour colour,
 
 }  // namespace
 
-void print_line(std::string_view text) { std::fputs(format("{}\n", text).c_str(), stdout); }
+void print_results_to_stderr() { results = stderr; }
+
+void print_line(std::string_view text) { std::fputs(format("{}\n", text).c_str(), results); }
 
 void print_problem(const Problem& problem) {
-  print_labelled(stdout, problem.is_error ? "error" : "warning", problem.is_error ? red : yellow,
+  print_labelled(results, problem.is_error ? "error" : "warning", problem.is_error ? red : yellow,
                  problem.message);
 }
 

@@ -13,6 +13,9 @@ namespace onnxrun::cli {
 
 using Json = nlohmann::ordered_json;
 
+/// For when standard output carries a file.
+void print_results_to_stderr();
+
 void print_line(std::string_view text);
 void print_problem(const Problem& problem);
 void print_json(const Json& json);

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/cli/terminal.h"
-#include "graph/file.h"
+#include "graph/output_file.h"
 #include "graph/text.h"
 
 namespace onnxrun::cli {

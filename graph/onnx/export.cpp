@@ -5,6 +5,7 @@
 
 #include "graph/onnx/external_data.h"
 #include "graph/onnx/walk.h"
+#include "graph/output_file.h"
 #include "graph/text.h"
 
 namespace onnxrun {
@@ -58,6 +59,8 @@ void export_model(onnx::ModelProto& model, const fs::path& source, const fs::pat
   if (holds_model(path, model, source) && !is_same_file(path, source)) {
     throw file_error(path, "holds the model's weights");
   }
+  if (is_stream(path) && !locations_of(model).empty())
+    throw file_error(path, "cannot take a model with external data; name a file in a folder");
   std::vector<fs::path> written;
   try {
     if (!is_same_file(fs::absolute(source).parent_path(), fs::absolute(path).parent_path())) {

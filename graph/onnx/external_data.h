@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <span>
 #include <string>
+#include <vector>
 
 #include "graph/file.h"
 
@@ -17,12 +17,9 @@ class ExternalData {
  public:
   /// Has no folder, and so refuses every location.
   ExternalData() = default;
-  /// Locations are relative to `folder` or else `other_root`, and must really lie under either.
-  ExternalData(std::filesystem::path folder, std::filesystem::path other_root);
 
-  /// `files` must outlive it, and the weights that it has lent.
-  ExternalData(const ModelFiles& files, const std::filesystem::path& folder)
-      : in_memory_(&files.external_data), folder_(folder), other_root_(folder) {}
+  /// `files` must outlive it, and the weights that it has lent. `folder` may be empty.
+  ExternalData(const ModelFiles& files, const std::filesystem::path& folder);
 
   static ExternalData beside(const std::filesystem::path& model);
 
@@ -33,9 +30,16 @@ class ExternalData {
   const std::map<std::string, FileStamp>& stamps() const { return stamps_; }
 
  private:
+  void add_folder(const std::filesystem::path& folder);
+  bool is_within_reach(const std::filesystem::path& path) const;
+
   const std::map<std::string, std::string>* in_memory_ = nullptr;
-  std::filesystem::path folder_;
-  std::filesystem::path other_root_;
+  /// Where locations are looked up, in order.
+  std::vector<std::filesystem::path> folders_;
+  /// The real folders that data may lie under.
+  std::vector<std::filesystem::path> roots_;
+  /// Stores that other models share. Data may lie there if a link under the roots leads to it.
+  std::vector<std::filesystem::path> stores_;
   std::map<std::string, FileStamp> stamps_;
   // Some models have a file per tensor, so only the latest stays open.
   std::unique_ptr<InputFile> current_;

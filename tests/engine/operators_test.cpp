@@ -8,8 +8,8 @@
 #include <map>
 #include <set>
 
-#include "graph/file.h"
 #include "graph/onnx/contrib.h"
+#include "graph/output_file.h"
 #include "kernels/kernel.h"
 #include "shape/rule.h"
 

@@ -7,8 +7,8 @@
 #include <map>
 #include <random>
 
-#include "graph/file.h"
 #include "graph/memory.h"
+#include "graph/output_file.h"
 #include "graph/text.h"
 #include "graph/types.h"
 

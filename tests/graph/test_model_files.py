@@ -1,5 +1,7 @@
 """Model files as exporters, caches and failed downloads leave them."""
 
+import hashlib
+import os
 import pickle
 
 import numpy as np
@@ -72,6 +74,68 @@ def test_follows_the_links_of_the_hugging_face_cache(tmp_path):
         write(tmp_path / f"blobs/{blob}", data)
         (snapshot / name).symlink_to(f"../../../blobs/{blob}")
     assert_adds(onnxrun.Session(snapshot / "model.onnx"))
+
+
+def cached(hub, repository, name, data, is_shared=True):
+    """Files a download as huggingface_hub does. Only large ones go to the store that all share."""
+    digest = hashlib.sha256(data).hexdigest()
+    blob = hub / f"models--{repository}/blobs/{digest}"
+    link = hub / f"models--{repository}/snapshots/main/{name}"
+    write(hub / "blobs/.huggingface-shared-blobs", b"1\n")
+    write(hub / f"blobs/{digest[:2]}/{digest}" if is_shared else blob, data)
+    for folder in (blob.parent, link.parent):
+        folder.mkdir(parents=True, exist_ok=True)
+    if is_shared:
+        blob.symlink_to(f"../../blobs/{digest[:2]}/{digest}")
+    link.symlink_to(os.path.relpath(blob, link.parent))
+    return link
+
+
+@pytest.mark.parametrize("is_data_shared", [True, False])
+@pytest.mark.parametrize("is_model_shared", [True, False])
+def test_follows_links_into_the_store_that_repositories_share(
+    tmp_path, is_model_shared, is_data_shared
+):
+    hub = tmp_path / "hub"
+    cached(hub, "a--b", "onnx/w.bin", W.tobytes(), is_data_shared)
+    path = cached(hub, "a--b", "onnx/model.onnx", external("w.bin"), is_model_shared)
+    (tmp_path / "latest.onnx").symlink_to(path)
+    assert_adds(pickle.loads(pickle.dumps(onnxrun.Session(path))))
+    assert_adds(onnxrun.Session(tmp_path / "latest.onnx"))
+    assert_adds(onnxrun.Session(external("w.bin"), data_folder=path.parent))
+    for copy in (tmp_path / "fixed.onnx", path.with_name("fixed.onnx")):
+        onnxrun.repair(path, copy)
+        assert_adds(onnxrun.Session(copy))
+
+
+@pytest.mark.parametrize(
+    "location",
+    [
+        "../../../models--other--one/snapshots/main/w.bin",
+        "../../../models--other--one/blobs/{digest}",
+        "../../../blobs/{digest:.2}/{digest}",
+        "../{digest:.2}/{digest}",
+        "neighbour",
+        "../../../../secret.bin",
+        "link.bin",
+    ],
+)
+def test_a_cached_model_reaches_no_data_but_its_own(tmp_path, location):
+    hub = tmp_path / "hub"
+    digest = cached(hub, "other--one", "w.bin", W.tobytes()).resolve().name
+    path = cached(hub, "a--b", "model.onnx", external(location.format(digest=digest)))
+    write(path.resolve().with_name("neighbour"), W.tobytes())
+    path.with_name("link.bin").symlink_to(write(tmp_path / "secret.bin", W.tobytes()))
+    with pytest.raises(onnxrun.Error, match="outside the model's folder"):
+        onnxrun.Session(path)
+
+
+def test_a_folder_without_the_mark_is_no_shared_store(tmp_path):
+    cached(tmp_path, "a--b", "w.bin", W.tobytes())
+    path = cached(tmp_path, "a--b", "model.onnx", external("w.bin"), is_shared=False)
+    (tmp_path / "blobs/.huggingface-shared-blobs").unlink()
+    with pytest.raises(onnxrun.Error, match="outside the model's folder"):
+        onnxrun.Session(path)
 
 
 def test_reads_data_with_several_hard_links(tmp_path):

@@ -1,0 +1,24 @@
+// Lays out a zip archive of uncompressed members without copying them. libzip goes back to fill in
+// each header, so it could write to a pipe only from a copy of the whole archive.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/npy.h"
+
+namespace onnxrun {
+
+class ZipWriter {
+ public:
+  void add(const std::string& name, Encoded contents);
+  /// The archive, in order.
+  std::vector<Encoded> finish() &&;
+
+ private:
+  std::vector<Encoded> members_;
+  std::string directory_;
+  uint64_t offset_ = 0;  ///< Of the next member.
+};
+
+}  // namespace onnxrun
