@@ -19,20 +19,15 @@ bool has_shape_of(const Fact& fact, const Tensor& tensor) {
          std::ranges::equal(*fact.shape, tensor.shape(), std::equal_to<Dim>{});
 }
 
-bool same_contents(const Tensor& a, const Tensor& b) {
-  return a.type() == b.type() && a.type() != DType::undefined && !holds_objects(a.type()) &&
-         a.shape() == b.shape() &&
-         (a.size() == 0 || std::memcmp(a.data(), b.data(), a.bytes()) == 0);
-}
-
 using Clock = std::chrono::steady_clock;
 
-NodeProfile profile_of(const Step& step, const Routine& routine, Clock::time_point start) {
+NodeProfile profile_of(const Plan& plan, const Step& step, const Routine& routine,
+                       Clock::time_point start) {
   using Seconds = std::chrono::duration<double>;
   const Seconds time = Clock::now() - start;
   std::string op = step.kernel == &reorder_kernel() ? "Reorder" : step.node.op;
   for (const std::string& absorbed : step.node.epilogue.absorbed) op += "+" + absorbed;
-  return {step.node.name,
+  return {step.node.name.empty() ? plan.slots[step.outputs.at(0)].name : step.node.name,
           op,
           routine.implementation(),
           time.count(),
@@ -47,14 +42,14 @@ RunFailure current_failure(const Node& node) {
   } catch (RunFailure& nested) {
     return std::move(nested);
   } catch (const Fault& fault) {
-    return {fault, node.origin};
+    return {fault, node};
   } catch (const Error& error) {
-    return {Fault(format("cannot run: {}", error.what()), {}, error.kind()), node.origin};
+    return {Fault(format("cannot run: {}", error.what()), {}, error.kind()), node};
   } catch (const std::bad_alloc&) {
-    return {Fault("ran out of memory", {}, ErrorKind::memory), node.origin};
+    return {Fault("ran out of memory", {}, ErrorKind::memory), node};
   } catch (const std::exception& error) {
     const std::string cause = escape(error.what());
-    return {Fault::unsupported("cannot run: onnxrun cannot deal with this: " + cause), node.origin};
+    return {Fault::unsupported("cannot run: onnxrun cannot deal with this: " + cause), node};
   }
 }
 
@@ -106,7 +101,7 @@ std::vector<Tensor> Context::run(std::span<const Tensor> feeds, const Supervisor
 void Context::accept(SlotId id, const Tensor& tensor, size_t next_segment) {
   SlotState& slot = slots_[id];
   if (plan_->slots[id].is_early) {
-    if (same_contents(slot.tensor, tensor)) return;
+    if (are_identical(slot.tensor, tensor)) return;
     keep_early(id, clone(tensor));
   } else {
     slot.data = tensor.data();
@@ -131,7 +126,7 @@ void Context::execute(size_t segment, Profile* profile) {
       deliver(step, run_boundary(index), segment + 1);
     }
     if (profile != nullptr && step.kind != Kind::observe) {
-      profile->nodes.push_back(profile_of(step, steps_[index].routine, start));
+      profile->nodes.push_back(profile_of(*plan_, step, steps_[index].routine, start));
     }
   }
   if (profile == nullptr) return;

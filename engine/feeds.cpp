@@ -7,6 +7,7 @@
 #include "graph/limits.h"
 #include "graph/text.h"
 #include "graph/types.h"
+#include "shape/explain.h"
 
 namespace onnxrun {
 namespace {
@@ -49,16 +50,37 @@ std::string advice(const DeclaredShape& declared, Shape shape) {
   return fits(declared, shape) ? format("the feed {}: {} would fit", enumerate(slips), steps) : "";
 }
 
+/// The fixed axes on which a shape of the right rank has another size.
+std::vector<size_t> wrong_axes(const DeclaredShape& declared, const Shape& shape) {
+  std::vector<size_t> axes;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (declared[axis].is_fixed() && declared[axis].size != shape[axis]) axes.push_back(axis);
+  }
+  return axes;
+}
+
 std::string shape_complaint(const DeclaredShape& declared, const Shape& shape) {
   if (declared.size() != shape.size())
     return format("needs rank {}, but got rank {}", declared.size(), shape.size());
-  size_t axis = 0;
-  while (!declared[axis].is_fixed() || declared[axis].size == shape[axis]) ++axis;
+  const size_t axis = wrong_axes(declared, shape)[0];
   return format("needs size {} on axis {}, but got {}", *declared[axis].size, axis, shape[axis]);
 }
 
+std::string advice_to_free(const Model& model, const Value& input, const Shape& shape) {
+  const Declaration& declared = input.declared;
+  if (declared.is_sequence || declared.is_optional || declared.shape->size() != shape.size())
+    return {};
+  std::string command = repair_command(model);
+  for (const size_t axis : wrong_axes(*declared.shape, shape)) {
+    const std::string name = axis == 0 ? "batch" : format("size{}", axis);
+    command += " --dynamic " + shell_word(format("{}:{}={}", input.name, axis, name));
+  }
+  return "if the export fixed a size that should vary, `repair --dynamic` can free it: " + command;
+}
+
 /// `subject` says which item of the input it is, if that is a sequence.
-void check_tensor(const Value& input, const std::string& subject, const Tensor& feed) {
+void check_tensor(const Model& model, const Value& input, const std::string& subject,
+                  const Tensor& feed) {
   const Declaration& declared = input.declared;
   const auto refusal = [&](const std::string& complaint, const std::string& help) {
     return Error(ErrorKind::argument,
@@ -78,21 +100,22 @@ void check_tensor(const Value& input, const std::string& subject, const Tensor& 
   if (feed.shape().size() > limits::rank)
     throw refusal(format("got more than {} axes", limits::rank), "");
   if (declared.shape && !fits(*declared.shape, feed.shape())) {
+    const std::string slip = advice(*declared.shape, feed.shape());
     throw refusal(shape_complaint(*declared.shape, feed.shape()),
-                  advice(*declared.shape, feed.shape()));
+                  slip.empty() ? advice_to_free(model, input, feed.shape()) : slip);
   }
   if (feed.data() == nullptr && feed.size() > 0)
     throw refusal("got a null pointer as its data", "");
 }
 
-void check(const Value& input, const Tensor& feed) {
+void check(const Model& model, const Value& input, const Tensor& feed) {
   if (feed.type() == DType::undefined) {
     if (input.declared.is_optional) return;
     throw Error(ErrorKind::argument,
                 format("input {} is not optional, but got nothing", quote(input.name)), {},
                 {input.name});
   }
-  if (!input.declared.is_sequence) return check_tensor(input, "", feed);
+  if (!input.declared.is_sequence) return check_tensor(model, input, "", feed);
   if (feed.type() != DType::sequence || feed.shape().size() != 1) {
     throw Error(ErrorKind::argument,
                 format("input {} needs a sequence, but got {}{}", quote(input.name), feed.type(),
@@ -101,7 +124,13 @@ void check(const Value& input, const Tensor& feed) {
                 {}, {input.name});
   }
   for (size_t i = 0; const Tensor& item : feed.values<Tensor>())
-    check_tensor(input, format("item {} of ", i++), item);
+    check_tensor(model, input, format("item {} of ", i++), item);
+}
+
+/// Programs for ONNX Runtime often give a scalar the shape [1].
+bool stands_for_scalar(const Declaration& declared, const Tensor& feed) {
+  return declared.shape && declared.shape->empty() && !declared.is_sequence &&
+         feed.type() == declared.type && feed.size() == 1;
 }
 
 [[noreturn]] void refuse_names(const Model& model, const std::vector<ValueId>& inputs,
@@ -146,7 +175,11 @@ std::vector<Tensor> match_feeds(const Model& model, const std::vector<ValueId>& 
     matched += feed != nullptr ? 1 : 0;
   }
   if (matched != feeds.size()) refuse_names(model, inputs, feeds);
-  for (size_t i = 0; i < inputs.size(); ++i) check(model.values[inputs[i]], ordered[i]);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Value& input = model.values[inputs[i]];
+    if (stands_for_scalar(input.declared, ordered[i])) ordered[i] = ordered[i].reshaped({});
+    check(model, input, ordered[i]);
+  }
   return ordered;
 }
 

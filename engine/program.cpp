@@ -24,6 +24,7 @@ Program::Program(Model model, const Options& options)
   outline_ = without_weights(model);
   if (options.optimize) optimize(model);
   plans_ = make_plans(std::move(model), options);
+  loading_steps_ = limit.taken();
 }
 
 Outputs Program::run(const Feeds& feeds, const RunOptions& options, Profile* profile) {

@@ -23,6 +23,8 @@ class Program {
   int threads() const { return threads_; }
   size_t memory_limit() const { return memory_limit_; }
   const Plans& plans() const { return plans_; }
+  /// The work on shapes that compiling took.
+  int64_t loading_steps() const { return loading_steps_; }
 
   /// The user's graph before any rewrite, without the data of its weights.
   const Model& outline() const { return outline_; }
@@ -47,6 +49,7 @@ class Program {
   int threads_;
   size_t memory_limit_;
   Plans plans_;
+  int64_t loading_steps_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Caller>> idle_;
 };

@@ -5,10 +5,12 @@
 #include <list>
 #include <set>
 
+#include "engine/fetch.h"
 #include "engine/program.h"
 #include "engine/source.h"
 #include "kernels/threads.h"
 #include "shape/sizes/analysis.h"
+#include "shape/steps.h"
 
 namespace onnxrun {
 namespace {
@@ -16,6 +18,8 @@ namespace {
 // Each holds a copy of the weights.
 constexpr size_t max_variants = 4;
 constexpr int max_threads = 1024;
+/// They take under a millisecond.
+constexpr int64_t least_signature_steps = 20'000;
 
 int threads_from(const Options& options) {
   if (options.threads < 0 || options.threads > max_threads) {
@@ -23,24 +27,6 @@ int threads_from(const Options& options) {
                 format("threads must be between 0 and {}, not {}", max_threads, options.threads));
   }
   return options.threads > 0 ? options.threads : default_thread_count();
-}
-
-ValueId find_tensor(const Model& model, const std::string& name) {
-  std::vector<ValueId> ids = model.graph.inputs;
-  std::ranges::copy(captures(model.graph), std::back_inserter(ids));
-  for (const Node& node : model.graph.nodes)
-    std::ranges::copy(node.outputs, std::back_inserter(ids));
-  std::erase(ids, no_value);
-  // The name that a function's tensor has been given may be one that the file has too.
-  std::ranges::stable_partition(ids, [&](ValueId id) { return !model.values[id].is_hidden; });
-  std::vector<std::string> names;
-  for (const ValueId id : ids) {
-    if (model.name(id) == name) return id;
-    names.push_back(model.name(id));
-  }
-  throw Error(ErrorKind::argument,
-              format("the model has no tensor {}; {}", quote(name), suggest(name, names)), {},
-              {name});
 }
 
 }  // namespace
@@ -95,7 +81,8 @@ class Session::Impl {
  private:
   Signature infer_signature() const {
     const Model& model = main_->outline();
-    const Analysis analysis(model);
+    // The rules on sizes only simplify the shapes, which is not worth more than loading took.
+    const Analysis analysis(model, {}, least_signature_steps + (main_->loading_steps() / 4));
     const Inference& facts = analysis.facts();
     Signature signature;
     for (const ValueId id : model.graph.inputs)
@@ -186,6 +173,14 @@ Session::~Session() = default;
 const std::vector<TensorInfo>& Session::inputs() const { return impl_->signature().inputs; }
 const std::vector<TensorInfo>& Session::outputs() const { return impl_->signature().outputs; }
 
+Sizes Session::smallest_sizes(const Sizes& given) const {
+  return guarded([&] {
+    const Model& model = impl_->program()->outline();
+    const StepLimit limit(model);
+    return Analysis(model, given).smallest();
+  });
+}
+
 const std::vector<std::string>& Session::warnings() const { return impl_->warnings(); }
 
 const Metadata& Session::metadata() const { return impl_->program()->outline().metadata; }
@@ -202,12 +197,23 @@ Outputs Session::run(const Feeds& feeds, const RunOptions& options) const {
 
 Outputs Session::run(const Feeds& feeds, const std::vector<std::string>& outputs,
                      const RunOptions& options) const {
-  const bool all_are_outputs =
-      std::ranges::all_of(outputs, [&](const std::string& name) { return impl_->is_output(name); });
-  const Outputs computed =
-      all_are_outputs ? run(feeds, options) : impl_->run(feeds, outputs, options);
+  const auto is_output = [&](const std::string& name) { return impl_->is_output(name); };
+  std::vector<std::vector<std::string>> meant;
+  std::vector<std::string> fetched;
+  for (const std::string& name : outputs) {
+    meant.push_back(is_output(name) ? std::vector{name}
+                                    : tensors_named_by(impl_->program()->outline(), name));
+    std::ranges::copy(meant.back(), std::back_inserter(fetched));
+  }
+  if (std::ranges::all_of(fetched, is_output)) fetched.clear();
+  const Outputs computed = impl_->run(feeds, fetched, options);
+
   Outputs chosen;
-  for (const std::string& name : outputs) chosen.set(name, computed[name]);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    std::vector<Tensor> items;
+    for (const std::string& name : meant[i]) items.push_back(computed[name]);
+    chosen.set(outputs[i], items.size() == 1 ? items[0] : Tensor::sequence(items));
+  }
   return chosen;
 }
 

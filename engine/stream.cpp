@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/feeds.h"
+#include "engine/initial_state.h"
 #include "engine/program.h"
 #include "kernels/threads.h"
 #include "shape/explain.h"
@@ -94,12 +95,7 @@ class Stream::Impl {
   Outputs run(const Feeds& feeds, const RunOptions& options) {
     const ThreadScope scope(program_->threads());
     const Supervisor supervisor(options, program_->memory_limit());
-    Feeds all = feeds;
-    for (const State& state : states_) {
-      if (feeds.find(name_of(state)) == nullptr)
-        all.set(name_of(state), state.value ? *state.value : initial(state, feeds));
-    }
-    std::vector<Tensor> inputs = match_feeds(model_, model_.graph.inputs, all);
+    std::vector<Tensor> inputs = match_feeds(model_, model_.graph.inputs, with_state(feeds));
     for (const State& state : states_) {
       if (feeds.find(name_of(state)) != nullptr)
         inputs[state.input] = rearranged(inputs[state.input], {}, state.layout);
@@ -162,42 +158,23 @@ class Stream::Impl {
     }
   }
 
-  /// The size of an axis of that name among the feeds.
-  std::optional<int64_t> size_named(const std::string& name, const Feeds& feeds) const {
-    for (const ValueId id : model_.graph.inputs) {
-      const Tensor* feed = feeds.find(model_.name(id));
-      const auto& declared = model_.values[id].declared.shape;
-      if (name.empty() || feed == nullptr || !declared || declared->size() != feed->shape().size())
+  /// The feeds, and the state of each carried input that they leave out.
+  Feeds with_state(const Feeds& feeds) const {
+    Feeds all = feeds;
+    std::vector<CarriedInput> missing;
+    for (const State& state : states_) {
+      if (feeds.find(name_of(state)) != nullptr) continue;
+      if (state.value) {
+        all.set(name_of(state), *state.value);
         continue;
-      const size_t axis =
-          std::ranges::find(*declared, name, &DeclaredDim::name) - declared->begin();
-      if (axis < declared->size()) return feed->shape()[axis];
+      }
+      CarriedInput& input = missing.emplace_back(state.input, state.growing_axis);
+      const auto& shape = input_of(state).declared.shape;
+      if (!input.growing_axis && shape && name_of(state).starts_with(past_prefix))
+        input.growing_axis = shape->size() - 2;
     }
-    return std::nullopt;
-  }
-
-  Tensor initial(const State& state, const Feeds& feeds) const {
-    const std::string& name = name_of(state);
-    const Declaration& declared = input_of(state).declared;
-    if (declared.is_optional) return {};
-    if (declared.is_sequence) return Tensor::sequence({});
-    const auto refusal = [&] {
-      return Error(ErrorKind::argument,
-                   format("the feeds do not tell the sizes of {} ({}); feed it in the first run",
-                          quote(name), declared),
-                   {}, {name});
-    };
-    if (!declared.shape) throw refusal();
-    const size_t growing = state.growing_axis.value_or(
-        name.starts_with(past_prefix) ? declared.shape->size() - 2 : SIZE_MAX);
-    Shape shape;
-    for (const DeclaredDim& dim : *declared.shape) {
-      std::optional<int64_t> size = dim.size;
-      if (!dim.is_fixed()) size = shape.size() == growing ? 0 : size_named(dim.name, feeds);
-      if (!size) throw refusal();
-      shape.push_back(*size);
-    }
-    return {declared.type, shape};
+    if (!missing.empty()) add_initial_state(model_, missing, all);
+    return all;
   }
 
   std::shared_ptr<const Program> program_;

@@ -166,6 +166,12 @@ std::vector<ValueId> reads(const Node& node) {
   return used;
 }
 
+void drop_omitted_tail(Node& node) {
+  for (auto* list : {&node.inputs, &node.outputs}) {
+    while (!list->empty() && list->back() == no_value) list->pop_back();
+  }
+}
+
 ValueId condition_of(const Node& node) {
   if (node.is("If")) return node.input(0);
   return node.is("Loop") ? node.input(1) : no_value;

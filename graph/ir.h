@@ -160,6 +160,8 @@ struct Model {
   Graph graph;
   /// Weights that the file also lists as inputs. A feed may replace them.
   std::vector<ValueId> optional_inputs;
+  /// Weights that the file holds more than once, with the same values.
+  std::vector<ValueId> repeated_weights;
   /// What the user should know, although the model loads.
   std::vector<std::string> warnings;
   Metadata metadata;
@@ -177,6 +179,14 @@ std::vector<ValueId> captures(const Graph& graph);
 
 /// All that a node reads, the captures of its subgraphs included. Omitted inputs are left out.
 std::vector<ValueId> reads(const Node& node);
+
+/// Shortens the lists of inputs and outputs, so that they end in one that is present.
+void drop_omitted_tail(Node& node);
+
+/// Whether the node only stands for an output that onnxrun cannot make, of a node that it runs.
+inline bool stands_for_output(const Node& node) {
+  return node.is_inlined && node.op.starts_with("output ");
+}
 
 /// What decides whether an If or a Loop runs a subgraph. `no_value` for other nodes.
 ValueId condition_of(const Node& node);

@@ -135,6 +135,15 @@ Tensor clone(const Tensor& tensor) {
   return copy;
 }
 
+bool are_identical(const Tensor& a, const Tensor& b) {
+  if (a.type() != b.type() || a.shape() != b.shape() || a.type() == DType::undefined ||
+      a.type() == DType::sequence)
+    return false;
+  if (a.type() == DType::string)
+    return std::ranges::equal(a.values<std::string>(), b.values<std::string>());
+  return a.size() == 0 || std::memcmp(a.data(), b.data(), a.bytes()) == 0;
+}
+
 void Buffer::reserve(size_t bytes) {
   // What is kept from an earlier run counts too, or else retrying would get past any limit.
   if (data_ && bytes <= capacity_) return std::get_deleter<Charge>(data_)->raise_to(bytes);

@@ -61,6 +61,9 @@ void copy_elements(DType type, const void* from, void* to, int64_t count);
 /// A tensor that owns a copy of the data. The items of a sequence stay shared.
 Tensor clone(const Tensor& tensor);
 
+/// Whether two tensors have one type, one shape and the same bits. Never true of sequences.
+bool are_identical(const Tensor& a, const Tensor& b);
+
 /// Memory that is kept from run to run.
 class Buffer {
  public:

@@ -92,6 +92,14 @@ std::string escape(std::string_view text) {
 
 std::string quote(std::string_view name) { return "'" + escape(name) + "'"; }
 
+std::string shell_word(std::string_view text) {
+  if (text.find_first_of(" '\"$&;<>()[]{}|*?`!#") == std::string_view::npos) return escape(text);
+  std::string word = "'";
+  for (const char letter : escape(text))
+    word += letter == '\'' ? R"('\'')" : std::string(1, letter);
+  return word + "'";
+}
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   return fmt::to_string(fmt::join(parts, separator));
 }

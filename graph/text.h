@@ -56,6 +56,9 @@ std::string escape(std::string_view text);
 /// The escaped name in single quotes.
 std::string quote(std::string_view name);
 
+/// The escaped text, in quotes if a shell would take it apart.
+std::string shell_word(std::string_view text);
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
 /// "a", "a and b", "a, b and c"

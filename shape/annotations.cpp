@@ -33,26 +33,16 @@ class Judge {
       if (actual == *declared.size) return {};
       if (!declared.is_fixed()) return placeholder;
       if (actual.is_number()) return size;
-      return differ(*declared.size, actual) ? std::optional(stale) : std::nullopt;
+      return analysis_.can_differ(*declared.size, actual) ? std::optional(stale) : std::nullopt;
     }
     const InputSymbol* symbol = analysis_.inputs().find(declared.name);
-    const bool is_wrong =
-        symbol != nullptr && symbol->declared_name == declared.name && differ(symbol->dim, actual);
+    const bool is_wrong = symbol != nullptr && symbol->declared_name == declared.name &&
+                          analysis_.can_differ(symbol->dim, actual);
     return is_wrong ? std::optional(size) : std::nullopt;
   }
 
  private:
-  /// Forms may differ and yet be equal at all the sizes that the model accepts.
-  bool differ(const Dim& a, const Dim& b) const {
-    if (!b.is_closed() || a == b) return false;
-    if (!samples_) samples_ = analysis_.samples();
-    return std::ranges::any_of(
-        *samples_, [&](const Sizes& sizes) { return evaluate(a, sizes) != evaluate(b, sizes); });
-  }
-
   const Analysis& analysis_;
-  /// The search for them is slow, and most models never need it.
-  mutable std::optional<std::vector<Sizes>> samples_;
 };
 
 DeclaredDim declared_form(const Dim& dim, const InputFacts& inputs) {

@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "graph/onnx/import.h"
-#include "graph/types.h"
 #include "shape/annotations.h"
 #include "shape/explain.h"
+#include "shape/lapses.h"
+#include "shape/repair/frozen_values.h"
 #include "shape/repair/search.h"
 #include "shape/rule.h"
 #include "shape/steps.h"
@@ -54,7 +55,7 @@ class Examiner {
     add_hidden_faults();
     add_lesser_faults();
     add_frozen_constants();
-    add_odd_conditions();
+    add(find_lapses(analysis_));
     add_annotations();
     add_rules();
     for (const std::string& warning : model_.warnings)
@@ -64,6 +65,10 @@ class Examiner {
   }
 
  private:
+  void add(const std::vector<Problem>& problems) {
+    std::ranges::copy(problems, std::back_inserter(checkup_.problems));
+  }
+
   void add_help(Problem& problem) const {
     for (const Site* site : solution_->changes()) {
       const bool is_its_own =
@@ -80,7 +85,7 @@ class Examiner {
       return std::ranges::any_of(
           reads(node), [&](ValueId id) { return analysis_.facts()[id].type == DType::undefined; });
     };
-    const auto add = [&](const Finding& finding) {
+    const auto reveal = [&](const Finding& finding) {
       if (!is_hidden(*finding.node) || is_about_support(finding) ||
           !analysis_.is_live(*finding.node))
         return;
@@ -95,15 +100,16 @@ class Examiner {
         rule_for(*site->node)
             .apply(*site->node, solution_->facts().inputs_of(*site->node), {&output, 1});
       } catch (const Fault& fault) {
-        add({site->node, fault,
-             analysis_.facts().fatal_finding() != nullptr ? Reach::always : Reach::sometimes});
+        reveal({site->node, fault,
+                analysis_.facts().fatal_finding() != nullptr ? Reach::always : Reach::sometimes});
       }
     }
-    std::ranges::for_each(solution_->facts().findings(), add);
+    std::ranges::for_each(solution_->facts().findings(), reveal);
   }
 
   void add_lesser_faults() {
     for (const Finding& finding : analysis_.facts().findings()) {
+      if (!analysis_.is_live(*finding.node) && stands_for_output(*finding.node)) continue;
       failing_.insert(finding.node);
       std::string_view note = "it fails whenever axes with one name have one size";
       if (finding.reach == Reach::sometimes) note = "it fails whenever its branch or loop runs";
@@ -131,7 +137,10 @@ class Examiner {
     for (const Site* site : culprits) {
       if (site->edit().kind != Edit::Kind::perm) by_reason[site->edit().reason].push_back(site);
     }
-    for (const auto& [reason, sites] : by_reason) add_culprits(sites);
+    const auto values =
+        by_reason.empty() ? std::vector<Problem>{} : find_frozen_values(*solution_, false);
+    for (const auto& [reason, sites] : by_reason) add_culprits(sites, values.empty());
+    add(values);
     for (const SizeRule& rule : analysis_.rules()) {
       const auto is_freed = [&](const InputSymbol* symbol) {
         return solution_->hypothesis().trace.sizes.contains(symbol->name);
@@ -144,7 +153,7 @@ class Examiner {
     }
   }
 
-  void add_culprits(const std::vector<const Site*>& sites) {
+  void add_culprits(const std::vector<const Site*>& sites, bool can_be_repaired) {
     const Edit& edit = sites[0]->edit();
     Problem problem{.node = sites[0]->node->name};
     problem.message = edit.kind != Edit::Kind::unmerge
@@ -163,7 +172,7 @@ class Examiner {
     if (sites.size() > most_culprits_listed)
       problem.message +=
           detail_line("", format("and so have {} more", sites.size() - most_culprits_listed));
-    problem.message += detail_line("help", repair_command(model_));
+    if (can_be_repaired) problem.message += detail_line("help", repair_command(model_));
     checkup_.problems.push_back(std::move(problem));
   }
 
@@ -173,24 +182,6 @@ class Examiner {
     const std::vector<bool> ancestry = solution_->history().ancestry(id);
     return std::ranges::any_of(changes, [&](const Site* site) {
       return ancestry[site->node->output(0)] && (!kind || site->edit().kind == kind);
-    });
-  }
-
-  void add_odd_conditions() {
-    for_each_graph(model_.graph, [&](const Graph& graph) {
-      for (const Node& node : graph.nodes) {
-        const ValueId condition = condition_of(node);
-        const DType type =
-            condition != no_value ? analysis_.facts()[condition].type : DType::boolean;
-        if (type == DType::boolean || !is_arithmetic(type)) continue;
-        checkup_.problems.push_back(
-            {false,
-             format("{} has a condition of type {}, where other runtimes need bool",
-                    describe(node, model_), type) +
-                 detail_line("help", repair_command(model_)),
-             node.name,
-             {model_.name(condition)}});
-      }
     });
   }
 

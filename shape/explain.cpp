@@ -33,7 +33,7 @@ class Explanation {
   Error to_error(const std::string& advice = {}) const {
     std::string message = format("{} {}", describe(node_, model_), fault_.what());
     std::vector<std::string> tensors;
-    for (size_t i = 0; i < node_.inputs.size(); ++i) {
+    for (size_t i = 0; i < node_.inputs.size() && find_rule(node_) != nullptr; ++i) {
       if (node_.inputs[i] == no_value || (i >= most_operands_shown && !is_blamed(i))) continue;
       message += detail_line(rule_for(node_).parameter(i).name, operand(i));
       tensors.push_back(model_.name(node_.inputs[i]));
@@ -147,6 +147,17 @@ const Node* find_node(const Model& model, int32_t origin) {
   return found;
 }
 
+/// For a node that a rewrite made, and that fails where the rules accept the user's own nodes.
+Error blame_rewrite(const Node& original, const RunFailure& failure, const Model& model) {
+  return {ErrorKind::unsupported,
+          format("onnxrun cannot deal with this: the {} that it made of {} {}", escape(failure.op),
+                 describe(original, model), failure.fault.what()) +
+              detail_line("help",
+                          "this is no fault of the model; run it with --no-optimize, or "
+                          "with the option optimize off"),
+          original.name};
+}
+
 std::string nearest_sizes(const Analysis& analysis, const InputSymbol& symbol, const Sizes& sizes) {
   std::vector<std::string> nearest;
   for (const int64_t size : analysis.nearest(symbol, sizes))
@@ -215,9 +226,8 @@ void require_inputs(const Model& model) {
 }  // namespace
 
 std::string repair_command(const Model& model) {
-  const bool is_plain = model.path.find_first_of(" '\"$&;<>()|*?") == std::string::npos;
-  const std::string path = is_plain ? escape(model.path) : quote(model.path);
-  return format("onnxrun repair {} --output fixed.onnx", path.empty() ? "MODEL" : path);
+  return format("onnxrun repair {} --output fixed.onnx",
+                model.path.empty() ? "MODEL" : shell_word(model.path));
 }
 
 std::string repair_advice(const Trial& trial, const Node& node) {
@@ -257,6 +267,10 @@ Error Explainer::explain(const RunFailure& failure) {
   }
   const Node* node = find_node(model_, failure.origin);
   if (node == nullptr) return {failure.fault.kind, format("the model {}", failure.fault.what())};
+  const bool is_about_node =
+      failure.fault.kind == ErrorKind::model || failure.fault.kind == ErrorKind::shape;
+  if (node->op != failure.op && is_about_node && actual.findings().empty())
+    return blame_rewrite(*node, failure, model_);
   return Explanation(model_, *node, failure.fault, actual, intended).to_error();
 }
 

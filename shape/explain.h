@@ -15,11 +15,14 @@ class Trial;
 
 /// A failure in a run, as the engine saw it.
 struct RunFailure : std::exception {
-  RunFailure(Fault cause, int32_t node_origin) : fault(std::move(cause)), origin(node_origin) {}
+  RunFailure(Fault cause, const Node& node)
+      : fault(std::move(cause)), origin(node.origin), op(node.op) {}
 
   Fault fault;
   /// `Node::origin` of the node that failed.
   int32_t origin;
+  /// Its operator, which a rewrite may have chosen.
+  std::string op;
   /// The feeds, and every other tensor whose size the run had found by then.
   Observations observed;
 };

@@ -177,6 +177,17 @@ std::vector<std::string> History::trace(TensorAxis at) const {
   return steps;
 }
 
+std::vector<const Node*> History::shapers(TensorAxis at) const {
+  std::vector<const Node*> nodes;
+  for (at = skip_copies(at); producers_[at.value] != nullptr;) {
+    nodes.push_back(producers_[at.value]);
+    const std::vector<TensorAxis> sources = derive(at).sources;
+    if (sources.empty()) break;
+    at = skip_copies(sources[0]);
+  }
+  return nodes;
+}
+
 std::vector<bool> History::ancestry(ValueId id) const {
   std::vector<bool> reached(producers_.size(), false);
   for (std::vector<ValueId> pending = {id}; !pending.empty();) {

@@ -21,6 +21,9 @@ class History {
   /// One sentence for each node that had a hand in the size, latest first, and then its source.
   std::vector<std::string> trace(TensorAxis at) const;
 
+  /// The nodes that had a hand in the size, latest first.
+  std::vector<const Node*> shapers(TensorAxis at) const;
+
   /// Follows the size back through the nodes that only pass it on.
   TensorAxis skip_copies(TensorAxis at) const;
   /// Likewise, but it stops at the result of a Reshape or a Flatten.

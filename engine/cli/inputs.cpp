@@ -225,6 +225,15 @@ Feeds read_feeds(const Arguments& arguments, const Session& session) {
 
 void add_random_feeds(Feeds& feeds, const Arguments& arguments, const Session& session) {
   Sizes sizes = known_sizes(feeds, arguments, session);
+  std::optional<Sizes> smallest;
+  const auto size_of_axis = [&](const std::string& name) {
+    if (!sizes.contains(name)) {
+      if (!smallest) smallest = session.smallest_sizes(sizes);
+      sizes[name] = smallest->at(name);
+      print_note(format("taking {0} as {1}; set it with --dim {0}=SIZE", name, sizes[name]));
+    }
+    return sizes[name];
+  };
   std::mt19937 random(1);
   for (const TensorInfo& input : session.inputs()) {
     if (feeds.find(input.name) != nullptr || input.is_optional) continue;
@@ -233,11 +242,8 @@ void add_random_feeds(Feeds& feeds, const Arguments& arguments, const Session& s
     if (!input.shape)
       refuse(format("input {} declares no shape, so it needs an --input", quote(input.name)));
     Shape shape;
-    for (const auto& [fixed, name] : *input.shape) {
-      if (!fixed && sizes.try_emplace(name, 1).second)
-        print_note(format("taking {0} as 1; set it with --dim {0}=SIZE", name));
-      shape.push_back(fixed ? *fixed : sizes[name]);
-    }
+    for (const auto& [fixed, name] : *input.shape)
+      shape.push_back(fixed ? *fixed : size_of_axis(name));
     feeds.set(input.name, random_tensor(input.type, shape, random));
   }
 }

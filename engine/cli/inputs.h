@@ -20,7 +20,8 @@ NamedTensors read_arrays(const std::vector<std::string>& specs,
 /// The --input files, converted where nothing of substance is lost, and checked against --dim.
 Feeds read_feeds(const Arguments& arguments, const Session& session);
 
-/// Adds seeded random feeds for the inputs that have none, with sizes from --dim.
+/// Adds seeded random feeds for the inputs that have none, with sizes from --dim or else the
+/// smallest that the model accepts.
 void add_random_feeds(Feeds& feeds, const Arguments& arguments, const Session& session);
 
 }  // namespace onnxrun::cli

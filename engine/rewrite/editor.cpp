@@ -88,6 +88,7 @@ void Editor::remove_if_unread(Node& node) {
 void Editor::replace(Node& old_node, Node new_node) {
   remove(old_node);
   old_node = std::move(new_node);
+  drop_omitted_tail(old_node);
   link(old_node);
 }
 

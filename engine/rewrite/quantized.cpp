@@ -108,7 +108,8 @@ class QuantizedRewrite {
     const Attributes& given = node.attributes;
     const ValueId bias = node.input(2);
     if (node.is("Gemm") &&
-        (given.flag("transA") || given.real("alpha", 1) != 1 || given.real("beta", 1) != 1))
+        (editor_.fact(node.input(0)).shape.value().size() != 2 || given.flag("transA") ||
+         given.real("alpha", 1) != 1 || given.real("beta", 1) != 1))
       return;
     if (bias != no_value &&
         editor_.fact(bias).shape != Dims{weights->shape()[is_transposed ? 0 : 1]})

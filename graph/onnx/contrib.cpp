@@ -65,6 +65,23 @@ Settings epsilon_of(const Parts& parts) {
   return {{"epsilon", parts.given().real("epsilon", 1e-12F)}};
 }
 
+/// The mean and the inverse deviation of each row. They get nodes of their own, which cost nothing
+/// if nothing reads them.
+void give_statistics(Parts& parts, ValueId sum, bool centres) {
+  if (parts.whole().output(1) == no_value && parts.whole().output(2) == no_value) return;
+  const auto mean_of = [&](ValueId x) {
+    return parts.add("ReduceMean", {x, parts.integers({-1})});
+  };
+  const ValueId x = parts.add("Cast", {sum}, {{"to", static_cast<int64_t>(DType::float32)}});
+  const ValueId mean = mean_of(centres ? x : parts.add("Sub", {x, x}));
+  const ValueId centred = parts.add("Sub", {x, mean});
+  const ValueId epsilon = parts.number(std::get<float>(epsilon_of(parts)[0].second), x);
+  const ValueId variance =
+      parts.add("Add", {mean_of(parts.add("Mul", {centred, centred})), epsilon});
+  parts.give(1, mean);
+  parts.give(2, parts.add("Reciprocal", {parts.add("Sqrt", {variance})}));
+}
+
 template <bool centres>
 void skip_normalization(Parts& parts) {
   const ValueId sum =
@@ -72,6 +89,7 @@ void skip_normalization(Parts& parts) {
   parts.give(0, centres ? parts.add("LayerNormalization", {sum, parts.input(2), parts.input(3)},
                                     epsilon_of(parts))
                         : parts.add("RMSNormalization", {sum, parts.input(2)}, epsilon_of(parts)));
+  give_statistics(parts, sum, centres);
   parts.give(3, sum);
 }
 

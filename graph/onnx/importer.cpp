@@ -221,11 +221,24 @@ class Importer {
 
   void import_weights(onnx::GraphProto& proto) {
     const auto add = [&](const std::string& name, auto& weight) {
-      const ValueId id = define(name);
-      model_.values[id].constant = take(weight, "weight", name);
+      Tensor tensor = take(weight, "weight", name);
+      if (const auto earlier = scopes_.back().find(name); earlier != scopes_.back().end())
+        return accept_copy(earlier->second, tensor);
+      model_.values[define(name)].constant = std::move(tensor);
     };
     for (auto& weight : *proto.mutable_initializer()) add(weight.name(), weight);
     for (auto& weight : *proto.mutable_sparse_initializer()) add(weight.values().name(), weight);
+  }
+
+  /// Merging two files leaves the weights that they share in the graph twice.
+  void accept_copy(ValueId weight, const Tensor& copy) {
+    const std::string& name = model_.name(weight);
+    // An outline lacks the data of large weights.
+    if (!makes_outline() && !are_identical(*model_.constant(weight), copy)) {
+      throw Error(ErrorKind::model,
+                  format("two weights are named {}, and they differ", quote(name)), {}, {name});
+    }
+    model_.repeated_weights.push_back(weight);
   }
 
   void import_inputs(const onnx::GraphProto& proto, Graph& graph) {
@@ -235,7 +248,7 @@ class Importer {
           weight != scopes_.back().end() && model_.values[weight->second].constant;
       const ValueId id = is_weight ? weight->second : define(info.name());
       model_.values[id].declared = declaration_of(info.type());
-      if (is_weight && scopes_.size() > 1) continue;
+      if (is_weight && (scopes_.size() > 1 || inputs_.contains(id))) continue;
       (is_weight ? model_.optional_inputs : graph.inputs).push_back(id);
       inputs_.insert(id);
     }
@@ -273,9 +286,7 @@ class Importer {
                   format("{} reads {}, which nothing makes", describe(node, model_), quote(name)),
                   node.name, {name});
     }
-    for (auto* list : {&node.inputs, &node.outputs}) {
-      while (!list->empty() && list->back() == no_value) list->pop_back();
-    }
+    drop_omitted_tail(node);
     const auto* function = functions_.called_by(proto);
     check_attributes(proto, node, function != nullptr);
     for (auto& attribute : *proto.mutable_attribute()) import_attribute(attribute, node);

@@ -69,6 +69,8 @@ class Lowering {
     if (node.qualified_op() == "ai.onnx.preview.FlexAttention" && !node.subgraphs.empty())
       return open_attention(node);
     if (lower_contrib(parts_of(node))) return;
+    if (node.is("BatchNormalization") && node.opset < 14 && node.outputs.size() > 1)
+      return drop_saved_statistics(node);
     update_attributes(node);
     if (const auto axis = broadcast_axis(node)) {
       node.inputs[1] =
@@ -84,6 +86,18 @@ class Lowering {
     for (size_t i = 0; i < call.outputs.size(); ++i) {
       parts_of(call).give(i, body.outputs[i]);
     }
+  }
+
+  /// An old BatchNormalization with several outputs trains, unless it has `is_test`. Runtimes
+  /// differ on what its last two outputs hold, so those are refused if anything reads them.
+  void drop_saved_statistics(const Node& whole) {
+    Parts parts = parts_of(whole);
+    Node& node = lowered_.emplace_back(whole);
+    node.outputs.resize(whole.attributes.flag("is_test") ? 1 : 3, no_value);
+    for (ValueId& id : std::span(node.outputs).subspan(1)) {
+      if (id == no_value) id = parts.new_value("statistics");
+    }
+    parts.refuse_other_outputs();
   }
 
   /// Puts the nodes that modify scores and probabilities between the steps of an attention.

@@ -16,12 +16,13 @@ using Names = std::unordered_set<std::string>;
 template <class Message>
 using List = google::protobuf::RepeatedPtrField<Message>;
 
-/// Keeps the others in order, and at their addresses.
+/// Asks about each item once, in order. The others keep their order and their addresses.
 template <class Message, class Predicate>
 void remove_from(List<Message>& list, const Predicate& is_removed) {
-  const auto end = std::stable_partition(list.pointer_begin(), list.pointer_end(),
-                                         [&](const Message* item) { return !is_removed(*item); });
-  const auto kept = static_cast<int>(end - list.pointer_begin());
+  int kept = 0;
+  for (int i = 0; i < list.size(); ++i) {
+    if (!is_removed(list[i])) list.SwapElements(kept++, i);
+  }
   list.DeleteSubrange(kept, list.size() - kept);
 }
 
@@ -219,6 +220,20 @@ void ModelFile::inline_branch(const Node& node, std::string_view role) {
   move_all(*branch.mutable_initializer(), *parent->mutable_initializer());
   move_all(*branch.mutable_sparse_initializer(), *parent->mutable_sparse_initializer());
   remove_from(*parent->mutable_node(), [&](const auto& each) { return &each == proto; });
+}
+
+void ModelFile::drop_repeated_weights() {
+  load();  // Only with all their data can they be compared.
+  for_each_graph_proto(*state_->proto.mutable_graph(), [](onnx::GraphProto& graph) {
+    Names weights;
+    Names inputs;
+    remove_from(*graph.mutable_initializer(),
+                [&](const auto& weight) { return !weights.insert(weight.name()).second; });
+    remove_from(*graph.mutable_sparse_initializer(),
+                [&](const auto& weight) { return !weights.insert(weight.values().name()).second; });
+    remove_from(*graph.mutable_input(),
+                [&](const auto& info) { return !inputs.insert(info.name()).second; });
+  });
 }
 
 void ModelFile::declare(const Model& outline,

@@ -38,6 +38,9 @@ class ModelFile {
   /// Puts the nodes of a branch in the place of its If. Nodes inside it then need a new outline.
   void inline_branch(const Node& node, std::string_view role);
 
+  /// Keeps the first of the weights of a graph that have one name. Throws if they differ.
+  void drop_repeated_weights();
+
   /// Replaces or adds the annotation of each of these tensors, wherever their graph has it.
   void declare(const Model& outline, const std::vector<std::pair<ValueId, Declaration>>& tensors);
 

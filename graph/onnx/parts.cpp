@@ -17,15 +17,13 @@ Parts::Settings Parts::given(std::initializer_list<std::string_view> names) cons
 
 Node& Parts::add_node(std::string_view op, std::vector<ValueId> inputs,
                       std::vector<ValueId> outputs, const Settings& settings) {
-  for (auto* list : {&inputs, &outputs}) {
-    while (!list->empty() && list->back() == no_value) list->pop_back();
-  }
   Node node = Node::of(op);
   node.name = whole_.name;
   node.origin = new_origin_(whole_.origin);
   node.is_inlined = true;
   node.inputs = std::move(inputs);
   node.outputs = std::move(outputs);
+  drop_omitted_tail(node);
   for (const auto& [name, entry] : settings) node.attributes.set(name, entry);
   return nodes_.emplace_back(std::move(node));
 }

@@ -17,7 +17,7 @@ void matmul(const Site& site, Routine& routine) {
 
 void gemm(const Site& site, Routine& routine) {
   const auto oriented = [&](size_t i, std::string_view flag) {
-    return site.attributes().flag(flag) ? site.in(i).permuted({1, 0}) : site.in(i);
+    return site.attributes().flag(flag) ? site.in(i).permuted({1, 0}) : site.in(i).with_rank(2);
   };
   const float alpha = site.attributes().real("alpha", 1);
   const float beta = site.attributes().real("beta", 1);

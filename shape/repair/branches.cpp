@@ -1,6 +1,5 @@
 #include "shape/repair/branches.h"
 
-#include "graph/types.h"
 #include "shape/inference.h"
 
 namespace onnxrun {
@@ -25,28 +24,9 @@ void inline_known(const Model& model, const Graph& graph, const Inference& facts
   }
 }
 
-void cast_conditions(const Model& model, const Inference& facts, ModelFile& file,
-                     std::vector<Change>& changes) {
-  Attributes to_bool;
-  to_bool.set("to", static_cast<int64_t>(DType::boolean));
-  for_each_graph(model.graph, [&](const Graph& graph) {
-    for (const Node& node : graph.nodes) {
-      const ValueId condition = condition_of(node);
-      const DType type = condition != no_value ? facts[condition].type : DType::boolean;
-      if (type == DType::boolean || !is_arithmetic(type) || node.is_inlined) continue;
-      const std::string& name = model.name(condition);
-      file.set_input(node, node.is("If") ? 0 : 1,
-                     file.add_node(node, name, "Cast", {name}, to_bool));
-      changes.push_back({node.name,
-                         format("{}: its condition is cast to bool", describe(node, model)),
-                         format("it is {}, which ONNX does not allow", type)});
-    }
-  });
-}
-
 }  // namespace
 
-std::vector<Change> simplify_branches(ModelFile& file) {
+std::vector<Change> inline_known_branches(ModelFile& file) {
   std::vector<Change> changes;
   while (true) {
     const Model model = file.outline();
@@ -55,9 +35,7 @@ std::vector<Change> simplify_branches(ModelFile& file) {
     for (const ValueId id : model.optional_inputs) facts.set(id, {facts[id].type, facts[id].shape});
     const size_t before = changes.size();
     inline_known(model, model.graph, facts.run(), file, changes);
-    if (changes.size() > before) continue;
-    cast_conditions(model, facts, file, changes);
-    return changes;
+    if (changes.size() == before) return changes;
   }
 }
 

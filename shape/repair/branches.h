@@ -6,8 +6,7 @@
 
 namespace onnxrun {
 
-/// Puts the taken branch in the place of each If whose condition is the same for all inputs, and
-/// casts the other conditions to bool.
-std::vector<Change> simplify_branches(ModelFile& file);
+/// Puts the taken branch in the place of each If whose condition is the same for all inputs.
+std::vector<Change> inline_known_branches(ModelFile& file);
 
 }  // namespace onnxrun

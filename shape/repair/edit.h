@@ -31,6 +31,8 @@ struct Edit {
   size_t input = 0;
   /// Axes along which only the first slice is kept: of that constant, or of an Expand's data.
   std::vector<size_t> collapsed;
+  /// A Resize gets a multiple of its input's size, for want of a tensor that has the size.
+  bool guesses_scale = false;
 
   bool replaces_constant() const { return kind == Kind::range || kind == Kind::repeat; }
 };

@@ -14,6 +14,7 @@ struct Reading {
   Dim entry;
   int cost = 0;
   std::optional<size_t> collapsed;
+  bool is_scaled = false;
 };
 
 class Entries {
@@ -47,7 +48,8 @@ class Entries {
     return found;
   }
 
-  /// An end of a Slice or a size of a Resize that leaves the axis as it is, or scales it.
+  /// An end of a Slice or a size of a Resize: that of the axis itself, that of another tensor such
+  /// as a skip connection, or a multiple of the axis.
   std::vector<Reading> of_listed_axis(const Dim& entry, size_t i, size_t count) const {
     std::vector<size_t> axes(count);
     std::iota(axes.begin(), axes.end(), 0);
@@ -57,10 +59,20 @@ class Entries {
     if (i >= axes.size() || axes[i] >= data_.size() || !entry.is_number()) return {{entry}};
     const Dim& size = data_[axes[i]];
     const Dim traced = around_.trace.at(size);
-    if (traced == size || !traced.is_number() || traced.number() < 1) return {{entry}};
-    if (traced == entry) return {{size}};
-    if (node_.is("Slice") || mod(entry, traced) != 0) return {{entry}};
-    return {{entry}, {size * floor_div(entry, traced)}};
+    if (!traced.is_number() || traced.number() < 1) return {{entry}};
+    const bool is_resized = node_.is("Resize") && axes[i] > 0;
+    if (traced != size && traced == entry && !is_resized) return {{size}};
+
+    std::vector<Reading> found = {{entry}};
+    for (const Dim& other : around_.traced_sizes) {
+      // A Resize is as likely to follow a size from its own axis as not. The rest takes evidence.
+      const bool is_related = other.symbols() == size.symbols();
+      if (around_.trace.at(other) == entry && (is_related || (is_resized && entry != 1)))
+        found.push_back({other, is_resized && is_related ? 0 : 1});
+    }
+    if (is_resized && traced != size && traced != entry && mod(entry, traced) == 0)
+      found.push_back({.entry = size * floor_div(entry, traced), .is_scaled = true});
+    return found;
   }
 
   const Node& node_;
@@ -76,10 +88,12 @@ std::vector<Edit> expansion_edits(const Node& node, const Surroundings& around) 
   std::vector<Edit> edits(1);
   for (size_t i = 0; i < written.size(); ++i) {
     std::vector<Edit> longer;
-    for (const auto& [entry, cost, collapsed] : Entries(node, around).readings(written, i)) {
+    for (const auto& [entry, cost, collapsed, is_scaled] :
+         Entries(node, around).readings(written, i)) {
       for (Edit edit : edits) {
         edit.entries.push_back(entry);
         edit.cost += cost;
+        edit.guesses_scale |= is_scaled;
         if (collapsed) edit.collapsed.push_back(*collapsed);
         longer.push_back(std::move(edit));
       }

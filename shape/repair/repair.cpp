@@ -5,8 +5,11 @@
 #include "graph/file.h"
 #include "shape/annotations.h"
 #include "shape/check.h"
+#include "shape/promises.h"
 #include "shape/repair/apply.h"
 #include "shape/repair/branches.h"
+#include "shape/repair/conform.h"
+#include "shape/repair/frozen_values.h"
 #include "shape/repair/search.h"
 #include "shape/steps.h"
 
@@ -44,6 +47,34 @@ Problem describe_pin(const std::string& name, const Pin& pin, const Model& model
           pin.obstacle->name};
 }
 
+/// A Resize that would get a multiple of its input's size, although a node behind it then accepts
+/// only some sizes. It was more likely meant to follow a tensor that is made later.
+std::optional<Problem> find_unfounded_scale(const Trial& trial) {
+  const Model& model = trial.history().model();
+  for (const Site* site : trial.changes()) {
+    for (const Defect& defect : trial.defects()) {
+      if (!site->edit().guesses_scale || defect.kind != Defect::Kind::doubt ||
+          !trial.history().ancestry(defect.value)[site->node->output(0)])
+        continue;
+      return Problem{.message = format(
+                         "{} has the constant {}; {} is only a guess, which does not always fit {}",
+                         describe(*site->node, model), trial.describe_written(*site),
+                         site->edit().entries, quote(model.name(defect.value))),
+                     .node = site->node->name};
+    }
+  }
+  return std::nullopt;
+}
+
+/// Sizes that round differently may agree on all the small inputs that a comparison can run.
+bool resize_alike(const Trial& a, const Trial& b) {
+  return std::ranges::all_of(a.sites(), [&](const Site& site) {
+    const auto same = std::ranges::find(b.sites(), site.node, &Site::node);
+    return !site.node->is("Resize") || same == b.sites().end() ||
+           to_string(same->edit().entries) == to_string(site.edit().entries);
+  });
+}
+
 class Repairer {
  public:
   Repairer(const std::filesystem::path& path, const Comparer& agree) : file_(path), agree_(agree) {}
@@ -54,7 +85,8 @@ class Repairer {
     const StepLimit limit(file_.outline());
     for (const DynamicAxis& axis : options.dynamic) free_axis(axis);
     const bool is_edited = edit_nodes(options);
-    add(simplify_branches(file_));
+    add(inline_known_branches(file_));
+    add(conform(file_));
     file_.tidy();
     if (has_faulty_leftovers()) {
       file_.tidy(true);
@@ -128,8 +160,15 @@ class Repairer {
       if (pin != pinned.end())
         refuse("no repair fits", {describe_pin(pin->first, pin->second, model)});
     }
+    const Trial& best = *solutions.best[0];
+    if (!best.changes().empty() || !known.sizes.empty()) {
+      const bool is_trace_known = best.hypothesis().trace.sizes == known.sizes;
+      if (const auto frozen = find_frozen_values(best, is_trace_known); !frozen.empty())
+        refuse("a traced size went into values, where no repair can free it", frozen);
+      if (const auto guess = find_unfounded_scale(best)) refuse("no repair fits", {*guess});
+    }
     require_agreement(solutions);
-    const std::vector<Change> changes = apply_edits(*solutions.best[0], file_);
+    const std::vector<Change> changes = apply_edits(best, file_);
     add(changes);
     return !changes.empty();
   }
@@ -148,7 +187,8 @@ class Repairer {
     std::vector<const Trial*> rivals = {solutions.best[0].get()};
     for (const auto& other : std::span(solutions.best).subspan(1)) {
       if (rivals.size() < most_rivals_listed &&
-          !agree_(first.load(), with_edits(*other).load(), samples))
+          !(resize_alike(*rivals[0], *other) &&
+            agree_(first.load(), with_edits(*other).load(), samples)))
         rivals.push_back(other.get());
     }
     if (rivals.size() > 1)
@@ -182,7 +222,7 @@ class Repairer {
     const Model model = file_.outline();
     const Analysis analysis(model);
     return std::ranges::any_of(analysis.facts().findings(), [&](const Finding& finding) {
-      return !analysis.is_live(*finding.node);
+      return !analysis.is_live(*finding.node) && !stands_for_output(*finding.node);
     });
   }
 
@@ -195,6 +235,9 @@ class Repairer {
     for (const Finding& finding : analysis.facts().findings()) {
       if (finding.reach == Reach::sometimes && !is_edited)
         refuse("no repair fits", examine(model).problems);
+    }
+    for (const BrokenPromise& promise : find_broken_promises(analysis)) {
+      if (promise.culprit != nullptr) refuse("no repair fits", {describe(promise, analysis)});
     }
     for (const SizeRule& rule : analysis.rules()) {
       if (rule.kind != SizeRule::Kind::frozen) continue;
@@ -211,7 +254,19 @@ class Repairer {
   void annotate() {
     const Model model = file_.outline();
     const Analysis analysis(model);
-    const auto better = better_annotations(analysis);
+    auto better = better_annotations(analysis);
+    // What an output promises is its author's intent, and stays for `check` to hold against it.
+    for (const BrokenPromise& promise : find_broken_promises(analysis)) {
+      const Declaration& old = model.values[promise.at.value].declared;
+      for (auto& [id, declared] : better) {
+        if (id != promise.at.value) continue;
+        if (declared.shape->size() != old.shape->size()) declared.shape = old.shape;
+        declared.shape->at(promise.at.axis) = old.shape->at(promise.at.axis);
+      }
+    }
+    std::erase_if(better, [&](const auto& entry) {
+      return entry.second == model.values[entry.first].declared;
+    });
     file_.declare(model, better);
     size_t corrected = 0;
     for (const std::vector<Discrepancy>& group : find_discrepancies(analysis)) {

@@ -32,6 +32,9 @@ std::optional<Requirement> as_evidence(const Dim& a, const Dim& b) {
 
 /// What the traced run must have been like for an output to have its declared size.
 std::optional<Requirement> as_evidence_of_trace(const Dim& declared, const Dim& found) {
+  // min(time+2, 14) is time, and goes on to grow with it, only if time was 14.
+  if (!found.is_number() && found.bounds().high < INT32_MAX / 1024)
+    return as_evidence(declared, found.bounds().high);
   // batch*time//10 is batch for any batch only if time is 10.
   constexpr int64_t any_size = 5040;
   const Dim rest =

@@ -11,12 +11,15 @@ namespace {
 
 void gemm(const NodeView& node) {
   node.require_same_type();
-  node.require_rank(0, 2);
+  const bool transposes_a = node.attributes().flag("transA");
+  // A Squeeze that drops a batch of 1 leaves a vector, which ONNX Runtime too takes as a row.
+  const bool is_row = node.rank(0) == 1 && !transposes_a;
+  if (!is_row) node.require_rank(0, 2);
   node.require_rank(1, 2);
-  const size_t a_inner = node.attributes().flag("transA") ? 0 : 1;
+  const size_t a_inner = is_row || transposes_a ? 0 : 1;
   const size_t b_inner = node.attributes().flag("transB") ? 1 : 0;
   node.require_equal({0, a_inner}, {1, b_inner}, "the inner sizes of A and B");
-  const Dims result = {node.size({0, 1 - a_inner}), node.size({1, 1 - b_inner})};
+  const Dims result = {is_row ? 1 : node.size({0, 1 - a_inner}), node.size({1, 1 - b_inner})};
   if (node.has_input(2)) node.require_stretchable(2, result);
   check_epilogue(node, result);
   node.set_shape(0, result);

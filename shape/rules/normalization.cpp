@@ -31,9 +31,6 @@ void batch_normalization(const NodeView& node) {
     require_one_per_channel(node);
   }
   node.set_shape(0, node.shape(0));
-  if (node.node().outputs.size() > 3) {
-    throw Fault::unsupported("has the saved statistics of old opsets among its outputs");
-  }
   if (!is_training(node.node())) return;
   for (size_t i = 1; i < 3; ++i) node.set_shape(i, node.shape(3));
 }

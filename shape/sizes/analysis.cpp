@@ -12,6 +12,7 @@ namespace onnxrun {
 namespace {
 
 constexpr int most_passes = 4;
+constexpr size_t most_attempts = 16;
 constexpr int64_t farthest_neighbour = 1 << 16;
 
 std::map<std::string, Bounds> bounds_from(const Model& model, const Sizes& dims) {
@@ -41,33 +42,72 @@ bool is_product_of_symbols(const Dim& dim) { return dim == product(dim.symbols()
 
 }  // namespace
 
-Analysis::Analysis(const Model& model, const Sizes& dims)
+Analysis::Analysis(const Model& model, const Sizes& dims, std::optional<int64_t> steps)
     : model_(model),
       live_(live_nodes(model.graph)),
       given_(bounds_from(model, dims)),
       bounds_(given_) {
   const StepLimit limit(model);
-  for (int pass = 1; infer() && pass < most_passes; ++pass) {
+  infer();
+  // Shapes are much simpler once no window can be empty, and so are the rules that they lead to.
+  if (learn_limits()) infer();
+  for (int pass = 1; find_rules_within(steps) && pass < most_passes; ++pass) infer();
+}
+
+void Analysis::infer() {
+  inputs_ = intended_inputs(model_, bounds_);
+  facts_.emplace(model_, inputs_).run();
+}
+
+bool Analysis::must_hold(const Condition& condition) const {
+  return condition.reach == Reach::always && condition.requirement.a.is_closed() &&
+         condition.requirement.b.is_closed() && is_live(*condition.node);
+}
+
+bool Analysis::learn_limits() {
+  std::map<std::string, std::vector<Requirement>> limits;
+  for (const Condition& condition : facts_->conditions()) {
+    const Requirement limit = cancelled(condition.requirement);
+    // An upper limit may conflict with another demand, and the rules must then name both nodes.
+    if (must_hold(condition) && limit.kind == Requirement::Kind::at_least && limit.b.is_number() &&
+        is_limit(limit) && limit.a.symbols().size() == 1)
+      limits[to_string(limit.a.symbols()[0])].push_back(limit);
+  }
+  bool learnt = false;
+  for (const auto& [name, requirements] : limits) {
+    const Dim& symbol = inputs_.find(name)->dim;
+    const Bounds bounds = SizeSet(symbol, requirements).bounds();
+    if (bounds.low <= symbol.bounds().low || bounds.low >= bounds.high) continue;
+    bounds_[name] = bounds;
+    learnt = true;
+  }
+  return learnt;
+}
+
+bool Analysis::find_rules_within(std::optional<int64_t> steps) {
+  if (!steps) return find_rules();
+  try {
+    const StepLimit limit(*steps);
+    return find_rules();
+  } catch (const OutOfSteps&) {
+    rules_.clear();
+    return false;
   }
 }
 
-bool Analysis::infer() {
-  inputs_ = intended_inputs(model_, bounds_);
-  facts_.emplace(model_, inputs_).run();
+bool Analysis::find_rules() {
   std::set<Requirement, RequirementOrder> raw;
   std::set<Requirement, RequirementOrder> simple;
   std::map<std::string, Demands> own;
   Demands joint;
-  for (const auto& [node, requirement, reach] : facts_->conditions()) {
-    const bool is_closed = requirement.a.is_closed() && requirement.b.is_closed();
-    if (reach != Reach::always || !is_closed || !is_live(*node) || !raw.insert(requirement).second)
-      continue;
-    for (const Requirement& part : simplified(requirement)) {
+  for (const Condition& condition : facts_->conditions()) {
+    if (!must_hold(condition) || !raw.insert(condition.requirement).second) continue;
+    for (const Requirement& part : simplified(condition.requirement)) {
       if (!simple.insert(part).second) continue;
       const Dims symbols = symbols_of(part);
       Demands& demands = symbols.size() == 1 ? own[to_string(symbols[0])] : joint;
       demands.requirements.push_back(part);
-      demands.nodes.push_back(node);
+      demands.nodes.push_back(condition.node);
     }
   }
 
@@ -214,14 +254,65 @@ std::vector<Sizes> Analysis::samples() const {
       if (choices.back() > 1) std::erase_if(choices, [](int64_t size) { return size <= 1; });
       sizes[name] = choices[random() % std::min<size_t>(choices.size(), 4)];
     }
-    for (const InputSymbol& symbol : inputs_.symbols | std::views::reverse) {
-      if (symbol.dim.is_number() || meets_rules(symbol, sizes)) continue;
-      if (const auto near = nearest(symbol, sizes); !near.empty()) sizes[symbol.name] = near.back();
-    }
-    if (std::ranges::all_of(rules_, [&](const SizeRule& rule) { return rule.holds(sizes); }))
-      samples.push_back(sizes);
+    if (adjust(sizes)) samples.push_back(sizes);
   }
   return samples;
+}
+
+bool Analysis::can_differ(const Dim& a, const Dim& b) const {
+  if (!a.is_closed() || !b.is_closed() || a == b) return false;
+  if (!probes_) {
+    probes_ = samples();
+    // A Slice with a frozen end changes only the sizes beyond that end.
+    for (const int64_t large : {(1 << 20) + 1, (1 << 20) + 2}) {
+      Sizes sizes = smallest();
+      for (const InputSymbol& symbol : inputs_.symbols) {
+        if (symbol.dim.is_number()) continue;
+        const int64_t small = std::exchange(sizes[symbol.name], large);
+        if (meets_rules(symbol, sizes)) continue;
+        const std::vector<int64_t> near = nearest(symbol, sizes);
+        sizes[symbol.name] = near.empty() ? small : near.back();
+      }
+      if (adjust(sizes)) probes_->push_back(sizes);
+    }
+  }
+  return std::ranges::any_of(*probes_, [&](const Sizes& sizes) {
+    const auto x = evaluate(a, sizes);
+    const auto y = evaluate(b, sizes);
+    return x && y && x != y;
+  });
+}
+
+Sizes Analysis::smallest() const {
+  // Where a rule ties several symbols, their least sizes may have no partner that meets it.
+  const auto attempt = [&](size_t rank) {
+    Sizes sizes;
+    for (const auto& [name, set] : sets_) {
+      const std::vector<int64_t>& choices = set.smallest();
+      const size_t first = choices.size() > 1 && choices[0] == 0 ? 1 : 0;
+      sizes[name] = choices.empty() ? 1 : set.only_size().value_or(choices[first]);
+    }
+    for (const SizeRule& rule : rules_) {
+      if (rule.symbols.size() < 2 || rule.holds(sizes)) continue;
+      for (const InputSymbol* symbol : rule.symbols) {
+        const std::vector<int64_t>& choices = sets_.at(symbol->name).smallest();
+        if (rank < choices.size()) sizes[symbol->name] = choices[rank];
+      }
+    }
+    return sizes;
+  };
+  for (size_t rank = 0; rank < most_attempts; ++rank) {
+    if (Sizes sizes = attempt(rank); adjust(sizes)) return sizes;
+  }
+  return attempt(0);
+}
+
+bool Analysis::adjust(Sizes& sizes) const {
+  for (const InputSymbol& symbol : inputs_.symbols | std::views::reverse) {
+    if (symbol.dim.is_number() || meets_rules(symbol, sizes)) continue;
+    if (const auto near = nearest(symbol, sizes); !near.empty()) sizes[symbol.name] = near.back();
+  }
+  return std::ranges::all_of(rules_, [&](const SizeRule& rule) { return rule.holds(sizes); });
 }
 
 std::string Analysis::name_of(const InputSymbol& symbol) const {

@@ -31,7 +31,8 @@ struct SizeRule {
 class Analysis {
  public:
   /// `dims` fixes some of the symbols. Throws if it has a name that the model lacks.
-  explicit Analysis(const Model& model, const Sizes& dims = {});
+  /// If finding the rules takes more than `steps`, it has none, and only its facts are of use.
+  explicit Analysis(const Model& model, const Sizes& dims = {}, std::optional<int64_t> steps = {});
   Analysis(const Analysis&) = delete;
   Analysis& operator=(const Analysis&) = delete;
 
@@ -49,6 +50,10 @@ class Analysis {
 
   /// A few different sizes that meet all rules.
   std::vector<Sizes> samples() const;
+  /// Whether the two are seen to differ at sizes that meet all rules. Their forms alone may differ.
+  bool can_differ(const Dim& a, const Dim& b) const;
+  /// Small sizes that meet all rules, or as many of them as could be met.
+  Sizes smallest() const;
   /// The closest sizes of one symbol, below and above its own, that meet its rules.
   std::vector<int64_t> nearest(const InputSymbol& symbol, Sizes sizes) const;
 
@@ -63,11 +68,17 @@ class Analysis {
     std::vector<const Node*> nodes;
   };
 
-  /// Returns whether it has learnt tighter bounds, which may simplify the shapes.
-  bool infer();
+  void infer();
+  bool must_hold(const Condition& condition) const;
+  /// These return whether they have learnt tighter bounds, which may simplify the shapes.
+  bool learn_limits();
+  bool find_rules_within(std::optional<int64_t> steps);
+  bool find_rules();
   void add_rule(const InputSymbol& symbol, const Demands& demands);
   void add_rule(const Requirement& requirement, const Node* node);
   bool meets_rules(const InputSymbol& symbol, const Sizes& sizes) const;
+  /// Moves single symbols until the rules that tie several together hold. Returns whether all do.
+  bool adjust(Sizes& sizes) const;
 
   const Model& model_;
   std::unordered_set<const Node*> live_;
@@ -78,6 +89,8 @@ class Analysis {
   mutable std::optional<Inference> unshared_facts_;
   std::map<std::string, SizeSet> sets_;
   std::vector<SizeRule> rules_;
+  /// The search for them is slow, and most models never need it.
+  mutable std::optional<std::vector<Sizes>> probes_;
 };
 
 /// The public form of a fact. Where that has no type, the declared one stands in.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include "shape/sizes/requirements.h"
@@ -39,6 +40,20 @@ struct Scale {
   int64_t reach() const { return 64 + (2 * (constant + 2) * period); }
 };
 
+/// Whether it grows with its symbols or stays, as a length does behind any number of windows.
+bool never_shrinks(const Dim& dim) {
+  const auto operation = decompose(dim);
+  if (!operation) return true;
+  const auto& [kind, operands] = *operation;
+  const auto is_non_negative = [](const Dim& factor) { return factor.bounds().low >= 0; };
+  if (kind == Operation::Kind::broadcast ||
+      (kind == Operation::Kind::product && !std::ranges::all_of(operands, is_non_negative)) ||
+      (kind == Operation::Kind::floor_div &&
+       (!operands[1].is_number() || operands[1].number() < 1)))
+    return false;
+  return std::ranges::all_of(operands, never_shrinks);
+}
+
 std::string either(const std::vector<int64_t>& numbers) {
   std::vector<std::string> words(numbers.size());
   std::ranges::transform(numbers, words.begin(), [](int64_t x) { return std::to_string(x); });
@@ -47,6 +62,11 @@ std::string either(const std::vector<int64_t>& numbers) {
 }
 
 }  // namespace
+
+bool is_limit(const Requirement& requirement) {
+  const auto& [kind, a, b] = requirement;
+  return kind <= at_least && a.is_number() != b.is_number() && never_shrinks(a) && never_shrinks(b);
+}
 
 SizeSet::SizeSet(Dim symbol, std::span<const Requirement> requirements)
     : symbol_(std::move(symbol)), bounds_(symbol_.bounds()) {
@@ -57,12 +77,22 @@ SizeSet::SizeSet(Dim symbol, std::span<const Requirement> requirements)
 }
 
 bool SizeSet::narrow(const Requirement& requirement) {
+  if (!is_limit(requirement)) return false;
   const auto& [kind, a, b] = requirement;
-  const bool symbol_first = a == symbol_;
-  const Dim& limit = symbol_first ? b : a;
-  if (kind > at_least || !limit.is_number() || (!symbol_first && b != symbol_)) return false;
-  if (kind == equal || symbol_first) bounds_.low = std::max(bounds_.low, limit.number());
-  if (kind == equal || !symbol_first) bounds_.high = std::min(bounds_.high, limit.number());
+  const bool symbol_first = b.is_number();
+  const Dim& growing = symbol_first ? a : b;
+  const int64_t limit = (symbol_first ? b : a).number();
+  const auto first_where = [&](const auto& test) {
+    const Bounds all = symbol_.bounds();
+    return *std::ranges::partition_point(
+        std::views::iota(all.low, all.high + 1), [&](int64_t size) {
+          return !test(evaluate(growing, {{to_string(symbol_), size}}).value_or(INT64_MAX));
+        });
+  };
+  if (kind == equal || symbol_first)
+    bounds_.low = std::max(bounds_.low, first_where([&](int64_t x) { return x >= limit; }));
+  if (kind == equal || !symbol_first)
+    bounds_.high = std::min(bounds_.high, first_where([&](int64_t x) { return x > limit; }) - 1);
   return true;
 }
 

@@ -9,6 +9,9 @@
 
 namespace onnxrun {
 
+/// Whether it only limits sizes from below or from above, which bisection can solve.
+bool is_limit(const Requirement& requirement);
+
 /// Sizes built from sums, floor divisions, minima and maxima repeat with a period once they are
 /// past their constants. So trying each size up to there finds the whole pattern.
 class SizeSet {

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import resource
+import shlex
 import signal
 import subprocess
 
@@ -307,6 +308,46 @@ def test_fetch_suggests_the_nearest_name():
     assert "no tensor 'iner'; did you mean 'inner'?" in fail(*BOTH, "--fetch", "iner")
 
 
+def test_run_may_be_spelt_out_and_may_be_the_name_of_a_model(folder):
+    expected = succeed(*BOTH).stdout
+    (folder / "run").write_bytes((folder / "two.onnx").read_bytes())
+    for start in (["run", "two.onnx"], ["run"], ["run", "run"]):
+        assert succeed(*start, *BOTH[1:]).stdout == expected
+
+
+def test_fetch_takes_the_names_that_bench_prints():
+    graph = """g (float[1, 2, 3] x) => (y) { [dense] p = MatMul(x, w) r = Relu(p) e = Exp(r)
+        [norm] n = com.microsoft.SkipLayerNormalization(e, x, scale) [top] y, at = TopK(n, k) }"""
+    onnx.save(build(graph, w=np.eye(3, dtype="f"), scale=B, k=[1]), "nodes.onnx")
+    np.save("x.npy", -A[None])
+    nodes = json.loads(succeed("bench", "nodes.onnx", "--runs", 1, "--json").stdout)["nodes"]
+    names = sorted({node["name"] for node in nodes})
+    assert names == ["dense", "e", "norm", "top"]
+    fetches = [word for name in [*names, "n"] for word in ("--fetch", name)]
+    succeed("nodes.onnx", "--input", "x.npy", *fetches, "--output", "all.npz")
+    fetched = np.load("all.npz")
+    assert list(fetched) == ["dense", "e", "norm", "top.0", "top.1", "n"]
+    np.testing.assert_array_equal(fetched["dense"], -A[None])
+    np.testing.assert_array_equal(fetched["norm"], fetched["n"])
+    np.testing.assert_array_equal(fetched["top.1"], [[[0], [0]]])
+
+
+def test_fetch_says_that_a_node_is_out_of_reach():
+    graph = """g (bool c) => (y) { y = If(c) <then_branch = a () => (p) { [deep] p = Not(c) },
+                                              else_branch = b () => (q) { q = Identity(c) }> }"""
+    onnx.save(build(graph), "if.onnx")
+    np.save("c.npy", True)
+    assert "Not 'deep' is in a subgraph" in fail("if.onnx", "--input", "c.npy", "--fetch", "deep")
+
+
+def test_a_wrong_size_on_a_fixed_axis_comes_with_a_command_that_frees_it():
+    arguments = echo(A, "float[1, 5]")
+    advice = shlex.split(fail(*arguments).rpartition("onnxrun ")[2])
+    assert advice[-4:] == ["--dynamic", "x:0=batch", "--dynamic", "x:1=size1"]
+    succeed(*advice)
+    assert "float32[2, 3]" in succeed("fixed.onnx", *arguments[1:]).stdout
+
+
 def test_dim_must_agree_with_the_model_and_the_inputs():
     succeed(*BOTH, "--dim", "n=2")
     assert "--dim sets n to 3, but input 'a' has 2" in fail(*BOTH, "--dim", "n=3")
@@ -370,6 +411,33 @@ def test_bench_prints_a_table_and_says_which_sizes_it_chose():
     assert process.stdout.splitlines()[1].split()[:2] == ["minus", "Sub"]
     assert "ms over 1 run\n" in process.stdout
     assert "0.00 MB" not in process.stdout
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "flags", "shape"),
+    [
+        (
+            "float[n, 1, h, w] x",
+            """p = MaxPool<kernel_shape = [8, 8], strides = [8, 8]>(x)
+               u = ConvTranspose<strides = [8, 8]>(p, k) y = Concat<axis = 1>(x, u)""",
+            ["--dim", "w=24"],
+            [1, 1, 8, 24],
+        ),
+        ("float[n, 1, h, w] x", "y = Conv(x, k)", [], [1, 1, 8, 8]),
+        ("float[n, width] x", "y = Add(x, row)", [], [1, 3]),
+        (
+            "float[a] p, float[b] q, float[c] x",
+            "j = Concat<axis = 0>(p, q) y = MatMul(j, x)",
+            [],
+            [2],
+        ),
+    ],
+)
+def test_bench_takes_sizes_that_the_model_accepts(inputs, body, flags, shape):
+    model = build(f"g ({inputs}) => (y) {{ {body} }}", k=np.ones((1, 1, 8, 8), "f"), row=B)
+    onnx.save(model, "fussy.onnx")
+    report = json.loads(succeed("bench", "fussy.onnx", "--runs", 1, "--json", *flags).stdout)
+    assert report["inputs"]["x"]["shape"] == shape
 
 
 def test_bench_needs_a_file_for_an_input_without_a_shape():

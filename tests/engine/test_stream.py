@@ -275,13 +275,19 @@ def test_a_state_that_is_handed_on_does_not_borrow_the_feed():
         assert_same(stream.run({"x": x})["y"], np.ones(3, np.float32))
 
 
-def test_a_state_of_unknown_size_must_be_fed_once():
+def test_a_state_gets_the_batch_that_its_node_requires():
     stream = onnxrun.Stream(recurrent("float[1, n, 8]"), {"next_h": "h", "next_c": "c"})
-    feeds = {"x": normal(2, 3, 5)}
+    assert stream.run({"x": normal(2, 3, 5)})["y"].shape == (2, 1, 3, 8)
+
+
+def test_a_state_of_unknown_size_must_be_fed_once():
+    model = build("g (float x, float[n] sums) => (next) { next = Add(sums, x) }")
+    stream = onnxrun.Stream(load(model), {"next": "sums"})
     with pytest.raises(onnxrun.Error, match="feed it in the first run"):
-        stream.run(feeds)
-    stream.run(feeds | {"h": normal(1, 3, 8), "c": normal(1, 3, 8)})
-    assert stream.run(feeds)["y"].shape == (2, 1, 3, 8)
+        stream.run({"x": 1})
+    stream.run({"x": 1, "sums": [10, 20]})
+    stream.run({"x": 1})
+    assert stream.state()["sums"].tolist() == [12, 22]
 
 
 @pytest.mark.parametrize(
@@ -318,3 +324,22 @@ def test_a_cache_grows_without_a_second_copy(tmp_path):
         => ("present.0.key") {{ "present.0.key" = Concat<axis = 2>("{KEY}", x) }}""")
     words = [sys.executable, "-c", GROWTH, saved(model, tmp_path)]
     assert float(subprocess.check_output(words)) < 0.5
+
+
+@each_layer
+@pytest.mark.parametrize("sizes", [("heads", "size"), ("", "")])
+def test_a_cache_starts_with_the_sizes_that_the_nodes_require(layer, sizes):
+    model = decoder(layer)
+    for cache in model.graph.input[-2:]:
+        dims = cache.type.tensor_type.shape.dim
+        dims[1].dim_param, dims[3].dim_param = sizes
+    session = load(model)
+    assert_follows(onnxrun.Stream(session), session, steps([3, 1, 1]), empty_cache())
+
+
+def test_axes_with_one_name_may_start_with_different_sizes():
+    graph = """g (float[1, 1, 2] x, float[1, past, width] a, float[1, past, width] b) => (c, d) {
+        wide = Concat<axis = 2>(x, x) c = Concat<axis = 1>(a, x) d = Concat<axis = 1>(b, wide) }"""
+    stream = onnxrun.Stream(load(build(graph)), {"c": "a", "d": "b"})
+    stream.run({"x": normal(1, 1, 2)})
+    assert [state.shape for state in stream.state().values()] == [(1, 1, 2), (1, 1, 4)]

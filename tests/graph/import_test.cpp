@@ -67,8 +67,7 @@ TEST(Import, RefusesCycles) {
 
 TEST(Import, RefusesTwoTensorsWithOneName) {
   for (const char* graph : {"g (float x) => (x) { x = Neg(x) }", "g (float x, float x) => (x) {}",
-                            "g (float a) => (x) { x = Neg(a) x = Abs(a) }",
-                            "g () => (x) <float x = {1}, float x = {2}> {}"})
+                            "g (float a) => (x) { x = Neg(a) x = Abs(a) }"})
     EXPECT_EQ(refusal(graph), "two tensors are named 'x'") << graph;
 }
 

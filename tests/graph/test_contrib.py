@@ -59,14 +59,20 @@ def test_simplified_normalization_is_in_the_default_domain(axis, epsilon):
     check_type(np.float16, body, runs, opset=14, scale=scale)
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        node("SimplifiedLayerNormalization", "x, gamma", "z, y"),
-        contrib("SkipLayerNormalization", "x, x, gamma", "z, y"),
-    ],
-)
-def test_statistics_are_refused_only_if_something_reads_them(body):
+@pytest.mark.parametrize("kind", ["", "Simplified"])
+def test_the_statistics_of_a_skip_normalization(kind):
+    def judge(x):
+        total = 2 * np.float64(x)
+        mean = total.mean(-1, keepdims=True) * (kind == "")
+        return np.float32([mean, (np.square(total - mean).mean(-1, keepdims=True) + 0.25) ** -0.5])
+
+    body = contrib(f"Skip{kind}LayerNormalization", "x, x, gamma", "y, mean, inverse", epsilon=0.25)
+    check(body, SEQUENCES, "mean, inverse", judge=judge, **ROWS)
+    check(body, SEQUENCES, "y", **ROWS)
+
+
+def test_other_statistics_are_refused_only_if_something_reads_them():
+    body = node("SimplifiedLayerNormalization", "x, gamma", "z, y")
     assert_refuses("output 1 of", body, SEQUENCES[0], **ROWS)
     check(body, SEQUENCES, "z", **ROWS)
 

@@ -45,7 +45,7 @@ struct RunOptions {
 };
 
 struct NodeProfile {
-  std::string name;
+  std::string name;    ///< The node's, or else that of its first output.
   std::string op;      ///< With the operators that were fused into it, as "Conv+Relu".
   std::string kernel;  ///< For people to read; it differs between CPUs and between releases.
   double seconds = 0;
@@ -86,6 +86,8 @@ class ONNXRUN_API Session {
   const std::vector<TensorInfo>& inputs() const;
   /// Their shapes suppose that no input is empty, and that axes with one name have one size.
   const std::vector<TensorInfo>& outputs() const;
+  /// Small sizes that the model accepts, for each dynamic axis of `inputs()` that is not `given`.
+  Sizes smallest_sizes(const Sizes& given = {}) const;
   /// What the user should know although the model has loaded, such as that its opset is too new.
   const std::vector<std::string>& warnings() const;
   const Metadata& metadata() const;
@@ -94,8 +96,9 @@ class ONNXRUN_API Session {
 
   /// The results own their memory, and the feeds are only read. An optional input may be left out.
   Outputs run(const Feeds& feeds, const RunOptions& options = {}) const;
-  /// Returns the named tensors, which may be any of the main graph's. One that is not an output
-  /// makes the Session read its model again, unless it is among the four latest such requests.
+  /// Returns the named tensors, which may be any of the main graph's. A node's name stands for its
+  /// output, or for a sequence of them. A tensor that is not an output of the model makes the
+  /// Session read its model again, unless it is among the four latest such requests.
   Outputs run(const Feeds& feeds, const std::vector<std::string>& outputs,
               const RunOptions& options = {}) const;
 

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <onnxrun/shapes.h>
+
+#include <vector>
+
+#include "graph/onnx/model_file.h"
+
+namespace onnxrun {
+
+/// Mends the lapses of shape/lapses.h that keep other runtimes from running the model.
+std::vector<Change> conform(ModelFile& file);
+
+}  // namespace onnxrun

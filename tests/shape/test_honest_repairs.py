@@ -1,0 +1,163 @@
+"""A repair that succeeds has mended the model. One that would only hide the fault is refused."""
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxrun
+from broken import refusal, runs, variants
+from support import assert_repairs, normal, saved
+
+HALVE = "MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>"
+ODD_IMAGES = runs((1, 2, 21, 14), (1, 2, 32, 11), (1, 2, 16, 24))
+FREE_IMAGE = {("x", 2): "h", ("x", 3): "w"}
+
+
+def checked(model, folder):
+    return "\n".join(problem.message for problem in onnxrun.check(saved(model, folder)).problems)
+
+
+@pytest.mark.parametrize("merge", ["Add", "Concat<axis = 1>"])
+@pytest.mark.parametrize("sizes", [[8, 12], [8, 8], [7, 9]])
+def test_a_resize_gets_the_size_of_the_skip_that_it_meets(tmp_path, merge, sizes):
+    graph = f"""g (float[1, 2, h, w] x) => (float[1, ?, ?, ?] y) {{
+        fine = {HALVE}(x) coarse = {HALVE}(fine) {{{{| sizes = Shape(fine) }}}}
+        up = Resize(coarse, "", "", {{{{@{[1, 2, *sizes]}|sizes}}}}) y = {merge}(fine, up) }}"""
+    assert assert_repairs(*variants(graph), ODD_IMAGES, tmp_path).remaining == []
+
+
+def test_a_resize_gets_the_size_that_the_output_declares(tmp_path):
+    graph = f"""g (float[1, 2, h, w] x) => (float[1, 2, h, w] y) {{ small = {HALVE}(x)
+        {{{{| sizes = Shape(x) }}}} y = Resize(small, "", "", {{{{@[1, 2, 16, 16]|sizes}}}}) }}"""
+    assert assert_repairs(*variants(graph), ODD_IMAGES, tmp_path).remaining == []
+
+
+def test_twice_its_input_is_no_answer_for_a_resize_that_meets_a_later_tensor(tmp_path):
+    graph = f"""g (float[1, 2, h, w] x) => (float[1, 2, ?, ?] y) {{
+        coarse = MaxPool<kernel_shape = [1, 1], strides = [4, 4]>(x)
+        [up] large = Resize(coarse, "", "", @[1, 2, 8, 12])
+        fine = {HALVE}(x) y = Add(fine, large) }}"""
+    assert "Resize 'up'" in refusal(variants(graph)[0], tmp_path)
+
+
+@pytest.mark.parametrize("size", [16, 32])
+def test_a_resize_that_nothing_explains_is_not_guessed(tmp_path, size):
+    graph = f"""g (float[1, 2, 16, 16] x) => (float[1, 2, {size}, {size}] y) {{
+        [up] y = Resize(x, "", "", @[1, 2, {size}, {size}]) }}"""
+    assert "Resize 'up'" in refusal(variants(graph)[0], tmp_path, dynamic=FREE_IMAGE)
+
+
+@pytest.mark.parametrize("length", [14, 16000])
+def test_a_causal_convolution_is_cut_to_the_length_that_the_output_declares(tmp_path, length):
+    graph = f"""g (float[1, 2, t] x) => (float[1, 2, t] y) {{ c = Conv<pads = [2, 2]>(x, k)
+        [cut] y = Slice(c, @[0], {{{{@[{length}]|@[-2]}}}}, @[2]) }}"""
+    broken, meant = variants(graph, k=normal(2, 2, 3))
+    assert "Slice 'cut'" in checked(broken, tmp_path)
+    assert_repairs(broken, meant, runs((1, 2, 6), (1, 2, length + 7)), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("declared", "body"),
+    [
+        ("n, t", "p = Pad(x, @[0, 1, 0, 1]) [bad] y = Slice(p, @[1], @[15], @[1])"),
+        ("n, t", "p = Pad(x, @[0, 1, 0, 1]) [bad] s = Slice(p, @[1], @[901], @[1]) y = Relu(s)"),
+        ("n, t", "[bad] y, i = TopK(x, @[5])"),
+        ("n, t, 1", "[bad] y = Reshape(x, @[-1, 1])"),
+    ],
+)
+def test_a_declaration_is_not_rewritten_to_match_a_fault(tmp_path, declared, body):
+    model, _ = variants(f"g (float[n, t] x) => (float[{declared}] y) {{ {body} }}")
+    assert f"'y' is declared float32[{declared}]" in checked(model, tmp_path)
+    assert "'bad'" in refusal(model, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("body", "written", "warnings"),
+    [
+        # These can never have been t, so the name was a careless label.
+        ("y = MaxPool<kernel_shape = [2], strides = [2]>(x)", "t//2", 0),
+        ("p = ReduceMax<axes = [2]>(x) y = MatMul(p, row)", "5", 0),
+        # This is t for the even lengths that its author had in mind.
+        ("p = Conv<strides = [2]>(x, k) y = ConvTranspose<strides = [2]>(p, k)", "t", 1),
+    ],
+)
+def test_only_a_label_that_cannot_hold_is_corrected(tmp_path, body, written, warnings):
+    graph = f"g (float[1, 2, t] x) => (float[1, 2, t] y) {{ {body} }}"
+    model, _ = variants(graph, k=normal(2, 2, 2), row=normal(1, 5))
+    assert len(assert_repairs(model, model, runs((1, 2, 8)), tmp_path).remaining) == warnings
+    size = onnx.load(tmp_path / "fixed.onnx").graph.output[0].type.tensor_type.shape.dim[2]
+    assert (size.dim_param or str(size.dim_value)) == written
+
+
+SUM = "s = ReduceSum(r, @[2])"
+FROZEN_VALUES = [
+    (f"{SUM} [bad] y = Div(s, c)", 48),
+    (f"{SUM} [bad] y = Mul(c, s)", 1 / 48),
+    (f"{SUM} [bad] y = Div(s, c)", 47),
+    (f"{SUM} root = Sqrt(c) [bad] y = Div(s, root)", 48),
+    ("[bad] d = Div(r, c) y = ReduceSum(d, @[2])", 48),
+    ("m = ReduceMean<axes = [2]>(r) [bad] y = Mul(m, c)", 48 / 47),
+    ("t = Transpose<perm = [0, 2, 1]>(r) gram = MatMul(r, t) [bad] y = Div(gram, c)", 96),
+    ("e = Tanh(r) [bad] y = Div(e, c)", 48),
+    (
+        "rows = ReduceSum(x, @[2]) [bad] m = Div(rows, c) "
+        "f = Squeeze(m, @[2]) y = Concat<axis = 2>(r, f)",
+        6,
+    ),
+    ("[bad] y = Gather<axis = 2>(r, @[47])", 0),
+    ("[bad] y = Slice(r, @[44], @[48], @[2])", 0),
+    ("[bad] y = Slice(r, @[0], @[24], @[2])", 0),
+    ("[bad] y, i = TopK(r, @[48])", 0),
+    ("[bad] y = AveragePool<kernel_shape = [48]>(r)", 0),
+]
+
+
+def flattened(sizes, rest, constant):
+    graph = f"""g (float[1, 2, {sizes}] x) => (float[?, ?, ?] y) {{
+        [flatten] r = Reshape(x, {{{{@[1, 2, 48]|@[1, 2, -1]}}}}) {rest} }}"""
+    return variants(graph, c=np.float32(constant))
+
+
+@pytest.mark.parametrize(("rest", "constant"), FROZEN_VALUES)
+def test_an_axis_is_not_freed_around_its_size_in_a_value(tmp_path, rest, constant):
+    declared, _ = flattened("h, w", rest, constant)
+    assert all(name in checked(declared, tmp_path) for name in ("'flatten'", "'bad'"))
+    assert "'bad' has the" in refusal(declared, tmp_path)
+    fixed, _ = flattened("6, 8", rest, constant)
+    assert "'bad' has the" in refusal(fixed, tmp_path, dynamic=FREE_IMAGE)
+
+
+@pytest.mark.parametrize("batch", [1, 2, 6])
+@pytest.mark.parametrize("dtype", ["float", "float16"])
+def test_a_mean_over_the_batch_is_not_freed_although_no_shape_objects(tmp_path, batch, dtype):
+    graph = f"""g ({dtype}[{batch}, 3] x) => ({dtype}[1, 3] y) {{
+        s = ReduceSum(x, @[0]) [bad] y = Mul(s, c) }}"""
+    model, _ = variants(graph, c=np.array(1 / batch, "f4" if dtype == "float" else "f2"))
+    assert "Mul 'bad'" in refusal(model, tmp_path, dynamic={("x", 0): "n"})
+
+
+@pytest.mark.parametrize(
+    ("rest", "constant"),
+    [
+        (f"{SUM} y = Mul(s, c)", 0.5),
+        ("y = Div(r, c)", 6),
+        ("y = Div(r, c)", 255),
+        ("y = Add(r, c)", 0.37),
+        ("y = Gather<axis = 2>(r, @[0])", 0),
+        ("y = Gather<axis = 2>(r, @[-1])", 0),
+        ("y = Slice(r, @[1], @[48], @[2])", 0),
+    ],
+)
+def test_other_constants_do_not_stand_in_the_way(tmp_path, rest, constant):
+    broken, _ = flattened("6, 8", rest, constant)
+    _, meant = flattened("h, w", rest.replace("@[48]", "@[9999]"), constant)
+    assert_repairs(broken, meant, runs((1, 2, 9, 7)), tmp_path, dynamic=FREE_IMAGE)
+
+
+@pytest.mark.parametrize(("batch", "time"), [(8, 5), (2, 8), (2, 64)])
+def test_the_scale_of_an_attention_is_no_traced_size(tmp_path, batch, time):
+    graph = f"""g (float[b, t, 64] x) => (float[b, t, 64] y) {{
+        q = Reshape(x, {{{{@[{batch}, {time}, 64]|@[0, 0, 64]}}}})
+        k = Transpose<perm = [0, 2, 1]>(q)
+        s = MatMul(q, k) d = Div(s, eight) p = Softmax(d) y = MatMul(p, q) }}"""
+    assert_repairs(*variants(graph, eight=np.float32(8)), runs((3, 6, 64)), tmp_path)
