@@ -2,7 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 include(support.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/tests/(support.cpp|fuzz/)")
+list(FILTER sources EXCLUDE REGEX "/tests/(support.cpp|fuzz/|released/)")
 add_executable(onnxrun_tests ${sources})
 target_link_libraries(onnxrun_tests PRIVATE onnxrun_test_support GTest::gmock GTest::gtest_main
                                             hwy::hwy ONNX::onnx protobuf::libprotobuf)

@@ -11,7 +11,15 @@ import onnx
 import pytest
 
 import onnxrun
-from support import assert_close, build, command, load, reference
+from support import (
+    are_probabilities,
+    assert_close,
+    assert_relatively_close,
+    build,
+    command,
+    load,
+    reference,
+)
 
 THREADS = (1, 2, 3, 5)
 FLOATS = (np.float16, np.float32, np.float64)
@@ -147,6 +155,8 @@ def check_formula(dtype, body, runs, judge, outputs="y", opset=19, threads=1):
         # The usual bound, and one rounding to the type.
         limits = np.finfo(dtype)
         slack = 1e-4 * np.abs(exact[np.isfinite(exact)]).max(initial=0) + limits.smallest_subnormal
+        if are_probabilities(exact):
+            assert_relatively_close(actual, exact, 1e-3)
         return np.testing.assert_allclose(actual, exact, rtol=limits.eps / 2, atol=slack)
 
     def exact(**feeds):

@@ -1,6 +1,8 @@
 """What the Python tests share: models from ONNX's text syntax, and ONNX Runtime as the judge."""
 
+import os
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -45,6 +47,16 @@ def reference(model, feeds):
 
 
 def assert_close(actual, expected):
+    """Like `assert_close_to_largest`. Each probability must also be within 1e-3 of itself.
+
+    A sum of terms with both signs cannot promise such a bound.
+    """
+    assert_close_to_largest(actual, expected)
+    if expected.dtype.kind == "f" and are_probabilities(expected):
+        assert_relatively_close(actual, expected, 1e-3)
+
+
+def assert_close_to_largest(actual, expected):
     """Floats must be within 1e-4 of the largest expected value. All else must be equal."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind != "f":
@@ -52,6 +64,19 @@ def assert_close(actual, expected):
         return
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * largest)
+
+
+def are_probabilities(array):
+    return (array >= 0).all() and any(
+        np.allclose(array.sum(axis, np.float64), 1, rtol=0, atol=1e-3) for axis in range(array.ndim)
+    )
+
+
+def assert_relatively_close(actual, expected, tolerance):
+    """Each element by itself, down to where the type's exponents run out."""
+    np.testing.assert_allclose(
+        actual, expected, rtol=tolerance, atol=4 * np.finfo(actual.dtype).smallest_normal
+    )
 
 
 def cosine(a, b):
@@ -104,6 +129,18 @@ def command(*arguments, **options):
     """Runs `onnxrun`, and returns the finished process."""
     words = ["onnxrun", *map(str, arguments)]
     return subprocess.run(words, capture_output=True, text=True, check=False, **options)
+
+
+def compile_program(source):
+    """Builds a C or C++ program against the public headers alone, in the working directory."""
+    tools = Path(os.environ["CONDA_PREFIX"])
+    compiler, standard = ("gcc", "c99") if source.suffix == ".c" else ("g++", "c++20")
+    library, program = Path(onnxrun.__file__).parents[2] / "lib", Path(source.stem).absolute()
+    flags = [f"-I{folder}" for folder in Path(__file__).parents[1].glob("*/include")]
+    flags += [f"-L{library}", f"-Wl,-rpath,{library}", "-lonnxrun", f"-Wl,-rpath-link,{tools}/lib"]
+    driver = next(tools.glob(f"bin/*-conda-*-{compiler}"))
+    subprocess.run([driver, f"-std={standard}", source, "-o", program, *flags], check=True)
+    return program
 
 
 def saved(model, folder, name="model.onnx"):

@@ -1,6 +1,5 @@
 """Runs the Python and the C++ that the README and the manual show."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -9,11 +8,10 @@ from pathlib import Path
 
 import pytest
 
-import onnxrun
+from support import compile_program
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BUILD = Path(onnxrun.__file__).parents[2]
 
 
 def blocks(page, language):
@@ -48,12 +46,7 @@ def test_cpp(page):
     includes = [line for line in lines if line.startswith("#")]
     body = [line for line in lines if line not in includes]
     Path("page.cpp").write_text("".join([*includes, "int main() {\n", *body, "}"]))
-    compiler = next(Path(os.environ["CONDA_PREFIX"]).glob("bin/*-conda-*-g++"))
-    flags = [f"-I{folder}" for folder in ROOT.glob("*/include")]
-    flags += [f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-lonnxrun"]
-    flags += [f"-Wl,-rpath-link,{compiler.parents[1]}/lib"]
-    subprocess.run([compiler, "-std=c++20", "page.cpp", "-o", "page", *flags], check=True)
-    subprocess.run("./page", check=True)
+    subprocess.run([compile_program(Path("page.cpp"))], check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -12,7 +12,7 @@ from differential import (
     node,
     seeds,
 )
-from support import assert_close, build, load, normal
+from support import assert_close, assert_close_to_largest, build, load, normal
 
 
 def as_complex(x):
@@ -91,7 +91,9 @@ def test_stft_transforms_overlapping_frames(seed):
 @pytest.mark.parametrize("periodic", [0, 1])
 @pytest.mark.parametrize("op", ["BlackmanWindow", "HammingWindow", "HannWindow"])
 def test_windows_follow_their_size(op, periodic):
-    check(node(op, periodic=periodic), [{"x": np.array(size)} for size in (7, 0, 3, 400)])
+    # ONNX Runtime leaves rounding errors at the ends of [0, 1, 0], which are no probabilities.
+    runs = [{"x": np.array(size)} for size in (7, 0, 3, 400)]
+    check(node(op, periodic=periodic), runs, close=assert_close_to_largest)
 
 
 @pytest.mark.parametrize("op", ["BlackmanWindow", "HammingWindow", "HannWindow"])

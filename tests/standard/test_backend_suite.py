@@ -8,6 +8,7 @@ import onnx.backend.test
 import pytest
 
 import onnxrun.backend
+from standard.failures import REASONS, Outcome
 
 # Making the runner makes the suite's data anew, and some of that overflows on purpose.
 with warnings.catch_warnings():
@@ -22,15 +23,6 @@ CASES = {
 }
 
 
-def read_failures():
-    """Each reason is followed by its cases, on indented lines."""
-    lines = Path(__file__).with_name("failures.txt").read_text().splitlines()
-    return [name for line in lines if line.startswith(" ") for name in line.split()]
-
-
-FAILURES = read_failures()
-
-
 def run(name):
     try:
         getattr(CASES[name](), f"test_{name}_cpu")()
@@ -38,19 +30,29 @@ def run(name):
         pytest.fail(f"the suite skipped it: {skipped}")
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - FAILURES))
+@pytest.mark.parametrize("name", sorted(CASES.keys() - REASONS.keys()))
 def test_passes(name):
     run(name)
 
 
-@pytest.mark.parametrize("name", FAILURES)
-def test_fails_as_listed(name):
-    with pytest.raises((AssertionError, TypeError, onnxrun.Error)):
+@pytest.mark.parametrize("name", REASONS)
+def test_fails_for_the_stated_reason(name, monkeypatch):
+    compare, compared = onnx.backend.test.BackendTest.assert_similar_outputs, []
+
+    def compare_and_note(expected, actual, *bounds, model_dir=None, **more_bounds):
+        compared.append((model_dir and Path(model_dir), expected, actual))
+        compare(expected, actual, *bounds, model_dir=model_dir, **more_bounds)
+
+    monkeypatch.setattr(
+        onnx.backend.test.BackendTest, "assert_similar_outputs", staticmethod(compare_and_note)
+    )
+    with pytest.raises((AssertionError, TypeError, onnxrun.Error)) as failure:
         run(name)
+    REASONS[name](Outcome(failure.value, *(compared[0] if compared else [None] * 3)))
 
 
 def test_the_documented_counts_are_true():
     nodes = {name for name, group in CASES.items() if group is GROUPS["OnnxBackendNodeModelTest"]}
     text = " ".join((Path(__file__).parents[2] / "docs/operators.md").read_text().split())
     for names, noun in ((nodes, "node tests"), (CASES.keys() - nodes, "model tests")):
-        assert f"{len(names - set(FAILURES))} of the {len(names)} {noun}" in text
+        assert f"{len(names - REASONS.keys())} of the {len(names)} {noun}" in text
