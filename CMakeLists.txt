@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(onnxrun VERSION 0.1.0 DESCRIPTION "A lightweight ONNX inference engine for CPUs" LANGUAGES CXX)
+project(onnxrun VERSION 0.2.0 DESCRIPTION "A lightweight ONNX inference engine for CPUs" LANGUAGES CXX)
 
 option(ONNXRUN_PYTHON "Build the Python package" OFF)
 option(ONNXRUN_TESTS "Build the C++ tests" OFF)

@@ -90,10 +90,10 @@ Options parse_options(const char* const* settings) {
   return options;
 }
 
-Tensor borrow(const onnxrun_tensor& feed) {
+Tensor borrow(const onnxrun_tensor& feed, std::string_view noun) {
   if (feed.type == 0) return {};
   const auto reject = [&](std::string_view complaint) {
-    refuse(format("the feed {} has {}", quote(feed.name), complaint));
+    refuse(format("the {} {} has {}", noun, quote(feed.name), complaint));
   };
   const DType type = dtype_from_onnx(feed.type);
   if (type == DType::undefined) reject(format("the unknown type {}", feed.type));
@@ -102,6 +102,7 @@ Tensor borrow(const onnxrun_tensor& feed) {
   if (feed.rank > 0 && feed.shape == nullptr) reject("NULL as its shape");
   const Shape shape(feed.shape, feed.shape + feed.rank);
   if (type != DType::string) return Tensor::borrow(type, shape, feed.data);
+  if (noun == "buffer") reject("strings, which only the library can allocate");
 
   Tensor strings(type, shape);
   const auto* text = static_cast<const char* const*>(feed.data);
@@ -110,6 +111,26 @@ Tensor borrow(const onnxrun_tensor& feed) {
     each = *text++;
   }
   return strings;
+}
+
+NamedTensors borrow(const onnxrun_tensor* list, size_t count, std::string_view noun) {
+  NamedTensors tensors;
+  for (size_t i = 0; i < count; ++i) {
+    if (list == nullptr) refuse(format("the list of {}s is NULL", noun));
+    if (list[i].name == nullptr) refuse(format("the name of a {} is NULL", noun));
+    tensors.set(list[i].name, borrow(list[i], noun));
+  }
+  return tensors;
+}
+
+Outputs run(const Session& session, const Feeds& feeds, Outputs buffers,
+            const onnxrun_run_options* given) {
+  const onnxrun_run_options wishes = given != nullptr ? *given : onnxrun_run_options{};
+  RunOptions options{.out = std::move(buffers)};
+  if (wishes.is_cancelled != nullptr)
+    options.is_cancelled = [&] { return wishes.is_cancelled(wishes.context) != 0; };
+  return wishes.outputs != nullptr ? session.run(feeds, strings_of(wishes.outputs), options)
+                                   : session.run(feeds, options);
 }
 
 onnxrun_tensors* list_of(const Outputs& outputs) {
@@ -193,19 +214,18 @@ onnxrun_status onnxrun_session_run(const onnxrun_session* session, const onnxrun
                                    size_t feed_count, const onnxrun_run_options* options,
                                    onnxrun_tensors** outputs) {
   return provide(outputs, [&] {
-    Feeds borrowed;
-    for (size_t i = 0; i < feed_count; ++i) {
-      const char* name =
-          required(required(feeds, "the list of feeds")[i].name, "the name of a feed");
-      borrowed.set(name, borrow(feeds[i]));
-    }
-    const onnxrun_run_options wishes = options != nullptr ? *options : onnxrun_run_options{};
-    RunOptions limits;
-    if (wishes.is_cancelled != nullptr)
-      limits.is_cancelled = [&] { return wishes.is_cancelled(wishes.context) != 0; };
-    return list_of(wishes.outputs != nullptr
-                       ? session_of(session).run(borrowed, strings_of(wishes.outputs), limits)
-                       : session_of(session).run(borrowed, limits));
+    return list_of(run(session_of(session), borrow(feeds, feed_count, "feed"), {}, options));
+  });
+}
+
+onnxrun_status onnxrun_session_run_into(const onnxrun_session* session, const onnxrun_tensor* feeds,
+                                        size_t feed_count, const onnxrun_tensor* buffers,
+                                        size_t buffer_count, const onnxrun_run_options* options,
+                                        onnxrun_tensors** outputs) {
+  return status_of([&] {
+    const Outputs results = run(session_of(session), borrow(feeds, feed_count, "feed"),
+                                borrow(buffers, buffer_count, "buffer"), options);
+    if (outputs != nullptr) *outputs = list_of(results);
   });
 }
 

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "engine/buffers.h"
 #include "engine/control_flow.h"
 #include "graph/types.h"
 #include "shape/explain.h"
@@ -76,13 +77,15 @@ const Fact& Context::fact(SlotId id) const {
 }
 
 std::vector<Tensor> Context::run(std::span<const Tensor> feeds, const Supervisor& supervisor,
-                                 Profile* profile) {
+                                 Profile* profile, std::span<const Buffered> buffers) {
   supervisor_ = &supervisor;
+  buffers_ = buffers;
   supervisor.checkpoint();
   for (size_t i = 0; i < feeds.size(); ++i) accept(plan_->inputs[i], feeds[i], 0);
   try {
     for (size_t segment = 0; segment < segments_.size(); ++segment) {
       if (segment >= first_stale_segment_) resolve(segment);
+      require_fitting_buffers(segment);
       execute(segment, profile);
     }
     std::vector<Tensor> outputs = take_outputs();
@@ -144,12 +147,33 @@ void Context::provide_memory(const SegmentState& state) {
     if (const SlotId past = plan_->slots[id].extends; past != no_slot) {
       hold(id, headroom_->extend(data(past), slot.fact.type, shape(id)));
     } else if (plan_->slots[id].is_output) {
-      hold(id, uninitialized_tensor(slot.fact.type, shape(id)));
+      hold(id, output_memory(id));
     } else {
       slot.buffer.reserve(bytes(id));
       slot.data = slot.buffer.data();
     }
   }
+}
+
+void Context::require_fitting_buffers(size_t segment) const {
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    const SlotId id = plan_->outputs[i];
+    const Slot& slot = plan_->slots[id];
+    if (buffers_[i] != nullptr && slot.origin == Origin::computed &&
+        slot.first_step < plan_->segments[segment].end)
+      require_fit(buffers_[i]->first, buffers_[i]->second, fact(id).type, shape(id));
+  }
+}
+
+Tensor Context::output_memory(SlotId id) const {
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    if (buffers_[i] == nullptr || plan_->slots[plan_->outputs[i]].owner != id) continue;
+    const Tensor& buffer = buffers_[i]->second;
+    // The output may be a view, whose own shape a later segment decides.
+    if (buffer.type() == fact(id).type && buffer.bytes() == bytes(id))
+      return buffer.reshaped(shape(id));
+  }
+  return uninitialized_tensor(fact(id).type, shape(id));
 }
 
 void Context::expose_only(const Step& step) const {
@@ -207,11 +231,17 @@ std::vector<Tensor> Context::take_outputs() {
   std::vector<Tensor> outputs;
   outputs.reserve(plan_->outputs.size());
   for (const SlotId id : plan_->outputs) {
-    // Memory that this run allocated goes to the first output that has it. All else is copied.
+    // Memory that this run allocated goes to the first output that has it, and a caller's buffer to
+    // the output that it was given for. All else is copied.
     const SlotId owner = plan_->slots[id].owner;
     Tensor& held = slots_[owner].tensor;
-    const bool is_fresh = !plan_->slots[owner].is_early && held.type() != DType::undefined;
-    outputs.push_back(is_fresh ? std::exchange(held, {}).reshaped(shape(id)) : clone(view(id)));
+    const auto buffer = std::ranges::find_if(buffers_, [&](Buffered each) {
+      return each != nullptr && each->second.data() == held.data();
+    });
+    const bool is_its_own =
+        !plan_->slots[owner].is_early && held.type() != DType::undefined &&
+        (buffer == buffers_.end() || buffer - buffers_.begin() == std::ssize(outputs));
+    outputs.push_back(is_its_own ? std::exchange(held, {}).reshaped(shape(id)) : clone(view(id)));
   }
   return outputs;
 }

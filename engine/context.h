@@ -13,15 +13,19 @@
 
 namespace onnxrun {
 
+/// The caller's memory for an output, under the caller's name for that. Null if there is none.
+using Buffered = const Outputs::Entry*;
+
 class Context {
  public:
   /// A plan with caches that grow needs `headroom`.
   explicit Context(const Plan& plan, Headroom* headroom = nullptr);
 
   /// `feeds` is in the order of the plan's inputs. A node's fault is thrown as a RunFailure. After
-  /// that, or an Interruption, the context is as good as before.
+  /// that, or an Interruption, the context is as good as before. `buffers` is empty, or has an
+  /// entry for each output. Kernels write straight into those that they can.
   std::vector<Tensor> run(std::span<const Tensor> feeds, const Supervisor& supervisor,
-                          Profile* profile = nullptr);
+                          Profile* profile = nullptr, std::span<const Buffered> buffers = {});
 
  private:
   struct SlotState {
@@ -75,6 +79,10 @@ class Context {
   void accept(SlotId id, const Tensor& tensor, size_t next_segment);
   void execute(size_t segment, Profile* profile);
   void provide_memory(const SegmentState& state);
+  /// Refuses buffers that do not fit the outputs which the segment makes, before it runs.
+  void require_fitting_buffers(size_t segment) const;
+  /// The caller's memory for an output that this slot owns, or else new memory.
+  Tensor output_memory(SlotId id) const;
   /// Leaves no other part of the arena open to a kernel, as far as a sanitizer can see to that.
   void expose_only(const Step& step) const;
   void call(size_t index, Tensor* results);
@@ -98,6 +106,7 @@ class Context {
   Headroom* headroom_;
   /// Of the run under way.
   const Supervisor* supervisor_ = nullptr;
+  std::span<const Buffered> buffers_;
   std::vector<SlotState> slots_;
   std::vector<StepState> steps_;
   std::vector<SegmentState> segments_;

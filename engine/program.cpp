@@ -27,13 +27,19 @@ Program::Program(Model model, const Options& options)
   loading_steps_ = limit.taken();
 }
 
-Outputs Program::run(const Feeds& feeds, const RunOptions& options, Profile* profile) {
+Outputs Program::run(const Feeds& feeds, const RunOptions& options) {
   const Supervisor supervisor(options, memory_limit_);
   const std::vector<Tensor> inputs = match_feeds(outline_, outline_.graph.inputs, feeds);
+  std::vector<Buffered> buffers;
+  for (size_t i = 0; options.out.size() > 0 && i < outline_.graph.outputs.size(); ++i) {
+    const auto found = std::ranges::find(options.out, outline_.name(outline_.graph.outputs[i]),
+                                         &Outputs::Entry::first);
+    buffers.push_back(found != options.out.end() ? &*found : nullptr);
+  }
   std::unique_ptr<Caller> caller = take_caller();
   std::vector<Tensor> results;
   try {
-    results = caller->context.run(inputs, supervisor, profile);
+    results = caller->context.run(inputs, supervisor, options.profile, buffers);
   } catch (const RunFailure& failure) {
     give_back(std::move(caller));
     throw explainer_.explain(failure);

@@ -29,8 +29,9 @@ class Program {
   /// The user's graph before any rewrite, without the data of its weights.
   const Model& outline() const { return outline_; }
 
-  /// Safe from many threads at once. The caller provides a ThreadScope.
-  Outputs run(const Feeds& feeds, const RunOptions& options = {}, Profile* profile = nullptr);
+  /// Safe from many threads at once. The caller provides a ThreadScope, and has checked
+  /// `options.out`. A result may or may not lie in its buffer.
+  Outputs run(const Feeds& feeds, const RunOptions& options = {});
 
   void drop_idle_contexts();
 

@@ -5,6 +5,7 @@
 #include <list>
 #include <set>
 
+#include "engine/buffers.h"
 #include "engine/fetch.h"
 #include "engine/program.h"
 #include "engine/source.h"
@@ -29,6 +30,21 @@ int threads_from(const Options& options) {
   return options.threads > 0 ? options.threads : default_thread_count();
 }
 
+/// Adds the figures of the whole run to those that the context notes for each node.
+template <class Run>
+Outputs timed(const Run& run, Profile& profile) {
+  using Seconds = std::chrono::duration<double>;
+  profile = {};
+  const size_t before = bytes_allocated_by_this_thread();
+  const auto start = std::chrono::steady_clock::now();
+  Outputs outputs = run();
+  profile.seconds = Seconds(std::chrono::steady_clock::now() - start).count();
+  for (NodeProfile& node : profile.nodes)
+    node.start_seconds -= Seconds(start.time_since_epoch()).count();
+  profile.allocated_bytes = bytes_allocated_by_this_thread() - before;
+  return outputs;
+}
+
 }  // namespace
 
 class Session::Impl {
@@ -36,9 +52,11 @@ class Session::Impl {
   Impl(ModelSource source, const Options& options) : source_(std::move(source)), options_(options) {
     options_.threads = threads_from(options);
     const ThreadScope scope(options_.threads);
+    source_.replace_weights(std::exchange(options_.weights, {}));
     main_ = std::make_shared<Program>(source_.load(), options_);
     const Model& outline = main_->outline();
-    for (const ValueId id : outline.graph.outputs) output_names_.insert(outline.name(id));
+    for (const ValueId id : outline.graph.outputs) output_names_.push_back(outline.name(id));
+    is_output_.insert(output_names_.begin(), output_names_.end());
   }
 
   struct Signature {
@@ -54,11 +72,33 @@ class Session::Impl {
 
   /// With no `fetched`, gives the model's outputs.
   Outputs run(const Feeds& feeds, const std::vector<std::string>& fetched,
-              const RunOptions& options, Profile* profile = nullptr) {
-    return guarded([&] {
-      const ThreadScope scope(options_.threads);
-      return program_for(feeds, fetched)->run(feeds, options, profile);
-    });
+              const RunOptions& options) {
+    const ThreadScope scope(options_.threads);
+    const std::shared_ptr<Program> program = program_for(feeds, fetched);
+    const auto action = [&] { return program->run(feeds, options); };
+    return options.profile != nullptr ? timed(action, *options.profile) : action();
+  }
+
+  Outputs fetch(const Feeds& feeds, const std::vector<std::string>& names,
+                const RunOptions& options) {
+    const auto is_output = [&](const std::string& name) { return is_output_.contains(name); };
+    std::vector<std::vector<std::string>> meant;
+    std::vector<std::string> fetched;
+    for (const std::string& name : names) {
+      meant.push_back(is_output(name) ? std::vector{name}
+                                      : tensors_named_by(main_->outline(), name));
+      std::ranges::copy(meant.back(), std::back_inserter(fetched));
+    }
+    if (std::ranges::all_of(fetched, is_output)) fetched.clear();
+    const Outputs computed = run(feeds, fetched, options);
+
+    Outputs chosen;
+    for (size_t i = 0; i < names.size(); ++i) {
+      std::vector<Tensor> items;
+      for (const std::string& name : meant[i]) items.push_back(computed[name]);
+      chosen.set(names[i], items.size() == 1 ? items[0] : Tensor::sequence(items));
+    }
+    return chosen;
   }
 
   ModelFiles files() {
@@ -76,7 +116,7 @@ class Session::Impl {
   const std::shared_ptr<Program>& program() const { return main_; }
   const std::vector<std::string>& warnings() const { return main_->outline().warnings; }
 
-  bool is_output(const std::string& name) const { return output_names_.contains(name); }
+  const std::vector<std::string>& output_names() const { return output_names_; }
 
  private:
   Signature infer_signature() const {
@@ -143,7 +183,8 @@ class Session::Impl {
   ModelSource source_;
   Options options_;
   std::shared_ptr<Program> main_;
-  std::unordered_set<std::string_view> output_names_;
+  std::vector<std::string> output_names_;
+  std::unordered_set<std::string_view> is_output_;
   std::once_flag signature_made_;
   Signature signature_;
   std::mutex mutex_;
@@ -173,6 +214,14 @@ Session::~Session() = default;
 const std::vector<TensorInfo>& Session::inputs() const { return impl_->signature().inputs; }
 const std::vector<TensorInfo>& Session::outputs() const { return impl_->signature().outputs; }
 
+std::vector<TensorInfo> Session::overridable_weights() const {
+  const Model& model = impl_->program()->outline();
+  std::vector<TensorInfo> weights;
+  for (const ValueId id : model.optional_inputs)
+    weights.push_back(info_of(model.values[id], Fact::without_values(*model.constant(id))));
+  return weights;
+}
+
 Sizes Session::smallest_sizes(const Sizes& given) const {
   return guarded([&] {
     const Model& model = impl_->program()->outline();
@@ -192,43 +241,25 @@ ModelFiles Session::files() const {
 void Session::release_memory() const { impl_->release_memory(); }
 
 Outputs Session::run(const Feeds& feeds, const RunOptions& options) const {
-  return impl_->run(feeds, {}, options);
+  if (options.out.size() > 0) return run(feeds, impl_->output_names(), options);
+  return guarded([&] { return impl_->run(feeds, {}, options); });
 }
 
 Outputs Session::run(const Feeds& feeds, const std::vector<std::string>& outputs,
                      const RunOptions& options) const {
-  const auto is_output = [&](const std::string& name) { return impl_->is_output(name); };
-  std::vector<std::vector<std::string>> meant;
-  std::vector<std::string> fetched;
-  for (const std::string& name : outputs) {
-    meant.push_back(is_output(name) ? std::vector{name}
-                                    : tensors_named_by(impl_->program()->outline(), name));
-    std::ranges::copy(meant.back(), std::back_inserter(fetched));
-  }
-  if (std::ranges::all_of(fetched, is_output)) fetched.clear();
-  const Outputs computed = impl_->run(feeds, fetched, options);
-
-  Outputs chosen;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    std::vector<Tensor> items;
-    for (const std::string& name : meant[i]) items.push_back(computed[name]);
-    chosen.set(outputs[i], items.size() == 1 ? items[0] : Tensor::sequence(items));
-  }
-  return chosen;
+  return guarded([&] {
+    check_buffers(options.out, outputs, feeds);
+    Outputs results = impl_->fetch(feeds, outputs, options);
+    fill_buffers(options.out, results);
+    return results;
+  });
 }
 
 std::shared_ptr<const Program> Session::program() const { return impl_->program(); }
 
 Profile Session::profile(const Feeds& feeds) const {
   Profile profile;
-  const size_t before = bytes_allocated_by_this_thread();
-  const auto start = std::chrono::steady_clock::now();
-  impl_->run(feeds, {}, {}, &profile);
-  profile.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  // The context has noted the times of the clock itself.
-  for (NodeProfile& node : profile.nodes)
-    node.start_seconds -= std::chrono::duration<double>(start.time_since_epoch()).count();
-  profile.allocated_bytes = bytes_allocated_by_this_thread() - before;
+  run(feeds, {.profile = &profile});
   return profile;
 }
 

@@ -1,6 +1,10 @@
 #include "engine/source.h"
 
+#include <algorithm>
+
+#include "graph/memory.h"
 #include "graph/onnx/import.h"
+#include "graph/text.h"
 
 namespace onnxrun {
 
@@ -15,7 +19,36 @@ Model ModelSource::load() {
   require_unchanged();
   on_disk_ = std::move(imported.files);
   if (!in_memory_) path_ = std::filesystem::absolute(path_);  // The working directory may change.
+  put_weights_into(imported.model);
   return std::move(imported.model);
+}
+
+void ModelSource::replace_weights(const NamedTensors& weights) {
+  for (const auto& [name, tensor] : weights) {
+    if (tensor.type() == DType::undefined || (tensor.data() == nullptr && tensor.size() > 0))
+      throw Error(ErrorKind::argument, format("weight {} was given no data", quote(name)), {},
+                  {name});
+    weights_.set(name, clone(tensor));
+  }
+}
+
+void ModelSource::put_weights_into(Model& model) const {
+  for (const auto& [name, tensor] : weights_) {
+    const auto weight = std::ranges::find_if(model.values, [&](const Value& value) {
+      return value.name == name && value.constant && !value.is_nested && !value.is_hidden;
+    });
+    const auto refusal = [&](const std::string& message) {
+      return Error(ErrorKind::argument, message, {}, {name});
+    };
+    if (weight == model.values.end())
+      throw refusal(format("the model has no weight {}", quote(name)));
+    const Tensor& own = *weight->constant;
+    if (own.type() != tensor.type() || own.shape() != tensor.shape()) {
+      throw refusal(format("weight {} is {}{}, but was given as {}{}", quote(name), own.type(),
+                           own.shape(), tensor.type(), tensor.shape()));
+    }
+    weight->constant = tensor;
+  }
 }
 
 ModelFiles ModelSource::files() const {

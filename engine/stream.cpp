@@ -93,6 +93,8 @@ class Stream::Impl {
   }
 
   Outputs run(const Feeds& feeds, const RunOptions& options) {
+    if (options.out.size() > 0 || options.profile != nullptr)
+      throw Error(ErrorKind::argument, "a Stream takes neither buffers nor a profile");
     const ThreadScope scope(program_->threads());
     const Supervisor supervisor(options, program_->memory_limit());
     std::vector<Tensor> inputs = match_feeds(model_, model_.graph.inputs, with_state(feeds));

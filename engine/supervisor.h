@@ -1,6 +1,7 @@
 // Ends a run that is cancelled, late or too large.
 #pragma once
 
+#include <onnxrun/error.h>
 #include <onnxrun/session.h>
 
 #include "graph/memory.h"

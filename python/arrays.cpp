@@ -77,7 +77,8 @@ struct NumPy {
 
 }  // namespace
 
-BorrowedFeeds::BorrowedFeeds(nb::handle mapping, const Session& session) {
+NamedTensors Borrower::feeds(nb::handle mapping, const Session* session) {
+  NamedTensors tensors;
   const nb::dict feeds = nb::isinstance<nb::dict>(mapping)
                              ? nb::borrow<nb::dict>(mapping)
                              : nb::cast<nb::dict>(helper("as_dict")(mapping));
@@ -85,24 +86,30 @@ BorrowedFeeds::BorrowedFeeds(nb::handle mapping, const Session& session) {
     if (!nb::isinstance<nb::str>(key))
       throw Error(ErrorKind::argument, "the keys of the feeds must be input names");
     const std::string name = utf8(key);
-    const TensorInfo* input = is_untyped(value) ? input_named(name, session) : nullptr;
+    const TensorInfo* input =
+        session != nullptr && is_untyped(value) ? input_named(name, *session) : nullptr;
     const auto typed = [&](nb::handle data) {
       if (input == nullptr || !is_untyped(data)) return convert(key, data);
       return convert(key, helper("as_type")(key, data, to_string(input->type)));
     };
     if (value.is_none()) {
-      tensors_.set(name, {});
+      tensors.set(name, {});
     } else if (input != nullptr && input->is_sequence && is_list(value)) {
       std::vector<Tensor> items;
       for (const nb::handle item : value) items.push_back(typed(item));
-      tensors_.set(name, Tensor::sequence(items));
+      tensors.set(name, Tensor::sequence(items));
     } else {
-      tensors_.set(name, typed(value));
+      tensors.set(name, typed(value));
     }
   }
+  return tensors;
 }
 
-Tensor BorrowedFeeds::convert(nb::handle name, nb::handle value) {
+NamedTensors Borrower::buffers(nb::handle mapping) {
+  return mapping.is_none() ? NamedTensors{} : feeds(helper("as_buffers")(mapping), nullptr);
+}
+
+Tensor Borrower::convert(nb::handle name, nb::handle value) {
   if (Tensor tensor = borrow(value, DType::undefined); tensor.type() != DType::undefined)
     return tensor;
   const auto [bits, type_name] =
@@ -120,7 +127,7 @@ Tensor BorrowedFeeds::convert(nb::handle name, nb::handle value) {
   return Tensor::of(nb::cast<Shape>(bits.attr("shape")), strings);
 }
 
-Tensor BorrowedFeeds::borrow(nb::handle array, DType raw_type) {
+Tensor Borrower::borrow(nb::handle array, DType raw_type) {
   Py_buffer& view = exports_.emplace_back().view;
   if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0) {
     PyErr_Clear();
@@ -148,7 +155,7 @@ nb::object to_array(const Tensor& tensor) {
   const auto shape = nb::steal<nb::tuple>(PyTuple_New(std::ssize(tensor.shape())));
   if (!shape.is_valid()) throw nb::python_error();
   for (Py_ssize_t axis = 0; const int64_t size : tensor.shape())
-    PyTuple_SET_ITEM(shape.ptr(), axis++, nb::int_(size).release().ptr());
+    PyTuple_SetItem(shape.ptr(), axis++, nb::int_(size).release().ptr());
   return numpy.ndarray(shape, dtype, nb::cast(tensor, nb::rv_policy::copy));
 }
 

@@ -9,14 +9,14 @@
 
 namespace onnxrun::python {
 
-/// Feeds that borrow from Python objects. Create and destroy it while holding the GIL.
-class BorrowedFeeds {
+/// Makes tensors that borrow from Python objects while it lives. It needs the GIL.
+class Borrower {
  public:
   /// Whatever is not a contiguous, aligned array in the machine's byte order is copied into one.
-  /// The session tells which lists are sequences, and the types of the others.
-  BorrowedFeeds(nanobind::handle mapping, const Session& session);
-
-  const NamedTensors& tensors() const { return tensors_; }
+  /// The session, if any, tells which lists are sequences, and the types of the others.
+  NamedTensors feeds(nanobind::handle mapping, const Session* session);
+  /// Arrays to be written, so nothing is copied. Accepts None.
+  NamedTensors buffers(nanobind::handle mapping);
 
  private:
   /// While a buffer is exported, its array can be neither freed nor resized.
@@ -34,7 +34,6 @@ class BorrowedFeeds {
   Tensor borrow(nanobind::handle array, DType raw_type);
 
   std::deque<Export> exports_;
-  NamedTensors tensors_;
 };
 
 /// Must be called before `to_array`.

@@ -116,21 +116,47 @@ std::vector<std::string> names_in(nb::handle iterable) {
   return names;
 }
 
+nb::tuple describe(const Profile& profile) {
+  nb::list nodes;
+  for (const NodeProfile& node : profile.nodes) {
+    nodes.append(nb::make_tuple(tensor_name(node.name), node.op, node.kernel, node.seconds,
+                                node.flops, node.start_seconds));
+  }
+  return nb::make_tuple(nodes, profile.seconds, profile.arena_bytes, profile.peak_live_bytes,
+                        profile.scratch_bytes, profile.allocated_bytes);
+}
+
+/// Appends the profile of the run to `profiles`, unless that is None.
 nb::dict run(const Session& session, nb::handle feeds, nb::handle outputs,
-             std::optional<double> timeout, nb::handle cancel) {
+             std::optional<double> timeout, nb::handle cancel, nb::handle out,
+             nb::handle profiles) {
   const auto names = outputs.is_none() ? std::nullopt : std::optional(names_in(outputs));
-  const BorrowedFeeds borrowed(feeds, session);
-  return to_dict(Watch(timeout, cancel).over([&](const RunOptions& options) {
-    return names ? session.run(borrowed.tensors(), *names, options)
-                 : session.run(borrowed.tensors(), options);
-  }));
+  Borrower borrower;
+  const Feeds borrowed = borrower.feeds(feeds, &session);
+  Profile profile;
+  Watch watch(timeout, cancel);
+  watch.options().out = borrower.buffers(out);
+  if (!profiles.is_none()) watch.options().profile = &profile;
+  const Outputs results = watch.over([&](const RunOptions& options) {
+    return names ? session.run(borrowed, *names, options) : session.run(borrowed, options);
+  });
+  if (!profiles.is_none()) profiles.attr("append")(describe(profile));
+
+  nb::dict arrays;
+  for (const auto& [name, tensor] : results) {
+    const nb::object key = tensor_name(name);
+    arrays[key] =
+        watch.options().out.find(name) != nullptr ? nb::object(out[key]) : to_array(tensor);
+  }
+  return arrays;
 }
 
 nb::dict run_stream(Stream& stream, const Session& session, nb::handle feeds,
                     std::optional<double> timeout, nb::handle cancel) {
-  const BorrowedFeeds borrowed(feeds, session);
+  Borrower borrower;
+  const Feeds borrowed = borrower.feeds(feeds, &session);
   return to_dict(Watch(timeout, cancel).over([&](const RunOptions& options) {
-    return stream.run(borrowed.tensors(), options);
+    return stream.run(borrowed, options);
   }));
 }
 
@@ -141,15 +167,17 @@ std::string string_of(nb::handle object) {
 
 nb::bytes bytes_of(const std::string& string) { return nb::bytes(string.data(), string.size()); }
 
-Options options_of(const nb::dict& given) {
+Options options_of(const nb::dict& given, Borrower& borrower) {
   return {.threads = nb::cast<int>(given["threads"]),
           .optimize = nb::cast<bool>(given["optimize"]),
           .direct_convolution = nb::cast<bool>(given["direct_convolution"]),
-          .memory_limit = nb::cast<size_t>(given["memory_limit"])};
+          .memory_limit = nb::cast<size_t>(given["memory_limit"]),
+          .weights = borrower.feeds(given["weights"], nullptr)};
 }
 
 Session from_file(const Path& path, const nb::dict& given) {
-  const Options options = options_of(given);
+  Borrower borrower;
+  const Options options = options_of(given, borrower);
   return without_gil([&] { return Session(path, options); });
 }
 
@@ -158,7 +186,8 @@ Session from_bytes(const nb::bytes& model, const nb::dict& external_data, const 
   ModelFiles files{string_of(model)};
   for (const auto [location, contents] : external_data)
     files.external_data[string_of(location)] = string_of(contents);
-  Options options = options_of(given);
+  Borrower borrower;
+  Options options = options_of(given, borrower);
   options.data_folder = data_folder;
   return without_gil([&] { return Session(std::move(files), options); });
 }
@@ -207,8 +236,11 @@ void bind(nb::module_& module) {
       .def("release_memory", &Session::release_memory, nb::call_guard<nb::gil_scoped_release>())
       .def("inputs", [](const Session& session) { return describe(session.inputs()); })
       .def("outputs", [](const Session& session) { return describe(session.outputs()); })
+      .def("overridable_weights",
+           [](const Session& session) { return describe(session.overridable_weights()); })
       .def("warnings", [](const Session& session) { return texts(session.warnings()); })
-      .def("run", run, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none());
+      .def("run", run, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
+           nb::arg().none(), nb::arg().none());
   nb::class_<Stream>(module, "Stream")
       .def(nb::init<const Session&, const std::map<std::string, std::string>&>())
       .def("run", run_stream, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none())

@@ -27,6 +27,8 @@ class Watch {
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
 
+  RunOptions& options() { return options_; }
+
   /// Calls `function(options)` without the GIL.
   template <class Function>
   Outputs over(const Function& function) {

@@ -129,6 +129,26 @@ def check(body, runs, outputs="y", opset=19, threads=1, judge=None, close=assert
                 except AssertionError as error:
                     shapes = {key: feed.shape for key, feed in runs[i].items()}
                     raise AssertionError(f"{name}, {label}, for {shapes}\n{body}{error}") from None
+        assert_stays_within_buffers(session, feeds[0])
+
+
+def assert_stays_within_buffers(session, feeds):
+    """A caller's array has neither the alignment nor the spare bytes of the engine's own memory."""
+    expected, margin = session.run(feeds), 72
+    memories = {
+        name: np.full(array.nbytes + 2 * margin, 0xA5, np.uint8)
+        for name, array in expected.items()
+        if isinstance(array, np.ndarray) and array.dtype != object
+    }
+    out = {
+        name: memory[margin:-margin].view(expected[name].dtype).reshape(expected[name].shape)
+        for name, memory in memories.items()
+    }
+    session.run(feeds, out=out)
+    for name, memory in memories.items():
+        assert (memory[:margin] == 0xA5).all(), name
+        assert (memory[-margin:] == 0xA5).all(), name
+        assert out[name].tobytes() == expected[name].tobytes(), name
 
 
 def assert_equal(actual, expected):

@@ -17,6 +17,7 @@ from onnxrun._ort_options import (
     set_default_logger_verbosity,
 )
 from onnxrun._ort_session import InferenceSession, ModelMetadata, NodeArg
+from onnxrun._profile import NodeProfile, Profile
 from onnxrun._session import Metadata, Session, TensorInfo
 from onnxrun._shapes import Change, Checkup, Problem, Repairs, Shapes, check, repair, shapes
 from onnxrun._stream import Stream
@@ -32,7 +33,9 @@ __all__ = [
     "Metadata",
     "ModelMetadata",
     "NodeArg",
+    "NodeProfile",
     "Problem",
+    "Profile",
     "Repairs",
     "RunOptions",
     "Session",

@@ -28,6 +28,33 @@ def as_dict(feeds: object) -> dict[str, ArrayLike]:
     return dict(feeds)
 
 
+def as_buffers(out: object) -> dict[str, NDArray[Any]]:
+    """Views of the caller's arrays that the engine can write to as they are."""
+    if not isinstance(out, Mapping) or not all(isinstance(name, str) for name in out):
+        raise Error("out must map the names of outputs to arrays")
+    return {name: _as_buffer(name, value) for name, value in out.items()}
+
+
+def _as_buffer(name: str, value: Any) -> NDArray[Any]:
+    def refusal(complaint: str) -> Error:
+        return Error(f"the buffer for {name!r} {complaint}", tensors=[name])
+
+    try:
+        array: NDArray[Any] = value if isinstance(value, np.ndarray) else np.from_dlpack(value)
+    except (AttributeError, BufferError, RuntimeError, TypeError) as error:
+        raise refusal(f"must be an array on the CPU, not a {type(value).__name__}") from error
+    for holds, complaint in (
+        (array.dtype.kind not in "OSTU", "must be an array of numbers"),
+        (array.flags.writeable, "is read-only"),
+        (array.flags.c_contiguous, "is not contiguous in row-major order"),
+        (array.flags.aligned, "is not aligned"),
+        (array.dtype.isnative, "is not in the machine's byte order"),
+    ):
+        if not holds:
+            raise refusal(complaint)
+    return array
+
+
 def as_array(feed: str, value: Any) -> NDArray[Any]:
     try:
         if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):

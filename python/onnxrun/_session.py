@@ -1,3 +1,4 @@
+import copy
 import operator
 import os
 import warnings
@@ -6,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from onnxrun import _core
+from onnxrun._arrays import as_dict
 from onnxrun._error import Error
+from onnxrun._profile import Profile, profile_from
 
 
 class Serializable(Protocol):
@@ -77,6 +80,7 @@ class Session:
         data_folder: str | os.PathLike[str] | None = None,
         direct_convolution: bool = False,
         memory_limit: int = 0,
+        weights: Mapping[str, Any] | None = None,
     ) -> None:
         """Load a model from a file or from memory.
 
@@ -89,12 +93,15 @@ class Session:
                 or an infinity over a tile.
             memory_limit: The most bytes that the tensors of one run may take, weights and feeds
                 aside. 0 means no limit.
+            weights: Arrays that take the place of the main graph's weights of those names, whose
+                types and shapes they must have. They are copied.
         """
-        self._options = {
+        self._options: dict[str, Any] = {
             "threads": _count("threads", threads, 2**31),
             "optimize": bool(optimize),
             "direct_convolution": bool(direct_convolution),
             "memory_limit": _count("memory_limit", memory_limit, 2**63),
+            "weights": copy.deepcopy(as_dict(weights or {})),
         }
         if hasattr(model, "SerializeToString") and hasattr(model, "graph"):
             model = model.SerializeToString()
@@ -121,6 +128,7 @@ class Session:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self._options = {"weights": {}} | self._options  # Pickles of 0.1 have none.
         model, external_data = state["_session"]
         self._session = _core.Session.from_bytes(model, external_data, "", self._options)
 
@@ -146,6 +154,7 @@ class Session:
         *,
         timeout: float | None = None,
         cancel: Flag | None = None,
+        out: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Run the model, without holding the GIL. Contiguous feeds are not copied.
 
@@ -158,10 +167,18 @@ class Session:
             timeout: Seconds after which the run ends with an `Error` of kind "cancelled".
             cancel: It ends likewise once this is set. Both take effect between two nodes, as
                 Ctrl-C does.
+            out: Arrays to write some of the results into, which the result then holds. Each must be
+                contiguous, have its result's type and shape, and overlap no feed and no other.
         """
         if isinstance(outputs, str):
             raise Error(f"outputs must be a list of names: [{outputs!r}]")
-        return self._session.run(feeds, outputs, timeout, cancel)
+        return self._session.run(feeds, outputs, timeout, cancel, out, None)
+
+    def profile(self, feeds: Mapping[str, Any]) -> Profile:
+        """Run the model once, with a clock on each node."""
+        profiles: list[Any] = []
+        self._session.run(feeds, None, None, None, None, profiles)
+        return profile_from(profiles[0])
 
     def release_memory(self) -> None:
         """Give back the memory that is kept from run to run, as after one huge request."""

@@ -48,6 +48,27 @@ static void test_run_options(const onnxrun_session* session) {
   EXPECT(onnxrun_session_run(session, feeds, 2, &options, &outputs) == ONNXRUN_ERROR_CANCELLED);
 }
 
+static void test_buffers(const onnxrun_session* session) {
+  const int64_t four[] = {4};
+  float y[4] = {0};
+  const onnxrun_tensor buffer = {"y", ONNXRUN_FLOAT32, 1, four, y};
+  const onnxrun_tensor square = {"y", ONNXRUN_FLOAT32, 2, matrix, y};
+  const onnxrun_tensor feed_itself = {"y", ONNXRUN_FLOAT32, 1, four, numbers};
+  const onnxrun_tensor crooked = {"y", ONNXRUN_FLOAT32, 1, four, (const char*)y + 1};
+  onnxrun_tensors* outputs = NULL;
+  EXPECT(onnxrun_session_run_into(session, feeds, 2, &square, 1, NULL, NULL) ==
+         ONNXRUN_ERROR_ARGUMENT);
+  EXPECT(message_has("is float32[2, 2], but the result is float32[4]") && y[3] == 0);
+  EXPECT(onnxrun_session_run_into(session, feeds, 2, &feed_itself, 1, NULL, NULL) != ONNXRUN_OK);
+  EXPECT(message_has("overlaps the feed 'x'"));
+  EXPECT(onnxrun_session_run_into(session, feeds, 2, &crooked, 1, NULL, NULL) != ONNXRUN_OK);
+  EXPECT(message_has("is not aligned"));
+  EXPECT(onnxrun_session_run_into(session, feeds, 2, &buffer, 1, NULL, &outputs) == ONNXRUN_OK);
+  EXPECT(y[3] == 4 && onnxrun_tensors_count(outputs) == 2);
+  EXPECT(onnxrun_tensors_at(outputs, 0)->data == y);
+  onnxrun_tensors_free(outputs);
+}
+
 static void test_bad_feeds(const onnxrun_session* session) {
   const int64_t three_rows[] = {3, 2};
   const int64_t negative[] = {-1, 2};
@@ -104,6 +125,7 @@ int main(int argc, char** argv) {
   EXPECT(argc == 2 && onnxrun_session_open(argv[1], options, &session) == ONNXRUN_OK);
   test_descriptions(session);
   test_run_options(session);
+  test_buffers(session);
   test_bad_feeds(session);
   test_bad_opening(argv[1]);
   EXPECT(onnxrun_session_release_memory(session) == ONNXRUN_OK);

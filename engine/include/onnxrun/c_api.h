@@ -97,6 +97,14 @@ ONNXRUN_C_API onnxrun_status onnxrun_session_run(const onnxrun_session* session,
                                                  const onnxrun_run_options* options,
                                                  onnxrun_tensors** outputs);
 
+/* Likewise, but writes the results that `buffers` name into their `data`, to which `outputs` then
+ * points. Each must have its result's type and shape, and overlap no feed and no other. After a
+ * failure its contents are undefined. `outputs` may be NULL. */
+ONNXRUN_C_API onnxrun_status
+onnxrun_session_run_into(const onnxrun_session* session, const onnxrun_tensor* feeds,
+                         size_t feed_count, const onnxrun_tensor* buffers, size_t buffer_count,
+                         const onnxrun_run_options* options, onnxrun_tensors** outputs);
+
 /* Gives back the memory that is kept from run to run. */
 ONNXRUN_C_API onnxrun_status onnxrun_session_release_memory(const onnxrun_session* session);
 

@@ -35,13 +35,9 @@ struct Options {
   /// The most bytes that the tensors of one run may take, weights and feeds aside. 0 means no
   /// limit.
   size_t memory_limit = 0;
-};
-
-/// Ways to end a run early, with an Error of kind `cancelled`. They take effect between two nodes.
-struct RunOptions {
-  std::optional<std::chrono::steady_clock::time_point> deadline = {};
-  /// Asked before each node, on the thread that calls `run`.
-  std::function<bool()> is_cancelled = {};
+  /// They are copied, and take the place of the main graph's weights of those names, whose types
+  /// and shapes they must have.
+  NamedTensors weights = {};
 };
 
 struct NodeProfile {
@@ -68,6 +64,18 @@ struct Profile {
   size_t allocated_bytes = 0;
 };
 
+struct RunOptions {
+  /// These two end a run early, between two nodes, with an Error of kind `cancelled`.
+  std::optional<std::chrono::steady_clock::time_point> deadline = {};
+  /// Asked before each node, on the thread that calls `run`.
+  std::function<bool()> is_cancelled = {};
+  /// The caller's memory for some of the results, which then share it. Each must have its result's
+  /// type and shape, and overlap no feed and no other. After an Error its contents are undefined.
+  Outputs out = {};
+  /// If set, it gets the profile of the run.
+  Profile* profile = nullptr;
+};
+
 class Program;
 
 /// A loaded model. Any number of threads may run it at once, each with shapes of its own.
@@ -86,12 +94,14 @@ class ONNXRUN_API Session {
   const std::vector<TensorInfo>& inputs() const;
   /// Their shapes suppose that no input is empty, and that axes with one name have one size.
   const std::vector<TensorInfo>& outputs() const;
+  /// The weights that the file also lists as inputs. A feed may replace them.
+  std::vector<TensorInfo> overridable_weights() const;
   /// Small sizes that the model accepts, for each dynamic axis of `inputs()` that is not `given`.
   Sizes smallest_sizes(const Sizes& given = {}) const;
   /// What the user should know although the model has loaded, such as that its opset is too new.
   const std::vector<std::string>& warnings() const;
   const Metadata& metadata() const;
-  /// All that it takes to make the same Session elsewhere. It reads the model's files again.
+  /// With the same Options, they make the same Session elsewhere. It reads the model's files again.
   ModelFiles files() const;
 
   /// The results own their memory, and the feeds are only read. An optional input may be left out.

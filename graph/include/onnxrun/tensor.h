@@ -44,7 +44,7 @@ class ONNXRUN_API Tensor {
   static Tensor sequence(const std::vector<Tensor>& items);
 
   /// Uses the caller's data, which must outlive the Tensor and its copies unless `owner` keeps it
-  /// alive. The library never writes to it.
+  /// alive. The library writes to it only if it is in `RunOptions::out`.
   static Tensor borrow(DType type, Shape shape, const void* data,
                        std::shared_ptr<const void> owner = nullptr);
 
