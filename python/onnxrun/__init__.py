@@ -2,6 +2,7 @@
 
 from onnxrun._core import version as _version
 from onnxrun._error import Error
+from onnxrun._ort_binding import IOBinding
 from onnxrun._ort_module import replace_onnxruntime
 from onnxrun._ort_options import (
     ExecutionMode,
@@ -17,6 +18,7 @@ from onnxrun._ort_options import (
     set_default_logger_verbosity,
 )
 from onnxrun._ort_session import InferenceSession, ModelMetadata, NodeArg
+from onnxrun._ort_value import OrtDevice, OrtValue
 from onnxrun._profile import NodeProfile, Profile
 from onnxrun._session import Metadata, Session, TensorInfo
 from onnxrun._shapes import Change, Checkup, Problem, Repairs, Shapes, check, repair, shapes
@@ -29,11 +31,14 @@ __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "Metadata",
     "ModelMetadata",
     "NodeArg",
     "NodeProfile",
+    "OrtDevice",
+    "OrtValue",
     "Problem",
     "Profile",
     "Repairs",

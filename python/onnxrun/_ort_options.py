@@ -1,7 +1,12 @@
 """ONNX Runtime's options and settings. Most have no meaning here, and are only kept."""
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+from onnxrun._error import Error
+from onnxrun._ort_value import OrtValue, contents
 
 CPU = "CPUExecutionProvider"
 
@@ -38,7 +43,7 @@ class _Entries(dict[str, str]):
 
 @dataclass(slots=True, eq=False)
 class SessionOptions:
-    """Only `intra_op_num_threads` and `graph_optimization_level` have an effect."""
+    """The threads of one run, the level, the weights and the files to write have an effect."""
 
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -57,9 +62,31 @@ class SessionOptions:
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
     _entries: _Entries = field(default_factory=_Entries, repr=False)
+    _initializers: dict[str, Any] = field(default_factory=dict, repr=False)
+    _external_initializers: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        SessionOptions.__init__(self, **state[1])  # Pickles of 0.1 lack the initializers.
+
+    def add_initializer(self, name: str, ort_value: OrtValue) -> None:
+        """Replace the weight of that name, in the models that have one. A session copies it."""
+        self._initializers[name] = self._new_weight(name, ort_value)
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        """Replace weights that the model must have. Their files need not exist."""
+        if len(names) != len(values):
+            raise Error(f"there are {len(names)} names for {len(values)} initializers")
+        for name, value in zip(names, values, strict=True):
+            self._external_initializers[name] = self._new_weight(name, value)
+
+    def _new_weight(self, name: str, value: OrtValue) -> Any:
+        if name in self._initializers or name in self._external_initializers:
+            raise Error(f"the options have an initializer {name!r} already", tensors=[name])
+        contents(name, value)
+        return value.numpy()
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Has no effect, except that it can name the folder of a model's external data."""
+        """One entry names the folder of external data. Those that ask for files get a warning."""
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:
