@@ -28,7 +28,10 @@ NodeProfile profile_of(const Plan& plan, const Step& step, const Routine& routin
   const Seconds time = Clock::now() - start;
   std::string op = step.kernel == &reorder_kernel() ? "Reorder" : step.node.op;
   for (const std::string& absorbed : step.node.epilogue.absorbed) op += "+" + absorbed;
-  return {step.node.name.empty() ? plan.slots[step.outputs.at(0)].name : step.node.name,
+  std::string name = step.node.name;
+  for (size_t i = 0; i < step.outputs.size() && name.empty(); ++i)
+    name = plan.slots[step.outputs[i]].name;
+  return {name,
           op,
           routine.implementation(),
           time.count(),

@@ -135,6 +135,9 @@ void require_overwritable(const fs::path& path) {
   struct stat old{};
   if (stat(path.c_str(), &old) != 0) {
     if (errno != ENOENT || path.empty()) throw system_failure("write", path, errno);
+    const std::vector<fs::path> links = follow_links(path);
+    if (links.size() > 1 && eaccess(links.back().parent_path().c_str(), W_OK) != 0)
+      throw system_failure("write", path, errno);
     return;
   }
   if (S_ISDIR(old.st_mode)) throw file_error(path, "is a folder");

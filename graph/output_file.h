@@ -13,7 +13,7 @@ namespace onnxrun {
 /// Whether bytes go straight into it: a pipe, a device, or an open descriptor such as /dev/stdout.
 bool is_stream(const std::filesystem::path& path);
 
-/// Throws if the path leads to a folder or to a read-only file.
+/// Throws if the path leads to a folder or a read-only file, or is a link to where no file can be.
 void require_overwritable(const std::filesystem::path& path);
 
 /// Writes the `parts` one after the other.

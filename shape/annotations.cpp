@@ -54,6 +54,11 @@ DeclaredDim declared_form(const Dim& dim, const InputFacts& inputs) {
       symbol != nullptr && !symbol->declared_name.empty() ? symbol->declared_name : to_string(dim)};
 }
 
+bool names_dynamic_axis(const DeclaredDim& dim, const Analysis& analysis) {
+  const InputSymbol* symbol = analysis.inputs().find(dim.name);
+  return symbol != nullptr && !symbol->dim.is_number();
+}
+
 /// The tensors that callers and enclosing nodes see.
 std::vector<bool> interface_of(const Model& model) {
   std::vector<bool> is_seen(model.values.size());
@@ -155,7 +160,8 @@ std::vector<std::pair<ValueId, Declaration>> better_annotations(const Analysis& 
       DeclaredDim& dim = (*declared.shape)[axis];
       const Dim actual = fact.shape ? (*fact.shape)[axis] : Dim::unknown();
       // Callers know an interface's axes by their names, so those stay.
-      const bool keeps_name = is_interface[id] && !dim.name.empty() && !actual.is_number();
+      const bool keeps_name = is_interface[id] && !dim.name.empty() &&
+                              (!actual.is_number() || names_dynamic_axis(dim, analysis));
       const bool is_own_symbol =
           actual.is_symbol() && std::ranges::count(model.graph.inputs, id) > 0;
       if (judge.judge(dim, actual) || (actual.is_closed() && !keeps_name && !is_own_symbol)) {

@@ -58,7 +58,6 @@ std::vector<std::string> file_names(const Outputs& outputs) {
 
 /// Errors speak of the file that the user will look for.
 void save_draft(const fs::path& draft, const fs::path& destination, const Tensor& tensor) {
-  require_overwritable(destination);
   try {
     save_npy(draft, tensor);
   } catch (const Error& error) {
@@ -71,8 +70,8 @@ void save_draft(const fs::path& draft, const fs::path& destination, const Tensor
 }
 
 /// No file gets its name before all are complete.
-void write_files(const fs::path& folder, const std::vector<std::string>& files,
-                 const Outputs& outputs) {
+void write_together(const fs::path& folder, const std::vector<std::string>& files,
+                    const Outputs& outputs) {
   const bool exists = fs::is_directory(folder);
   const fs::path target = follow_links(without_slash(folder)).back();
   const fs::path draft =
@@ -96,7 +95,14 @@ void write_files(const fs::path& folder, const std::vector<std::string>& files,
 
 void write_folder(const fs::path& folder, const Outputs& outputs) {
   const std::vector<std::string> files = file_names(outputs);
-  write_files(folder, files, outputs);
+  const bool is_closed = fs::is_directory(folder) && eaccess(folder.c_str(), W_OK) != 0;
+  const auto leads_to_stream = [&](const std::string& file) { return is_stream(folder / file); };
+  for (const std::string& file : files) require_overwritable(folder / file);
+  if (is_closed || std::ranges::any_of(files, leads_to_stream)) {
+    for (size_t i = 0; i < files.size(); ++i) save_npy(folder / files[i], outputs[i]);
+  } else {
+    write_together(folder, files, outputs);
+  }
   for (size_t i = 0; const auto& [name, tensor] : outputs) {
     const std::string& file = files[i++];
     if (file != name + ".npy")

@@ -23,6 +23,10 @@ bool Trace::affects(const Dim& dim) const {
                              [&](const Dim& symbol) { return sizes.contains(to_string(symbol)); });
 }
 
+std::optional<int64_t> Trace::number(const Dim& dim) const {
+  return dim.is_closed() && affects(dim) ? evaluate(dim, sizes) : std::nullopt;
+}
+
 std::string Trace::describe(const Dims& dims) const {
   std::set<std::string> parts;
   for (const Dim& dim : dims) {

@@ -33,6 +33,8 @@ struct Edit {
   std::vector<size_t> collapsed;
   /// A Resize gets a multiple of its input's size, for want of a tensor that has the size.
   bool guesses_scale = false;
+  /// A Reshape keeps numbers that cut across the freed axes.
+  bool scrambles = false;
 
   bool replaces_constant() const { return kind == Kind::range || kind == Kind::repeat; }
 };
@@ -45,6 +47,8 @@ struct Trace {
   Dim at(const Dim& dim) const;
   Dims at(Dims dims) const;
   bool affects(const Dim& dim) const;
+  /// What a size was in the traced run, if it varies with the traced symbols and no others.
+  std::optional<int64_t> number(const Dim& dim) const;
   /// "batch = 1 and time = 16", of the symbols in `dims`.
   std::string describe(const Dims& dims) const;
   /// The same as the reason for an edit.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/rounding.h"
 #include "shape/repair/edit.h"
 
 namespace onnxrun {
@@ -61,18 +62,30 @@ class Entries {
     const Dim traced = around_.trace.at(size);
     if (!traced.is_number() || traced.number() < 1) return {{entry}};
     const bool is_resized = node_.is("Resize") && axes[i] > 0;
-    if (traced != size && traced == entry && !is_resized) return {{size}};
-
-    std::vector<Reading> found = {{entry}};
+    const bool keeps_axis = traced != size && traced == entry;
+    // Those of the same cost are rivals, between which the rest of the model has to decide.
+    std::vector<Reading> found;
     for (const Dim& other : around_.traced_sizes) {
-      // A Resize is as likely to follow a size from its own axis as not. The rest takes evidence.
       const bool is_related = other.symbols() == size.symbols();
       if (around_.trace.at(other) == entry && (is_related || (is_resized && entry != 1)))
-        found.push_back({other, is_resized && is_related ? 0 : 1});
+        found.push_back({other, is_related && (is_resized || keeps_axis) ? 0 : 1});
     }
-    if (is_resized && traced != size && traced != entry && mod(entry, traced) == 0)
-      found.push_back({.entry = size * floor_div(entry, traced), .is_scaled = true});
+    if (is_resized || !keeps_axis || found.empty()) found.push_back({entry});
+    if (is_resized && traced != size && !keeps_axis && entry.number() > 0) {
+      if (const auto scaled = scaled_to(entry.number(), size, traced.number()))
+        found.push_back({.entry = *scaled, .is_scaled = true});
+    }
     return found;
+  }
+
+  /// A whole multiple or a whole fraction of `size`, that was `wanted` where that was `traced`.
+  static std::optional<Dim> scaled_to(int64_t wanted, const Dim& size, int64_t traced) {
+    if (wanted % traced == 0) return size * (wanted / traced);
+    const int64_t divisor = (traced + (wanted / 2)) / wanted;
+    if (wanted < 2 || divisor < 2) return std::nullopt;
+    if (traced / divisor == wanted) return floor_div(size, divisor);
+    if (divide_up(traced, divisor) == wanted) return ceil_div(size, divisor);
+    return std::nullopt;
   }
 
   const Node& node_;

@@ -10,6 +10,7 @@
 #include "shape/repair/branches.h"
 #include "shape/repair/conform.h"
 #include "shape/repair/frozen_values.h"
+#include "shape/repair/objections.h"
 #include "shape/repair/search.h"
 #include "shape/steps.h"
 
@@ -40,37 +41,11 @@ bool is_fixed_by_weights(const SizeRule& rule, const Analysis& analysis) {
   return axis < shape.size() && shape[axis] == rule.symbols[0]->dim;
 }
 
-Problem describe_pin(const std::string& name, const Pin& pin, const Model& model) {
-  return {false,
-          format("{} works only while {} is {}, and no constant could be found that frees it",
-                 describe(*pin.obstacle, model), name, pin.size),
-          pin.obstacle->name};
-}
-
-/// A Resize that would get a multiple of its input's size, although a node behind it then accepts
-/// only some sizes. It was more likely meant to follow a tensor that is made later.
-std::optional<Problem> find_unfounded_scale(const Trial& trial) {
-  const Model& model = trial.history().model();
-  for (const Site* site : trial.changes()) {
-    for (const Defect& defect : trial.defects()) {
-      if (!site->edit().guesses_scale || defect.kind != Defect::Kind::doubt ||
-          !trial.history().ancestry(defect.value)[site->node->output(0)])
-        continue;
-      return Problem{.message = format(
-                         "{} has the constant {}; {} is only a guess, which does not always fit {}",
-                         describe(*site->node, model), trial.describe_written(*site),
-                         site->edit().entries, quote(model.name(defect.value))),
-                     .node = site->node->name};
-    }
-  }
-  return std::nullopt;
-}
-
 /// Sizes that round differently may agree on all the small inputs that a comparison can run.
 bool resize_alike(const Trial& a, const Trial& b) {
   return std::ranges::all_of(a.sites(), [&](const Site& site) {
     const auto same = std::ranges::find(b.sites(), site.node, &Site::node);
-    return !site.node->is("Resize") || same == b.sites().end() ||
+    return !(site.node->is("Resize") || site.node->is("Slice")) || same == b.sites().end() ||
            to_string(same->edit().entries) == to_string(site.edit().entries);
   });
 }
@@ -157,17 +132,20 @@ class Repairer {
     for (const DynamicAxis& axis : options.dynamic) {
       const auto& pinned = solutions.best[0]->hypothesis().pinned;
       const auto pin = pinned.find(intended_inputs(model).find(axis.name)->name);
-      if (pin != pinned.end())
-        refuse("no repair fits", {describe_pin(pin->first, pin->second, model)});
+      if (pin == pinned.end()) continue;
+      const Node& obstacle = *pin->second.obstacle;
+      refuse("no repair fits",
+             {{false, format("{} {}", describe(obstacle, model), describe(pin->second, pin->first)),
+               obstacle.name}});
     }
     const Trial& best = *solutions.best[0];
     if (!best.changes().empty() || !known.sizes.empty()) {
       const bool is_trace_known = best.hypothesis().trace.sizes == known.sizes;
       if (const auto frozen = find_frozen_values(best, is_trace_known); !frozen.empty())
         refuse("a traced size went into values, where no repair can free it", frozen);
-      if (const auto guess = find_unfounded_scale(best)) refuse("no repair fits", {*guess});
     }
     require_agreement(solutions);
+    objections_ = find_objections(best);
     const std::vector<Change> changes = apply_edits(best, file_);
     add(changes);
     return !changes.empty();
@@ -249,6 +227,7 @@ class Repairer {
         refuse("no repair fits", {frozen_problem(rule, analysis)});
       }
     }
+    if (!objections_.empty()) refuse("no repair fits", objections_);
   }
 
   void annotate() {
@@ -296,6 +275,8 @@ class Repairer {
   const Comparer& agree_;
   /// The sizes that freed axes used to have, by their new names.
   Sizes declared_sizes_;
+  /// To the edits. Inference on the edited file may have more to tell, and so goes first.
+  std::vector<Problem> objections_;
   Repairs repairs_;
 };
 

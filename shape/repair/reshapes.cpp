@@ -158,6 +158,7 @@ class ReshapeEdits {
         edits_.push_back(std::move(match));
       }
       reading.cost += std::ranges::count(written_, -1) > 0 ? scramble_cost : frozen_cost;
+      reading.scrambles = are_numbers(reading.entries) && std::ranges::count(written_, -1) > 0;
     }
     edits_.push_back(std::move(reading));
   }

@@ -30,11 +30,15 @@ std::optional<Requirement> as_evidence(const Dim& a, const Dim& b) {
   return equation.a.is_closed() && is_freezing(equation) ? std::optional(equation) : std::nullopt;
 }
 
+/// Whether it grows with the inputs only up to some number.
+bool is_capped(const Dim& size) {
+  return !size.is_number() && size.bounds().high < INT32_MAX / 1024;
+}
+
 /// What the traced run must have been like for an output to have its declared size.
 std::optional<Requirement> as_evidence_of_trace(const Dim& declared, const Dim& found) {
   // min(time+2, 14) is time, and goes on to grow with it, only if time was 14.
-  if (!found.is_number() && found.bounds().high < INT32_MAX / 1024)
-    return as_evidence(declared, found.bounds().high);
+  if (is_capped(found)) return as_evidence(declared, found.bounds().high);
   // batch*time//10 is batch for any batch only if time is 10.
   constexpr int64_t any_size = 5040;
   const Dim rest =
@@ -95,6 +99,11 @@ std::unordered_set<const Node*> guarded_nodes(const Model& model, const Inferenc
 }
 
 }  // namespace
+
+std::string describe(const Pin& pin, const std::string& symbol) {
+  return format("works only while {} is {}, and no constant could be found that frees it", symbol,
+                pin.size);
+}
 
 Subject::Subject(const Model& of) : model(of), live(live_nodes(of.graph)) {
   number_nodes(of.graph, positions);
@@ -187,12 +196,28 @@ void Trial::judge_nodes(const Subject& subject) {
       continue;
     }
     const Trace& trace = hypothesis_.trace;
-    if (const auto evidence = as_evidence(a, b)) {
+    if (const auto evidence = as_evidence(at_its_end(a, *node), at_its_end(b, *node))) {
       add(frozen, *node, evidence);
     } else if (trace.affects(a) || trace.affects(b)) {
       add(doubt, *node);
     }
   }
+}
+
+Dim Trial::at_its_end(const Dim& size, const Node& reader) const {
+  const auto has_constant_end = [&](const Node* shaper) {
+    const Node& node = facts_.as_judged(*shaper);
+    const auto ends = node.is("Slice") ? written_entries(node, facts_) : std::nullopt;
+    return ends && are_numbers(*ends);
+  };
+  for (const ValueId id : reader.inputs) {
+    if (id == no_value || !facts_[id].shape || !is_capped(size)) continue;
+    const Dims& shape = *facts_[id].shape;
+    const size_t axis = std::ranges::find(shape, size) - shape.begin();
+    if (axis < shape.size() && std::ranges::any_of(history_.shapers({id, axis}), has_constant_end))
+      return size.bounds().high;
+  }
+  return size;
 }
 
 void Trial::judge_outputs(const Subject& subject) {
@@ -216,7 +241,8 @@ void Trial::judge_outputs(const Subject& subject) {
         } else {
           defects_.push_back({doubt, position, id, as_evidence_of_trace(symbol->dim, found)});
         }
-      } else if (subject.trusts_fixed_outputs && size > 0 && found != *size) {
+      } else if (subject.trusts_fixed_outputs && size > 0 && hypothesis_.trace.at(found) != *size) {
+        // A declared number that the trace explains was frozen with the rest, and tells nothing.
         defects_.push_back({doubt, position, id});
       }
     }

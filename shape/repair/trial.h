@@ -28,6 +28,9 @@ struct Pin {
   const Node* obstacle;
 };
 
+/// "works only while h is 16, ...", to follow the obstacle's name.
+std::string describe(const Pin& pin, const std::string& symbol);
+
 /// What a trial supposes about the inputs' sizes.
 struct Hypothesis {
   Trace trace;
@@ -103,6 +106,9 @@ class Trial {
   std::optional<Node> choose(const Node& node, Reach reach);
   void note_traced_sizes(ValueId id);
   void judge_nodes(const Subject& subject);
+  /// The number that an operand's size was in the traced run, if a Slice with a constant end caps
+  /// it. Else the size itself.
+  Dim at_its_end(const Dim& size, const Node& reader) const;
   void judge_outputs(const Subject& subject);
   void add_up();
 
