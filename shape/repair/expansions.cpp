@@ -66,7 +66,8 @@ class Entries {
     // Those of the same cost are rivals, between which the rest of the model has to decide.
     std::vector<Reading> found;
     for (const Dim& other : around_.traced_sizes) {
-      const bool is_related = other.symbols() == size.symbols();
+      const bool is_related =
+          other.symbols() == size.symbols() || (is_resized && size.is_number() && entry != 1);
       if (around_.trace.at(other) == entry && (is_related || (is_resized && entry != 1)))
         found.push_back({other, is_related && (is_resized || keeps_axis) ? 0 : 1});
     }

@@ -1,5 +1,7 @@
 """A repair that succeeds has mended the model. One that would only hide the fault is refused."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -32,6 +34,25 @@ def test_a_resize_gets_the_size_that_the_output_declares(tmp_path):
     assert assert_repairs(*variants(graph), ODD_IMAGES, tmp_path).remaining == []
 
 
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_each_level_of_a_pyramid_gets_the_size_of_its_base(tmp_path, count):
+    levels = " ".join(
+        f"""p{i} = AveragePool<kernel_shape = [{i + 2}, {i + 2}], strides = [{i + 2}, {i + 2}]>(x)
+        u{i} = Resize(p{i}, "", "", {{{{@[1, 2, 60, 120]|sizes}}}})"""
+        for i in range(count)
+    )
+    graph = f"""g (float[1, 2, h, w] x) => (float[1, ?, ?, ?] y) {{ {{{{| sizes = Shape(x) }}}}
+        {levels} y = Concat<axis = 1>(x, {", ".join(f"u{i}" for i in range(count))}) }}"""
+    assert assert_repairs(*variants(graph), ODD_IMAGES, tmp_path).remaining == []
+
+
+def test_a_working_resolution_is_not_told_from_half_the_image(tmp_path):
+    graph = """g (float[1, 2, 16, 24] x) => (float[1, 2, 16, 24] y) {
+        [down] small = Resize(x, "", "", @[1, 2, 8, 12])
+        large = Resize(small, "", "", @[1, 2, 16, 24]) y = Add(x, large) }"""
+    assert "Resize 'down'" in refusal(variants(graph)[0], tmp_path, dynamic=FREE_IMAGE)
+
+
 def test_twice_its_input_is_no_answer_for_a_resize_that_meets_a_later_tensor(tmp_path):
     graph = f"""g (float[1, 2, h, w] x) => (float[1, 2, ?, ?] y) {{
         coarse = MaxPool<kernel_shape = [1, 1], strides = [4, 4]>(x)
@@ -40,7 +61,7 @@ def test_twice_its_input_is_no_answer_for_a_resize_that_meets_a_later_tensor(tmp
     assert "Resize 'up'" in refusal(variants(graph)[0], tmp_path)
 
 
-@pytest.mark.parametrize("size", [16, 32])
+@pytest.mark.parametrize("size", [8, 16, 32])
 def test_a_resize_that_nothing_explains_is_not_guessed(tmp_path, size):
     graph = f"""g (float[1, 2, 16, 16] x) => (float[1, 2, {size}, {size}] y) {{
         [up] y = Resize(x, "", "", @[1, 2, {size}, {size}]) }}"""
@@ -104,7 +125,23 @@ FROZEN_VALUES = [
         "f = Squeeze(m, @[2]) y = Concat<axis = 2>(r, f)",
         6,
     ),
+    (f"{SUM} [bad] y = Div(s, c)", 48 + 1e-5),
+    (f"{SUM} [bad] y = Div(s, c)", 48 * 47),
+    ("e = Tanh(r) [bad] y = Div(e, c)", 49),
+    ("e = Tanh(r) [bad] y = Mul(e, c)", np.log(48)),
+    (f"{SUM} [bad] k = Pow(c, half) y = Div(s, k)", 48),
+    ("positive = Greater(r, half) [bad] y = Where(positive, c, r)", 1 / 48),
+    (
+        "f = Flatten<axis = 2>(r) [bad] g = Gemm<transB = 1, alpha = 0.020833333>(f, f) "
+        "y = Unsqueeze(g, @[0])",
+        0,
+    ),
     ("[bad] y = Gather<axis = 2>(r, @[47])", 0),
+    ("[bad] y = Gather<axis = 2>(r, @[-48])", 0),
+    ("[bad] y = Slice(r, @[-24], @[9999], @[2])", 0),
+    ("[bad] y = Slice(r, @[0], @[9999], @[2], @[47])", 0),
+    ("[bad] y, i = TopK(r, @[24])", 0),
+    ("[bad] y = AveragePool<kernel_shape = [24], strides = [24]>(r)", 0),
     ("[bad] y = Slice(r, @[44], @[48], @[2])", 0),
     ("[bad] y = Slice(r, @[0], @[24], @[2])", 0),
     ("[bad] y, i = TopK(r, @[48])", 0),
@@ -115,7 +152,7 @@ FROZEN_VALUES = [
 def flattened(sizes, rest, constant):
     graph = f"""g (float[1, 2, {sizes}] x) => (float[?, ?, ?] y) {{
         [flatten] r = Reshape(x, {{{{@[1, 2, 48]|@[1, 2, -1]}}}}) {rest} }}"""
-    return variants(graph, c=np.float32(constant))
+    return variants(graph, c=np.float32(constant), half=np.float32(0.5))
 
 
 @pytest.mark.parametrize(("rest", "constant"), FROZEN_VALUES)
@@ -125,6 +162,28 @@ def test_an_axis_is_not_freed_around_its_size_in_a_value(tmp_path, rest, constan
     assert "'bad' has the" in refusal(declared, tmp_path)
     fixed, _ = flattened("6, 8", rest, constant)
     assert "'bad' has the" in refusal(fixed, tmp_path, dynamic=FREE_IMAGE)
+
+
+@pytest.mark.parametrize("length", [6, 8, 64])
+def test_a_mean_is_no_activation_or_attention_although_its_count_is_like_theirs(tmp_path, length):
+    graph = f"""g (float[1, {length}, 64] x) => (float[1, 1, 64] y) {{
+        h = MatMul(x, k) s = ReduceSum(h, @[1]) [bad] y = Div(s, c) }}"""
+    model, _ = variants(graph, k=normal(64, 64), c=np.float32(length))
+    assert "Div 'bad'" in refusal(model, tmp_path, dynamic={("x", 1): "t"})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "[bad] c = Slice(x, @[4, 4], @[12, 20], @[2, 3]) y = Relu(c)",
+        "p = Pad(x, @[0, 0, 2, 2, 0, 0, 2, 2]) [bad] c = Slice(p, @[2, 2], @[18, 26], @[2, 3]) "
+        "y = Add(x, c)",
+        "[bad] a = Slice(x, @[0], @[15], @[2]) b = Slice(x, @[1], @[9999], @[2]) y = Sub(b, a)",
+    ],
+)
+def test_an_axis_is_not_freed_around_a_frozen_crop(tmp_path, body):
+    model, _ = variants(f"g (float[1, 2, 16, 24] x) => (float[?, ?, ?, ?] y) {{ {body} }}")
+    assert re.search("'bad' has the end|only while h is 16", refusal(model, tmp_path, dynamic=FREE_IMAGE))
 
 
 @pytest.mark.parametrize("batch", [1, 2, 6])
@@ -140,9 +199,11 @@ def test_a_mean_over_the_batch_is_not_freed_although_no_shape_objects(tmp_path, 
     ("rest", "constant"),
     [
         (f"{SUM} y = Mul(s, c)", 0.5),
-        ("y = Div(r, c)", 6),
+        ("g = Clip(r, half, c) p = Mul(r, g) y = Div(p, c)", 6),
         ("y = Div(r, c)", 255),
         ("y = Add(r, c)", 0.37),
+        ("y = Pow(r, c)", 2),
+        ("low = Neg(c) y = Clip(r, low, c)", 6),
         ("y = Gather<axis = 2>(r, @[0])", 0),
         ("y = Gather<axis = 2>(r, @[-1])", 0),
         ("y = Slice(r, @[1], @[48], @[2])", 0),
@@ -161,3 +222,11 @@ def test_the_scale_of_an_attention_is_no_traced_size(tmp_path, batch, time):
         k = Transpose<perm = [0, 2, 1]>(q)
         s = MatMul(q, k) d = Div(s, eight) p = Softmax(d) y = MatMul(p, q) }}"""
     assert_repairs(*variants(graph, eight=np.float32(8)), runs((3, 6, 64)), tmp_path)
+
+
+def test_a_channel_shuffle_is_freed_and_its_fixed_output_follows(tmp_path):
+    graph = """g (float[1, 4, {{6, 8|h, w}}] x) => (float[1, 4, {{6, 8|h, w}}] y) {
+        {{| sizes = Shape(x) area = Shape<start = 2>(x) split = Concat<axis = 0>(@[1, 2, 2], area) }}
+        a = Reshape(x, {{@[1, 2, 2, 6, 8]|split}}) b = Transpose<perm = [0, 2, 1, 3, 4]>(a)
+        y = Reshape(b, {{@[1, -1, 6, 8]|sizes}}) }"""
+    assert_repairs(*variants(graph), runs((1, 4, 12, 8), (1, 4, 5, 3)), tmp_path, dynamic=FREE_IMAGE)
