@@ -1,5 +1,5 @@
-// Lays out a zip archive of uncompressed members without copying them. libzip goes back to fill in
-// each header, so it could write to a pipe only from a copy of the whole archive.
+// Lays out a zip archive of uncompressed members without copying them. Each header is complete
+// before its data, so the archive can go down a pipe.
 #pragma once
 
 #include <string>
