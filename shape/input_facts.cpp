@@ -19,7 +19,7 @@ std::string identifier(std::string name) {
        "lambda",  "max",   "min",      "nonlocal", "not",  "or",     "pass",  "raise",
        "return",  "try",   "while",    "with",     "yield"});
   for (char& letter : name) {
-    if (letter < 0 || std::isalnum(letter) == 0) letter = '_';
+    if (static_cast<unsigned char>(letter) > 127 || std::isalnum(letter) == 0) letter = '_';
   }
   if (std::isdigit(name.front()) != 0) name.insert(0, "_");
   if (std::ranges::count(reserved, name) > 0) name += '_';

@@ -11,16 +11,27 @@ namespace onnxrun {
 namespace {
 
 using google::protobuf::MessageLite;
+using google::protobuf::io::CodedInputStream;
 using Wire = google::protobuf::internal::WireFormatLite;
+
+CodedInputStream stream_of(std::string_view bytes) {
+  return CodedInputStream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                          static_cast<int>(bytes.size()));
+}
+
+/// MergeFromString takes a view only since protobuf 22, which Debian lacks.
+bool merge(std::string_view bytes, MessageLite& message) {
+  CodedInputStream input = stream_of(bytes);
+  return message.MergeFromCodedStream(&input) && input.ConsumedEntireMessage();
+}
 
 /// Merges all fields into `message`, except for the nested ones of `number`, which go to `take`.
 bool merge_except(std::string_view bytes, MessageLite& message, int number,
                   const std::function<bool(std::string_view)>& take) {
-  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                               static_cast<int>(bytes.size()));
+  CodedInputStream input = stream_of(bytes);
   size_t merged = 0;
   const auto merge_up_to = [&](size_t end) {
-    return message.MergeFromString(bytes.substr(merged, end - merged));
+    return merge(bytes.substr(merged, end - merged), message);
   };
   for (size_t start = 0; start < bytes.size(); start = input.CurrentPosition()) {
     const uint32_t tag = input.ReadTag();
@@ -42,7 +53,7 @@ bool merge_except(std::string_view bytes, MessageLite& message, int number,
 bool skim_model(std::string_view bytes, onnx::ModelProto& model, SkippedData& skipped) {
   const auto take_weight = [&](std::string_view weight_bytes) {
     onnx::TensorProto& weight = *model.mutable_graph()->add_initializer();
-    if (weight_bytes.size() < least_borrowed_bytes) return weight.MergeFromString(weight_bytes);
+    if (weight_bytes.size() < least_borrowed_bytes) return merge(weight_bytes, weight);
     return merge_except(weight_bytes, weight, onnx::TensorProto::kRawDataFieldNumber,
                         [&](std::string_view data) {
                           skipped[&weight] = data;

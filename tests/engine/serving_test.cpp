@@ -195,11 +195,12 @@ TEST(Serving, NeitherHeedsNorChangesTheCallersSettings) {
   const ThreadScope callers(3);
   std::feclearexcept(FE_ALL_EXCEPT);
   std::fesetround(FE_DOWNWARD);
-  feenableexcept(FE_DIVBYZERO);
+  // Most Arm CPUs cannot trap.
+  const int traps = feenableexcept(FE_DIVBYZERO) == 0 ? FE_DIVBYZERO : 0;
   const Outputs outputs = session.run(feeds);
   const std::tuple after(std::fegetround(), fegetexcept(), std::fetestexcept(FE_ALL_EXCEPT));
   std::fesetenv(FE_DFL_ENV);
-  EXPECT_EQ(after, std::tuple(FE_DOWNWARD, FE_DIVBYZERO, 0));
+  EXPECT_EQ(after, std::tuple(FE_DOWNWARD, traps, 0));
   EXPECT_EQ(thread_count(), 3);
   EXPECT_THAT(values<float>(outputs[0]), ElementsAre(1.0F / 3, INFINITY));
 }
