@@ -4,6 +4,7 @@ project(onnxrun VERSION 0.2.0 DESCRIPTION "A lightweight ONNX inference engine f
 option(ONNXRUN_PYTHON "Build the Python package" OFF)
 option(ONNXRUN_TESTS "Build the C++ tests" OFF)
 option(ONNXRUN_BENCHMARKS "Build the microbenchmarks" OFF)
+option(ONNXRUN_BUNDLED "Install for packaging/bundle.py, which adds private copies of the libraries" OFF)
 option(ONNXRUN_SANITIZE "Build with ASan and UBSan, and build the fuzzers; needs Clang" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -34,11 +35,25 @@ endif()
 
 include(cmake/dependencies.cmake)
 
+# Where CMAKE_UNITY_BUILD is on, the files of a folder compile as one, in a third of the time. So
+# their private names must differ. Highway includes each of its sources anew for each target, and
+# all of fmt cannot follow the uses of its small header.
+function(onnxrun_unify target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  list(FILTER ARGN EXCLUDE REGEX "/kernels/simd/|/graph/text.cpp")
+  foreach(source ${ARGN})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # A layer is every source file under its folder, except the command's.
 function(onnxrun_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/engine/cli/")
   add_library(onnxrun_${name} STATIC ${sources})
+  onnxrun_unify(onnxrun_${name} ${sources})
   target_include_directories(onnxrun_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   if(EXISTS ${PROJECT_SOURCE_DIR}/${name}/include)
     file(GLOB headers CONFIGURE_DEPENDS ${name}/include/onnxrun/*.h)
@@ -52,8 +67,10 @@ endfunction()
 add_library(onnxrun SHARED)
 add_library(onnxrun::onnxrun ALIAS onnxrun)
 
-# libonnx holds the generated protobuf classes; a second copy of them would abort the process.
-onnxrun_layer(graph PUBLIC fmt::fmt PRIVATE ONNX::onnx protobuf::libprotobuf libzip::zip ZLIB::ZLIB)
+# Only ONNX's generated classes are needed. But libonnx has them too, and two copies on one shared
+# protobuf abort the process, so the small library serves only where protobuf is private.
+onnxrun_layer(graph PUBLIC fmt::fmt
+              PRIVATE $<IF:$<BOOL:${ONNXRUN_BUNDLED}>,ONNX::onnx_proto,ONNX::onnx> protobuf::libprotobuf ZLIB::ZLIB)
 onnxrun_layer(shape PUBLIC onnxrun_graph)
 onnxrun_layer(kernels PUBLIC onnxrun_shape
               PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX re2::re2 utf8proc::utf8proc)

@@ -10,8 +10,6 @@
 
 namespace onnxrun {
 
-using Kind = Step::Kind;
-
 void Context::resolve(size_t segment) {
   const auto [begin, end] = plan_->segments[segment];
   for (current_step_ = begin; current_step_ < end; ++current_step_) {
@@ -43,7 +41,7 @@ void Context::resolve_step(size_t segment, size_t index) {
     throw Fault::unsupported("gets sizes in a form that cannot be read");
   }
 
-  if (step.kind == Kind::evaluate) {
+  if (step.kind == Step::Kind::evaluate) {
     std::vector<const Tensor*> tensors(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (step.inputs[i] != no_slot) tensors[i] = &slots_[step.inputs[i]].tensor;
@@ -57,12 +55,12 @@ void Context::resolve_step(size_t segment, size_t index) {
     outputs[i].values.reset();
     update_fact(step.outputs[i], outputs[i]);
     // Binding may make tables that grow with the result.
-    if (step.kind == Kind::compute && supervisor_->memory_limit() > 0)
+    if (step.kind == Step::Kind::compute && supervisor_->memory_limit() > 0)
       require_memory(bytes(step.outputs[i]), segment, index + 1);
   }
-  if (step.kind != Kind::compute && step.kind != Kind::allocate) return;
+  if (step.kind != Step::Kind::compute && step.kind != Step::Kind::allocate) return;
   for (const Fact& output : outputs) {
-    if (step.kind == Kind::allocate && output.has_known_shape())
+    if (step.kind == Step::Kind::allocate && output.has_known_shape())
       MemoryBudget::require_room(element_count(numbers(*output.shape)) * size_of(output.type));
   }
   const auto layouts = [&](const std::vector<SlotId>& ids) {
@@ -122,7 +120,7 @@ void Context::claim_memory(size_t segment, size_t index) {
   SegmentState& state = segments_[segment];
   state.needs_placing |= supervisor_->memory_limit() > 0;
   state.scratch_bytes = std::max(state.scratch_bytes, steps_[index].routine.scratch_bytes());
-  if (step.kind != Kind::compute) return;
+  if (step.kind != Step::Kind::compute) return;
   for (const SlotId id : step.outputs) {
     if (plan_->slots[id].is_output) continue;
     const size_t size = bytes(id);
@@ -140,10 +138,10 @@ void Context::place(size_t segment) {
   std::unordered_map<SlotId, size_t> lifetime_of;
   for (size_t index = begin; index < end; ++index) {
     const Step& step = plan_->steps[index];
-    if (step.kind < Kind::compute) continue;
+    if (step.kind < Step::Kind::compute) continue;
     state.active.push_back(index);
     state.scratch_bytes = std::max(state.scratch_bytes, steps_[index].routine.scratch_bytes());
-    if (step.kind != Kind::compute) continue;
+    if (step.kind != Step::Kind::compute) continue;
 
     for (const SlotId id : step.outputs) {
       const Slot& slot = plan_->slots[id];
@@ -181,7 +179,7 @@ void Context::require_memory(size_t needed, size_t segment, size_t end) const {
   if (needed <= supervisor_->memory_limit()) return;
   std::vector<SlotId> largest;
   for (size_t index = plan_->segments[segment].begin; index < end; ++index) {
-    if (plan_->steps[index].kind != Kind::compute) continue;
+    if (plan_->steps[index].kind != Step::Kind::compute) continue;
     for (const SlotId id : plan_->steps[index].outputs) {
       if (fact(id).has_known_shape()) largest.push_back(id);
     }

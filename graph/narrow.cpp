@@ -96,7 +96,7 @@ const std::array<float, 256>& narrow_values(DType type) {
 }
 
 uint8_t to_narrow(DType type, double value, Narrowing narrowing) {
-  if (const auto format = minifloat(type)) return format->encode(value, narrowing.saturates);
+  if (const auto layout = minifloat(type)) return layout->encode(value, narrowing.saturates);
   if (type == DType::float8e8m0) return encode_exponent(value, narrowing);
   return convert<uint8_t>(value) & ((1 << traits(type).bits) - 1);
 }

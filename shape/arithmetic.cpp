@@ -39,7 +39,7 @@ Result compute_integers(Arithmetic operation, DType type, const Dim& a, const Di
     case modulo: return integer(mod(a, b), type);
     case minimum: return Element{min(a, b)};
     case maximum: return Element{max(a, b)};
-    case equal: return Element{is_equal(a, b)};
+    case equal_to: return Element{is_equal(a, b)};
     case less: return Element{is_less(a, b)};
     case less_or_equal: return Element{1 - is_less(b, a)};
     case greater: return Element{is_less(b, a)};
@@ -64,7 +64,7 @@ Result compute_reals(Arithmetic operation, DType type, double a, double b) {
     case divide: return real(a / b, type);
     case minimum: return real(std::min(a, b), type);
     case maximum: return real(std::max(a, b), type);
-    case equal: return truth(a == b);
+    case equal_to: return truth(a == b);
     case less: return truth(a < b);
     case less_or_equal: return truth(a <= b);
     case greater: return truth(a > b);
@@ -136,7 +136,7 @@ Result compute_fractions(Arithmetic operation, const Element& a, const Element& 
     return y.is_number() && y.number() > 0 ? fraction(x, y.number()) : Result{};
   }
   Result scaled = compute_integers(operation, DType::int64, x, y);
-  const bool is_comparison = operation >= equal && operation <= greater_or_equal;
+  const bool is_comparison = operation >= equal_to && operation <= greater_or_equal;
   if (!scaled || is_comparison) return scaled;
   return fraction(scaled->numerator, (Dim(a.denominator) * b.denominator).number());
 }

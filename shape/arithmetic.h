@@ -13,7 +13,7 @@ enum class Arithmetic {
   modulo,
   minimum,
   maximum,
-  equal,
+  equal_to,
   less,
   less_or_equal,
   greater,

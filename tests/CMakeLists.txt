@@ -4,6 +4,7 @@ include(support.cmake)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/tests/(support.cpp|fuzz/|released/)")
 add_executable(onnxrun_tests ${sources})
+onnxrun_unify(onnxrun_tests ${sources})
 target_link_libraries(onnxrun_tests PRIVATE onnxrun_test_support GTest::gmock GTest::gtest_main
                                             hwy::hwy ONNX::onnx protobuf::libprotobuf)
 target_compile_definitions(onnxrun_tests PRIVATE ONNXRUN_DOCS="${PROJECT_SOURCE_DIR}/docs")

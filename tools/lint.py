@@ -16,7 +16,7 @@ from pathlib import Path
 
 # Each may include itself and those before it.
 LAYERS = ("graph", "shape", "kernels", "engine")
-FOLDERS = (*LAYERS, "bench", "examples", "python", "tests")
+FOLDERS = (*LAYERS, "bench", "examples", "packaging", "python", "tests")
 
 # Libraries that stay inside one place, so that nothing else pays for their headers.
 CONFINED = {
@@ -107,9 +107,15 @@ class Tidy:
             print(result.stdout or result.stderr, end="", flush=True)
         return result.returncode == 0
 
+    def units(self, files: Sequence[Path]) -> list[Path]:
+        """The build's unity files, which spare parsing the same headers, and the other sources."""
+        unity = [path for path in self.commands if path.suffix == ".cxx"]
+        covered = {Path(source).resolve() for path in unity for source in includes_of(path)}
+        return unity + [p for p in files if p.suffix == ".cpp" and p.resolve() not in covered]
+
     def check_all(self, files: Sequence[Path]) -> bool:
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            verdicts = list(pool.map(self.check, (path for path in files if path.suffix == ".cpp")))
+            verdicts = list(pool.map(self.check, self.units(files)))
         return all(verdicts)
 
 

@@ -1,6 +1,8 @@
 # The command uses the public interface alone. It borrows the helpers for text and files as source.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(onnxrun_cli ${sources} ../../graph/file.cpp ../../graph/output_file.cpp ../../graph/text.cpp)
+list(FILTER sources EXCLUDE REGEX /main.cpp$)
+onnxrun_unify(onnxrun_cli ${sources})
 set_target_properties(onnxrun_cli PROPERTIES OUTPUT_NAME onnxrun)
 target_include_directories(onnxrun_cli PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(onnxrun_cli PRIVATE onnxrun CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)

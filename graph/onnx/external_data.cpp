@@ -17,7 +17,7 @@ bool is_shared_store(const fs::path& folder) {
 
 std::optional<fs::path> repository_of(const fs::path& real_folder) {
   for (fs::path at = real_folder; at.has_relative_path(); at = at.parent_path()) {
-    const fs::path parent = at.parent_path();
+    fs::path parent = at.parent_path();
     if (at.filename() == "snapshots" && parent.filename().native().find("--") != std::string::npos)
       return parent;
   }

@@ -19,7 +19,11 @@
 namespace onnxrun {
 namespace {
 
-[[noreturn]] void refuse(const std::string& message) { throw Error(ErrorKind::model, message); }
+[[noreturn]] void refuse_model(const std::string& message) {
+  throw Error(ErrorKind::model, message);
+}
+
+constexpr int64_t newest_ir_version = 13;
 
 using Opsets = std::map<std::string, int64_t>;
 
@@ -49,8 +53,8 @@ class Importer {
   Importer(const onnx::ModelProto& proto, ExternalData& external, ProtoIndex* index)
       : external_(external), index_(index), opsets_(opsets_of(proto)), functions_(proto) {
     if (opsets_.empty() && proto.ir_version() < 3) opsets_[""] = 1;
-    if (opsets_.empty()) refuse("the model names no opset; the file may be cut short");
-    warn_if_newer("IR version", proto.ir_version(), onnx::IR_VERSION);
+    if (opsets_.empty()) refuse_model("the model names no opset; the file may be cut short");
+    warn_if_newer("IR version", proto.ir_version(), newest_ir_version);
     int64_t opset = opsets_.contains("") ? opsets_[""] : 0;
     for (const auto& function : proto.functions()) opset = std::max(opset, opsets_of(function)[""]);
     warn_if_newer("opset", opset, newest_opset);
@@ -98,7 +102,7 @@ class Importer {
 
   Graph import_graph(onnx::GraphProto& proto) {
     if (depth_++ > limits::subgraph_depth)
-      refuse(format("the model nests subgraphs more than {} deep", limits::subgraph_depth));
+      refuse_model(format("the model nests subgraphs more than {} deep", limits::subgraph_depth));
     scopes_.emplace_back();
     onnx::GraphProto* const enclosing = std::exchange(graph_, &proto);
     Graph graph;
@@ -108,7 +112,7 @@ class Importer {
     for (const auto& info : proto.value_info()) annotate(info);
     for (const auto& info : proto.output()) {
       const ValueId id = find(info.name()).value_or(no_value);
-      if (id == no_value) refuse(format("nothing makes the output {}", quote(info.name())));
+      if (id == no_value) refuse_model(format("nothing makes the output {}", quote(info.name())));
       graph.outputs.push_back(id);
       annotate(info);
     }
@@ -160,7 +164,8 @@ class Importer {
     for (const std::string& name : proto.output()) {
       const auto id = find(name);
       if (!id)
-        refuse(format("nothing makes the output {} of function {}", quote(name), quote(call.op)));
+        refuse_model(
+            format("nothing makes the output {} of function {}", quote(name), quote(call.op)));
       body.outputs.push_back(*id);
     }
     body.outputs.resize(call.outputs.size());
@@ -197,8 +202,8 @@ class Importer {
   /// An attribute inside a function that takes its value from the call, if that gives one.
   void import_reference(const onnx::AttributeProto& proto, Node& node) {
     if (calls_.empty())
-      refuse(format("{} refers to the attribute of a function, but is in none",
-                    describe(node, model_)));
+      refuse_model(format("{} refers to the attribute of a function, but is in none",
+                          describe(node, model_)));
     Node& call = *calls_.back().node;
     if (const auto* entry = call.attributes.lookup(proto.ref_attr_name()))
       return node.attributes.set(proto.name(), *entry);
@@ -273,7 +278,7 @@ class Importer {
                                               : ProtoIndex::Place{graph_, &proto});
     const auto opset = opsets_.find(node.domain);
     if (opset == opsets_.end() && node.domain.empty()) {
-      refuse("the model uses standard operators, but names no opset for them");
+      refuse_model("the model uses standard operators, but names no opset for them");
     }
     node.opset = opset != opsets_.end() ? opset->second : 1;
     for (const std::string& name : proto.output())
@@ -335,8 +340,8 @@ class Importer {
       case Proto::TYPE_PROTO: return set(declaration_of(proto.tp()));
       case Proto::GRAPH:
         if (proto.name() == function_role)
-          refuse(format("{} has a graph in an attribute with an invalid name",
-                        describe(node, model_)));
+          refuse_model(format("{} has a graph in an attribute with an invalid name",
+                              describe(node, model_)));
         node.subgraphs.push_back(import_graph(*proto.mutable_g()));
         node.subgraphs.back().role = proto.name();
         return;
@@ -379,7 +384,7 @@ class Importer {
       } else {
         bytes_from_sparse_ += dense_bytes(proto);
         if (bytes_from_sparse_ > limits::bytes_from_sparse)
-          refuse("takes the model's sparse tensors beyond 1 GiB");
+          refuse_model("takes the model's sparse tensors beyond 1 GiB");
       }
       return makes_outline() ? outline_tensor(proto, external_) : take_tensor(proto, external_);
     } catch (const Error& error) {
@@ -389,7 +394,7 @@ class Importer {
   }
 
   ValueId define(const std::string& name) {
-    if (name.empty()) refuse("an input or a weight has no name");
+    if (name.empty()) refuse_model("an input or a weight has no name");
     const ValueId id = model_.add_value(prefixed(name));
     model_.values[id].is_nested = scopes_.size() > 1;
     model_.values[id].is_hidden = !calls_.empty();

@@ -35,12 +35,12 @@ void update_attributes(Node& node) {
 
 /// Before opset 7, the axis of input 0 at which input 1 begins, unless they end together.
 std::optional<int64_t> broadcast_axis(const Node& node) {
-  constexpr std::array binary = {"Add", "And", "Div", "Equal", "Greater", "Less",
-                                 "Mul", "Or",  "Pow", "Sub",   "Xor"};
+  constexpr std::array broadcasting = {"Add", "And", "Div", "Equal", "Greater", "Less",
+                                       "Mul", "Or",  "Pow", "Sub",   "Xor"};
   if (node.opset >= 7 || node.input(0) == no_value || node.input(1) == no_value)
     return std::nullopt;
   if (node.is("PRelu")) return 1;
-  if (std::ranges::none_of(binary, [&](const char* op) { return node.is(op); }) ||
+  if (std::ranges::none_of(broadcasting, [&](const char* op) { return node.is(op); }) ||
       !node.attributes.flag("broadcast") || !node.attributes.has("axis"))
     return std::nullopt;
   return node.attributes.integer("axis", 0);

@@ -11,7 +11,7 @@
 namespace onnxrun {
 namespace {
 
-constexpr DType float32 = DType::float32;
+using DType::float32;
 /// The `accuracy_level` that lets a product round its input to int8.
 constexpr int64_t int8_accuracy = 4;
 
@@ -78,7 +78,7 @@ Tensor as_float32(const Tensor& given) {
   return result;
 }
 
-std::shared_ptr<PackedWeights> adopt_matrix(const NodeView& node, Constants constants,
+std::shared_ptr<PackedWeights> adopt_blocks(const NodeView& node, Constants constants,
                                             const Tuning& /*tuning*/) {
   const bool has_zeros = node.has_input(3);
   if (constants[1] == nullptr || constants[2] == nullptr || node.has_input(4) ||
@@ -180,7 +180,7 @@ std::vector<Kernel> block_kernels() {
       {.op = "com.microsoft.MatMulNBits",
        .bind = matmul_nbits,
        .layouts = Layouts::any_input,
-       .adopt = adopt_matrix},
+       .adopt = adopt_blocks},
   };
 }
 

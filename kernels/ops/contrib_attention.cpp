@@ -11,8 +11,8 @@
 namespace onnxrun {
 namespace {
 
-constexpr DType float32 = DType::float32;
-constexpr DType int64 = DType::int64;
+using DType::float32;
+using DType::int64;
 
 /// [batch, 1, queries, keys], with `filler` wherever `is_hidden(call, sample, query, key)`.
 template <class Predicate>
@@ -237,7 +237,7 @@ class GroupQueryAttention {
   Operand positions_;
 };
 
-void rotary_embedding(const Site& site, Routine& routine) {
+void contrib_rotary_embedding(const Site& site, Routine& routine) {
   const Rotation sizes = contrib_rotary_sizes(site);
   const Operand x = by_head(site.in(0), sizes.heads.number());
   Operand positions = site.in(1);
@@ -263,7 +263,7 @@ std::vector<Kernel> contrib_attention_kernels() {
        [](const Site& site, Routine& routine) { GroupQueryAttention(site, routine).add(); },
        Layouts::any_input},
       {"com.microsoft.MultiHeadAttention", multi_head_attention, Layouts::any_input},
-      {"com.microsoft.RotaryEmbedding", rotary_embedding, Layouts::any_input},
+      {"com.microsoft.RotaryEmbedding", contrib_rotary_embedding, Layouts::any_input},
   };
 }
 

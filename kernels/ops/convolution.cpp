@@ -224,8 +224,8 @@ std::shared_ptr<PackedWeights> tuned_weights(const NodeView& node, const Tensor&
   return chosen ? chosen : direct_convolution(facts);
 }
 
-std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
-                                     const Tuning& tuning) {
+std::shared_ptr<PackedWeights> adopt_filters(const NodeView& node, Constants constants,
+                                             const Tuning& tuning) {
   if (constants[1] == nullptr || constants[1]->type() != DType::float32) return nullptr;
   const Tensor& weights = *constants[1];
   if (needs_unfolding(weights.type(), weights.shape().size())) return nullptr;
@@ -238,11 +238,11 @@ std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
 std::vector<Kernel> convolution_kernels() {
   return {
       {"Col2Im", col2im, Layouts::any_input},
-      {.op = "Conv", .bind = conv, .layouts = Layouts::channels_last, .adopt = adopt},
+      {.op = "Conv", .bind = conv, .layouts = Layouts::channels_last, .adopt = adopt_filters},
       {.op = "ConvTranspose",
        .bind = conv_transpose,
        .layouts = Layouts::channels_last,
-       .adopt = adopt},
+       .adopt = adopt_filters},
   };
 }
 

@@ -48,8 +48,8 @@ void fused_matmul(const Site& site, Routine& routine) {
   });
 }
 
-std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
-                                     const Tuning& /*tuning*/) {
+std::shared_ptr<PackedWeights> adopt_matrix(const NodeView& node, Constants constants,
+                                            const Tuning& /*tuning*/) {
   if (constants[1] == nullptr) return nullptr;
   const Tensor& weights = *constants[1];
   if (weights.type() != DType::float32 || weights.shape().size() != 2 || weights.size() == 0)
@@ -65,12 +65,12 @@ std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
 
 std::vector<Kernel> matmul_kernels() {
   return {
-      {.op = "Gemm", .bind = gemm, .layouts = Layouts::any_input, .adopt = adopt},
-      {.op = "MatMul", .bind = matmul, .layouts = Layouts::any_input, .adopt = adopt},
+      {.op = "Gemm", .bind = gemm, .layouts = Layouts::any_input, .adopt = adopt_matrix},
+      {.op = "MatMul", .bind = matmul, .layouts = Layouts::any_input, .adopt = adopt_matrix},
       {.op = "com.microsoft.FusedMatMul",
        .bind = fused_matmul,
        .layouts = Layouts::any_input,
-       .adopt = adopt},
+       .adopt = adopt_matrix},
   };
 }
 

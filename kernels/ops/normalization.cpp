@@ -13,7 +13,7 @@
 namespace onnxrun {
 namespace {
 
-constexpr DType float32 = DType::float32;
+using DType::float32;
 
 float epsilon_of(const Site& site) { return site.attributes().real("epsilon", 1e-5F); }
 

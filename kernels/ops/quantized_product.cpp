@@ -10,7 +10,7 @@
 namespace onnxrun {
 namespace {
 
-constexpr DType float32 = DType::float32;
+using DType::float32;
 constexpr size_t absent = SIZE_MAX;
 
 /// Where an operator has its inputs. The data is always the first.

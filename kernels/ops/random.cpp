@@ -48,8 +48,8 @@ class Generator : public PackedWeights {
   std::atomic<uint64_t> next_ = 0;
 };
 
-std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants /*constants*/,
-                                     const Tuning& /*tuning*/) {
+std::shared_ptr<PackedWeights> adopt_generator(const NodeView& node, Constants /*constants*/,
+                                               const Tuning& /*tuning*/) {
   const Attributes::Entry* seed = node.attributes().lookup("seed");
   if (const auto* real = std::get_if<float>(seed))
     return std::make_shared<Generator>(std::bit_cast<uint32_t>(*real));
@@ -148,7 +148,11 @@ void dropout(const Site& site, Routine& routine) {
 }
 
 Kernel random_kernel(std::string_view op, decltype(Kernel::bind) bind) {
-  return {.op = op, .bind = bind, .layouts = Layouts::follow, .is_random = true, .adopt = adopt};
+  return {.op = op,
+          .bind = bind,
+          .layouts = Layouts::follow,
+          .is_random = true,
+          .adopt = adopt_generator};
 }
 
 /// It reads no more than the shape of its input, which may therefore hold strings.

@@ -15,7 +15,7 @@
 namespace onnxrun {
 namespace {
 
-constexpr DType float32 = DType::float32;
+using DType::float32;
 
 /// W or R, with each gate of each direction as a group.
 PanelLayout layout_of(const Shape& weights, int64_t gates) {
@@ -263,8 +263,8 @@ void recurrent(const Site& site, Routine& routine) {
   }
 }
 
-std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
-                                     const Tuning& /*tuning*/) {
+std::shared_ptr<PackedWeights> adopt_gates(const NodeView& node, Constants constants,
+                                           const Tuning& /*tuning*/) {
   const auto suits = [](const Tensor* weights) {
     return weights != nullptr && weights->type() == float32 && weights->size() > 0;
   };
@@ -277,7 +277,8 @@ std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
 std::vector<Kernel> recurrent_kernels() {
   std::vector<Kernel> kernels;
   for (const char* op : {"GRU", "LSTM", "RNN"})
-    kernels.push_back({.op = op, .bind = recurrent, .layouts = Layouts::any_input, .adopt = adopt});
+    kernels.push_back(
+        {.op = op, .bind = recurrent, .layouts = Layouts::any_input, .adopt = adopt_gates});
   return kernels;
 }
 

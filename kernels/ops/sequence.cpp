@@ -81,7 +81,7 @@ Shape part_sizes(const Site& site, int64_t total) {
   return sizes;
 }
 
-void split(const Site& site, Routine& routine) {
+void split_to_sequence(const Site& site, Routine& routine) {
   const size_t axis = site.axis(0);
   const bool drops_axis = !site.has_input(1) && !site.attributes().flag("keepdims", true);
   add_result(routine, [=, x = site.in(0),
@@ -97,7 +97,7 @@ void split(const Site& site, Routine& routine) {
   });
 }
 
-void concat(const Site& site, Routine& routine) {
+void concat_from_sequence(const Site& site, Routine& routine) {
   add_result(routine, [sequence = site.in(0), axis = site.attributes().integer("axis", 0),
                        join = site.attributes().flag("new_axis") ? stack : concatenate](
                           const Call& call) { return join(items_of(call, sequence), axis); });
@@ -113,14 +113,14 @@ void optional(const Site& site, Routine& routine) {
 
 std::vector<Kernel> sequence_kernels() {
   return {
-      object_kernel("ConcatFromSequence", concat),
+      object_kernel("ConcatFromSequence", concat_from_sequence),
       object_kernel("Optional", optional),
       object_kernel("SequenceAt", at),
       object_kernel("SequenceConstruct", construct),
       object_kernel("SequenceEmpty", construct),
       object_kernel("SequenceErase", erase),
       object_kernel("SequenceInsert", insert),
-      object_kernel("SplitToSequence", split),
+      object_kernel("SplitToSequence", split_to_sequence),
   };
 }
 

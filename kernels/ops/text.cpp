@@ -20,7 +20,7 @@ std::span<const std::string> strings_of(const Call& call, const Operand& x) {
   return {call.at<std::string>(x.place), static_cast<size_t>(x.size())};
 }
 
-void concat(const Site& site, Routine& routine) {
+void string_concat(const Site& site, Routine& routine) {
   const Shape& shape = site.out().shape;
   routine.add("strings", [=, parts = std::array{site.in(0).broadcast_to(shape),
                                                 site.in(1).broadcast_to(shape)}](const Call& call) {
@@ -66,7 +66,7 @@ Words split_text(std::string_view text, std::string_view delimiter, int64_t most
   }
 }
 
-void split(const Site& site, Routine& routine) {
+void string_split(const Site& site, Routine& routine) {
   routine.add("strings", [x = site.in(0), delimiter = site.attributes().text("delimiter", ""),
                           most_splits = site.attributes().integer("maxsplit", -1),
                           counts_parts = site.has_output(1)](const Call& call) {
@@ -207,9 +207,9 @@ void tf_idf(const Site& site, Routine& routine) {
 std::vector<Kernel> text_kernels() {
   return {
       {.op = "RegexFullMatch", .bind = full_match, .takes_objects = true},
-      object_kernel("StringConcat", concat),
+      object_kernel("StringConcat", string_concat),
       object_kernel("StringNormalizer", normalizer),
-      object_kernel("StringSplit", split),
+      object_kernel("StringSplit", string_split),
       {.op = "TfIdfVectorizer", .bind = tf_idf, .takes_objects = true},
   };
 }

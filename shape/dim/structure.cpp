@@ -27,25 +27,24 @@ std::optional<int64_t> evaluate(const Atom& atom, const Sizes& sizes) {
 }  // namespace
 
 std::optional<Operation> decompose(const Dim& dim) {
-  using Kind = Operation::Kind;
   if (dim.is_number() || dim.is_symbol()) return std::nullopt;
   const Terms& terms = Polynomial::of(dim)->terms;
   Dims operands;
   if (terms.size() > 1) {
     for (const Term& term : terms) operands.push_back(from_term(term));
-    return Operation{Kind::sum, operands};
+    return Operation{Operation::Kind::sum, operands};
   }
   const auto& [coefficient, factors] = terms[0];
   if (coefficient != 1 || factors.size() > 1) {
     for (const auto& factor : factors) operands.push_back(from_term({1, {factor}}));
     if (coefficient != 1) operands.emplace_back(coefficient);
-    return Operation{Kind::product, operands};
+    return Operation{Operation::Kind::product, operands};
   }
   switch (const Atom& atom = *factors[0]; atom.kind) {
-    case Atom::Kind::floor_div: return Operation{Kind::floor_div, atom.operands};
-    case Atom::Kind::min: return Operation{Kind::min, atom.operands};
-    case Atom::Kind::max: return Operation{Kind::max, atom.operands};
-    default: return Operation{Kind::broadcast, atom.operands};
+    case Atom::Kind::floor_div: return Operation{Operation::Kind::floor_div, atom.operands};
+    case Atom::Kind::min: return Operation{Operation::Kind::min, atom.operands};
+    case Atom::Kind::max: return Operation{Operation::Kind::max, atom.operands};
+    default: return Operation{Operation::Kind::broadcast, atom.operands};
   }
 }
 

@@ -121,7 +121,7 @@ void group_query_attention(const NodeView& node) {
   set_results(node, heads, max(past_length(node, 3, heads), total));
 }
 
-void rotary_embedding(const NodeView& node) {
+void contrib_rotary_embedding(const NodeView& node) {
   node.set_shape(0, node.shape(0));
   if (node.attributes().flag("is_packed_batching"))
     throw Fault::unsupported("is not supported with is_packed_batching");
@@ -212,7 +212,8 @@ std::vector<Rule> contrib_attention_rules() {
        "query key? value? bias? key_padding_mask? attention_bias? past_key? past_value? "
        "past_sequence_length? cache_indirection?",
        multi_head_attention},
-      {"com.microsoft.RotaryEmbedding", "input position_ids cos_cache sin_cache", rotary_embedding},
+      {"com.microsoft.RotaryEmbedding", "input position_ids cos_cache sin_cache",
+       contrib_rotary_embedding},
   };
 }
 

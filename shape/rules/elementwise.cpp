@@ -172,7 +172,7 @@ std::vector<Rule> elementwise_rules() {
       {"Clip", "input min? max?", clip},
       {"Div", "A B", arithmetic<divide>},
       {"Dropout", "data ratio? training?", dropout},
-      {"Equal", "A B", comparison<equal>},
+      {"Equal", "A B", comparison<equal_to>},
       {"Erf", "X", same_shape},
       {"Floor", "X", unary<Arithmetic::floor>},
       {"Greater", "A B", comparison<greater>},

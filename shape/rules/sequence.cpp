@@ -67,7 +67,7 @@ void erase(const NodeView& node) {
   require_position(node, 1);
 }
 
-void split(const NodeView& node) {
+void split_to_sequence(const NodeView& node) {
   node.set_fact(0, Fact::sequence({node.type(0)}, Dim::unknown()));
   const InputAxis at{0, node.axis(0)};
   Dims item = node.shape(0);
@@ -95,7 +95,7 @@ void split(const NodeView& node) {
   node.set_fact(0, Fact::sequence({node.type(0), item}, count));
 }
 
-void concat(const NodeView& node) {
+void concat_from_sequence(const NodeView& node) {
   const auto given = node.attributes().required<int64_t>("axis");
   Fact result = node.input(0).any_item();
   node.set_type(0, result.type);
@@ -144,7 +144,7 @@ void has_element(const NodeView& node) {
 
 std::vector<Rule> sequence_rules() {
   return {
-      {"ConcatFromSequence", "@sequence", concat},
+      {"ConcatFromSequence", "@sequence", concat_from_sequence},
       {"Optional", "*input?", optional},
       {"OptionalGetElement", "*input", get_element},
       {"OptionalHasElement", "*input?", has_element},
@@ -154,7 +154,7 @@ std::vector<Rule> sequence_rules() {
       {"SequenceErase", "@sequence position?", erase},
       {"SequenceInsert", "@sequence tensor position?", insert},
       {"SequenceLength", "@sequence", length},
-      {"SplitToSequence", "input $split?", split},
+      {"SplitToSequence", "input $split?", split_to_sequence},
   };
 }
 

@@ -12,7 +12,7 @@ void require_strings(const NodeView& node) {
     node.require_type(i, [](DType type) { return type == DType::string; }, "type string");
 }
 
-void concat(const NodeView& node) {
+void string_concat(const NodeView& node) {
   require_strings(node);
   node.set_shape(0, node.broadcast_inputs());
 }
@@ -23,7 +23,7 @@ void full_match(const NodeView& node) {
   node.set_shape(0, node.shape(0));
 }
 
-void split(const NodeView& node) {
+void string_split(const NodeView& node) {
   node.set_type(1, DType::int64);
   require_strings(node);
   Dims parts = node.shape(0);
@@ -59,8 +59,8 @@ void tf_idf(const NodeView& node) {
 
 std::vector<Rule> text_rules() {
   return {
-      {"RegexFullMatch", "X", full_match},   {"StringConcat", "X Y", concat},
-      {"StringNormalizer", "X", normalizer}, {"StringSplit", "X", split},
+      {"RegexFullMatch", "X", full_match},   {"StringConcat", "X Y", string_concat},
+      {"StringNormalizer", "X", normalizer}, {"StringSplit", "X", string_split},
       {"TfIdfVectorizer", "X", tf_idf},
   };
 }

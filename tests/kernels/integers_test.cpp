@@ -13,7 +13,7 @@ namespace {
 
 using test::for_each_target;
 
-constexpr int untouched = 77;
+constexpr int unwritten = 77;
 
 int64_t panel_width() { return simd::quantized_panel_vectors * simd::registers().lanes; }
 
@@ -46,8 +46,8 @@ void check_integer_product(int64_t rows, int64_t width) {
   const auto offsets = integers<int32_t>(width, -1000, 1000);
   const std::vector<float> scales(width, 0x1p-10F);
 
-  std::vector<int32_t> sums(rows * stride, untouched);
-  std::vector<uint8_t> bytes(sums.size(), untouched);
+  std::vector<int32_t> sums(rows * stride, unwritten);
+  std::vector<uint8_t> bytes(sums.size(), unwritten);
   auto expected_sums = sums;
   auto expected_bytes = bytes;
   for (int64_t row = 0; row < rows; ++row) {
@@ -97,7 +97,7 @@ TEST(Integers, QuantizingRoundsTiesToEvenAndSaturates) {
   const std::vector<float> zero_points(x.size(), 3);
   for_each_target([&] {
     for (const bool is_signed : {false, true}) {
-      std::vector<uint8_t> y(x.size() + 16, untouched);
+      std::vector<uint8_t> y(x.size() + 16, unwritten);
       auto expected = y;
       for (size_t i = 0; i < x.size(); ++i)
         expected[i] = to_byte(std::isnan(x[i]) ? -INFINITY : x[i] / 2, 3, is_signed);
@@ -119,7 +119,7 @@ TEST(Integers, SumsAreRequantized) {
         const int value = is_signed ? static_cast<int8_t>(byte) : byte;
         return static_cast<float>(value - format.zero_point) * format.scale;
       };
-      std::vector<uint8_t> y(a.size() + 16, untouched);
+      std::vector<uint8_t> y(a.size() + 16, unwritten);
       auto expected = y;
       for (size_t i = 0; i < a.size(); ++i)
         expected[i] = to_byte(real(a[i], formats[0]) + real(b[i], formats[1]), 31, is_signed);
@@ -176,7 +176,7 @@ TEST(Blocks, PanelsAreDequantized) {
     for (const int bits : {2, 4, 8}) {
       for (const int64_t width : {simd::registers().lanes, panel_width()}) {
         const Blocks blocks(bits, 16, width == panel_width());
-        std::vector<float> weights((blocks.depth() * width) + 16, untouched);
+        std::vector<float> weights((blocks.depth() * width) + 16, unwritten);
         auto expected = weights;
         for (int64_t i = 0; i < blocks.depth() * width; ++i)
           expected[i] = blocks.at(i / width, i % width);
@@ -199,7 +199,7 @@ void check_nibble_product(int64_t block_size, bool has_zero_points, bool is_roun
   std::vector<float> groups(2 * values.size() / group_size);
   const simd::PreparedRows prepared{values.data(), groups.data(), blocks.depth() / group_size,
                                     group_size, is_rounded};
-  std::vector<float> y(rows * stride, untouched);
+  std::vector<float> y(rows * stride, unwritten);
   auto expected = y;
   for (int64_t row = 0; row < rows; ++row) {
     // Rounding to int8 then changes nothing.

@@ -169,21 +169,21 @@ struct Operation {
   std::optional<int64_t> (*on_integers)(int64_t, int64_t);
 };
 
-using Value = std::optional<int64_t>;
+using Number = std::optional<int64_t>;
 
 const auto operations = std::to_array<Operation>({
-    {operator+, [](int64_t a, int64_t b) -> Value { return a + b; }},
-    {operator-, [](int64_t a, int64_t b) -> Value { return a - b; }},
-    {operator*, [](int64_t a, int64_t b) -> Value { return a * b; }},
-    {floor_div, [](int64_t a, int64_t b) { return b == 0 ? Value() : python_quotient(a, b); }},
-    {ceil_div, [](int64_t a, int64_t b) { return b == 0 ? Value() : -python_quotient(-a, b); }},
-    {mod, [](int64_t a, int64_t b) { return b == 0 ? Value() : a - (b * python_quotient(a, b)); }},
-    {min, [](int64_t a, int64_t b) -> Value { return std::min(a, b); }},
-    {max, [](int64_t a, int64_t b) -> Value { return std::max(a, b); }},
-    {is_less, [](int64_t a, int64_t b) -> Value { return a < b ? 1 : 0; }},
-    {is_equal, [](int64_t a, int64_t b) -> Value { return a == b ? 1 : 0; }},
+    {operator+, [](int64_t a, int64_t b) -> Number { return a + b; }},
+    {operator-, [](int64_t a, int64_t b) -> Number { return a - b; }},
+    {operator*, [](int64_t a, int64_t b) -> Number { return a * b; }},
+    {floor_div, [](int64_t a, int64_t b) { return b == 0 ? Number() : python_quotient(a, b); }},
+    {ceil_div, [](int64_t a, int64_t b) { return b == 0 ? Number() : -python_quotient(-a, b); }},
+    {mod, [](int64_t a, int64_t b) { return b == 0 ? Number() : a - (b * python_quotient(a, b)); }},
+    {min, [](int64_t a, int64_t b) -> Number { return std::min(a, b); }},
+    {max, [](int64_t a, int64_t b) -> Number { return std::max(a, b); }},
+    {is_less, [](int64_t a, int64_t b) -> Number { return a < b ? 1 : 0; }},
+    {is_equal, [](int64_t a, int64_t b) -> Number { return a == b ? 1 : 0; }},
     {broadcast,
-     [](int64_t a, int64_t b) -> Value {
+     [](int64_t a, int64_t b) -> Number {
        if (a < 0 || b < 0 || (a != b && a != 1 && b != 1)) return {};
        return a == 1 ? b : a;
      }},
@@ -208,9 +208,9 @@ class RandomDims : public testing::Test {
     for (size_t i = 0; i < points.size(); ++i) {
       const bool defined = left.values[i] && right.values[i];
       result.values.push_back(defined ? operation.on_integers(*left.values[i], *right.values[i])
-                                      : Value());
+                                      : Number());
     }
-    if (result.values == std::vector<Value>(points.size())) return left;
+    if (result.values == std::vector<Number>(points.size())) return left;
     result.dim = operation.on_dims(left.dim, right.dim);
     return result;
   }

@@ -183,7 +183,9 @@ def test_a_mean_is_no_activation_or_attention_although_its_count_is_like_theirs(
 )
 def test_an_axis_is_not_freed_around_a_frozen_crop(tmp_path, body):
     model, _ = variants(f"g (float[1, 2, 16, 24] x) => (float[?, ?, ?, ?] y) {{ {body} }}")
-    assert re.search("'bad' has the end|only while h is 16", refusal(model, tmp_path, dynamic=FREE_IMAGE))
+    assert re.search(
+        "'bad' has the end|only while h is 16", refusal(model, tmp_path, dynamic=FREE_IMAGE)
+    )
 
 
 @pytest.mark.parametrize("batch", [1, 2, 6])
@@ -226,7 +228,10 @@ def test_the_scale_of_an_attention_is_no_traced_size(tmp_path, batch, time):
 
 def test_a_channel_shuffle_is_freed_and_its_fixed_output_follows(tmp_path):
     graph = """g (float[1, 4, {{6, 8|h, w}}] x) => (float[1, 4, {{6, 8|h, w}}] y) {
-        {{| sizes = Shape(x) area = Shape<start = 2>(x) split = Concat<axis = 0>(@[1, 2, 2], area) }}
+        {{| sizes = Shape(x) area = Shape<start = 2>(x)
+            split = Concat<axis = 0>(@[1, 2, 2], area) }}
         a = Reshape(x, {{@[1, 2, 2, 6, 8]|split}}) b = Transpose<perm = [0, 2, 1, 3, 4]>(a)
         y = Reshape(b, {{@[1, -1, 6, 8]|sizes}}) }"""
-    assert_repairs(*variants(graph), runs((1, 4, 12, 8), (1, 4, 5, 3)), tmp_path, dynamic=FREE_IMAGE)
+    assert_repairs(
+        *variants(graph), runs((1, 4, 12, 8), (1, 4, 5, 3)), tmp_path, dynamic=FREE_IMAGE
+    )
