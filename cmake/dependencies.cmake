@@ -16,10 +16,9 @@ macro(onnxrun_find conda_package name)
 endmacro()
 
 onnxrun_find(cli11 CLI11 CONFIG)
-onnxrun_find("onednn 3.13 (its omp build)" dnnl 3.13 CONFIG)
+onnxrun_find("onednn (its omp build)" dnnl 3.7 CONFIG)
 onnxrun_find(fmt fmt CONFIG)
-onnxrun_find("libhwy 1.4" hwy 1.4 CONFIG)
-onnxrun_find(libzip libzip CONFIG)
+onnxrun_find(libhwy hwy 1.3 CONFIG)
 onnxrun_find(nlohmann_json nlohmann_json CONFIG)
 onnxrun_find(libprotobuf Protobuf CONFIG)
 onnxrun_find(libonnx ONNX CONFIG)
@@ -30,7 +29,7 @@ onnxrun_find(zlib ZLIB)
 
 if(missing)
   message(FATAL_ERROR "onnxrun needs libraries that were not found:${missing}\n"
-                      "This gets all of them, and the compiler that they need:\n"
+                      "`pip install .` brings its own. This gets all of them, and their compiler:\n"
                       "  micromamba create --file environment.yml && micromamba activate onnxrun")
 endif()
 

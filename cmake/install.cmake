@@ -24,11 +24,15 @@ file(RELATIVE_PATH headers_from_libraries ${libraries} ${CMAKE_INSTALL_FULL_INCL
 
 # The layout of C++ classes may change with each minor version.
 set_target_properties(onnxrun PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-# A program must neither link nor load the system's C++ runtime, which may be too old.
-file(GLOB cxx_runtime ${dependency_folder}/libstdc++.so.6)
-target_link_libraries(onnxrun INTERFACE $<INSTALL_INTERFACE:${cxx_runtime}>)
-target_link_options(onnxrun INTERFACE $<INSTALL_INTERFACE:LINKER:-rpath=${dependency_folder}>
-                                      $<INSTALL_INTERFACE:LINKER:-rpath-link=${dependency_folder}>)
+if(NOT ONNXRUN_BUNDLED)
+  # A program must neither link nor load the system's C++ runtime, which may be too old.
+  file(GLOB cxx_runtime ${dependency_folder}/libstdc++.so.6)
+  set(runtime_flags -Wl,-rpath,${dependency_folder} -Wl,-rpath-link,${dependency_folder} ${cxx_runtime})
+  foreach(flag ${runtime_flags})
+    target_link_libraries(onnxrun INTERFACE $<INSTALL_INTERFACE:${flag}>)
+  endforeach()
+  list(JOIN runtime_flags " " runtime_flags)
+endif()
 onnxrun_install(onnxrun ${CMAKE_INSTALL_LIBDIR} . EXPORT onnxrun FILE_SET HEADERS)
 onnxrun_install(onnxrun_cli ${CMAKE_INSTALL_BINDIR} ${libraries_from_commands})
 

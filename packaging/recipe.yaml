@@ -25,7 +25,6 @@ requirements:
     - libabseil
     - libgomp
     - libhwy 1.4.*
-    - libzip 1.12.*
     - zlib
     - fmt 12.*
     - cli11

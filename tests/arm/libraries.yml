@@ -1,0 +1,6 @@
+# For aarch64, where Debian's are too old.
+channels:
+  - conda-forge
+dependencies:
+  - fmt=12
+  - libhwy=1.3
