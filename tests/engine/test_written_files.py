@@ -197,3 +197,12 @@ def test_a_signal_leaves_no_draft_behind(path, number):
     assert list(Path().rglob(".*")) == []
     for file in Path().rglob("y.np?"):  # It was done before the signal came.
         assert file.stat().st_size > 48_000_000 * 4
+
+
+def test_a_pipe_in_a_folder_is_written_to_and_stays():
+    expected = written("out/y.npy")
+    os.mkfifo("out/y.npy")
+    with subprocess.Popen(["cat", "out/y.npy"], stdout=subprocess.PIPE) as reader:
+        assert write("out/y.npy").returncode == 0
+        assert reader.stdout.read() == expected
+    assert Path("out/y.npy").is_fifo()
