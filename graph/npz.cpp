@@ -37,6 +37,8 @@ NamedTensors decode_npz(std::string_view bytes, const TypeHint& hint) {
   NamedTensors tensors;
   for (const ZipMember& member : list_members(bytes)) {
     std::string name = member.name;
+    // What archivers add when a file is packed again.
+    if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;
     if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
     try {
       const DType opaque_type = hint ? hint(name) : DType::undefined;

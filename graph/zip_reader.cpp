@@ -57,11 +57,14 @@ std::string_view central_directory(std::string_view archive) {
   if (end == std::string_view::npos) refuse_archive("it has no directory");
   const bool is_zip64 =
       end >= locator_bytes && archive.substr(end - locator_bytes).starts_with("PK\x06\x07");
-  Record record = is_zip64 ? Record(archive, Record(archive, end - 12).number(8), "PK\x06\x06")
-                           : Record(archive, end, "PK\x05\x06");
+  const uint64_t last = is_zip64 ? Record(archive, end - 12).number(8) : end;
+  Record record(archive, last, is_zip64 ? "PK\x06\x06" : "PK\x05\x06");
   record.take(is_zip64 ? 36 : 8);
   const uint64_t size = record.number(is_zip64 ? 8 : 4);
-  return Record(archive, record.number(is_zip64 ? 8 : 4)).take(size);
+  const uint64_t offset = record.number(is_zip64 ? 8 : 4);
+  // After `cat a.npz b.npz`, the offsets of the second would lead into the first.
+  if (offset + size != last) refuse_archive("its directory is not at its end");
+  return Record(archive, offset).take(size);
 }
 
 /// A field that is all ones has its value among the extra fields, in this order.

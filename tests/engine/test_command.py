@@ -7,6 +7,7 @@ import resource
 import shlex
 import signal
 import subprocess
+import zipfile
 
 import numpy as np
 import onnx
@@ -453,3 +454,13 @@ def test_bench_writes_a_trace_whose_nodes_lie_within_their_runs(folder):
     assert [event["name"] for event in events[:4]] == ["run 1", "one", "two", "run 2"]
     run, one, two = ((event["ts"], event["ts"] + event["dur"]) for event in events[:3])
     assert run[0] <= one[0] <= one[1] <= two[0] <= two[1] <= run[1]
+
+
+def test_a_npz_that_was_packed_again_is_read_but_two_in_one_file_are_not(folder):
+    np.savez("both.npz", a=A, b=B)
+    (folder / "twice.npz").write_bytes(2 * (folder / "both.npz").read_bytes())
+    with zipfile.ZipFile("both.npz", "a") as archive:
+        archive.writestr("__MACOSX/", "")
+        archive.writestr("__MACOSX/._a.npy", "resource fork")
+    assert succeed(BOTH[0], "--input", "both.npz").stdout == succeed(*BOTH).stdout
+    assert "is a damaged or cut .npz" in fail(BOTH[0], "--input", "twice.npz")
