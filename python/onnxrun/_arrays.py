@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -40,11 +41,11 @@ def _as_buffer(name: str, value: Any) -> NDArray[Any]:
         return Error(f"the buffer for {name!r} {complaint}", tensors=[name])
 
     try:
-        array: NDArray[Any] = value if isinstance(value, np.ndarray) else np.from_dlpack(value)
+        array: NDArray[Any] = value if isinstance(value, np.ndarray) else _lent_by(value)
     except (AttributeError, BufferError, RuntimeError, TypeError) as error:
         raise refusal(f"must be an array on the CPU, not a {type(value).__name__}") from error
     for holds, complaint in (
-        (array.dtype.kind not in "OSTU", "must be an array of numbers"),
+        (array.dtype.kind not in "MmOSTU", "must be an array of numbers"),
         (array.flags.writeable, "is read-only"),
         (array.flags.c_contiguous, "is not contiguous in row-major order"),
         (array.flags.aligned, "is not aligned"),
@@ -53,6 +54,31 @@ def _as_buffer(name: str, value: Any) -> NDArray[Any]:
         if not holds:
             raise refusal(complaint)
     return array
+
+
+def _lent_by(tensor: Any) -> NDArray[Any]:
+    """NumPy marks as read-only all that comes by DLPack's older protocol, which has no flags."""
+    array = np.from_dlpack(tensor)
+    try:
+        tensor.__dlpack__()  # That protocol must refuse what is really read-only.
+    except BufferError:
+        return array
+    layout = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=layout, owner=array))
+
+
+def require_apart(feeds: object, out: object) -> None:
+    """The engine checks this too, but it gets only a copy of a feed that is not contiguous."""
+    buffers = as_buffers(out)
+    for feed, value in as_dict(feeds).items():
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if not isinstance(item, np.ndarray):
+                break
+            for name, buffer in buffers.items():
+                if np.shares_memory(item, buffer):
+                    raise Error(
+                        f"the buffer for {name!r} overlaps the feed {feed!r}", tensors=[name]
+                    )
 
 
 def as_array(feed: str, value: Any) -> NDArray[Any]:

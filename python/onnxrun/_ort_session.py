@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 import time
 import traceback
 import warnings
@@ -139,7 +140,10 @@ class InferenceSession:
             except Exception:  # Nobody reads the future that would hold it.
                 traceback.print_exc()
 
-        _pool(os.getpid()).submit(work)
+        try:
+            _pool(os.getpid()).submit(work)
+        except RuntimeError:  # Pools close when the main thread ends, though a server's may go on.
+            threading.Thread(target=work).start()
 
     def io_binding(self) -> IOBinding:
         """A new one, with nothing bound."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from onnxrun import _core
-from onnxrun._arrays import as_dict
+from onnxrun._arrays import as_dict, require_apart
 from onnxrun._error import Error
 from onnxrun._profile import Profile, profile_from
 
@@ -172,6 +172,8 @@ class Session:
         """
         if isinstance(outputs, str):
             raise Error(f"outputs must be a list of names: [{outputs!r}]")
+        if out is not None:
+            require_apart(feeds, out)
         return self._session.run(feeds, outputs, timeout, cancel, out, None)
 
     def profile(self, feeds: Mapping[str, Any]) -> Profile:

@@ -87,6 +87,7 @@ def read_only(array):
         (np.ones(X.nbytes + 1, "B")[1:].view("f").reshape(X.shape), "is not aligned"),
         (read_only(np.ones(X.shape, "f")), "is read-only"),
         (np.full(X.shape, "a"), "must be an array of numbers"),
+        (np.ones(X.shape, "M8[s]"), "must be an array of numbers"),
         ([1.0], "must be an array on the CPU, not a list"),
     ],
 )
@@ -97,6 +98,22 @@ def test_a_buffer_that_does_not_fit_is_refused_before_anything_is_written(buffer
     assert (failure.value.kind, failure.value.tensors) == ("argument", ("y",))
     assert (np.array_equal(buffer, before), z.any()) == (True, False)
     assert_same(session.run({"x": X})["y"], -X)
+
+
+class OldTensor:
+    """Speaks DLPack as libraries did before it had a flag for read-only memory."""
+
+    def __init__(self, array):
+        self.__dlpack__ = lambda stream=None: array.__dlpack__()
+        self.__dlpack_device__ = array.__dlpack_device__
+
+
+def test_a_tensor_of_the_older_dlpack_is_a_buffer_unless_it_is_read_only():
+    session, y = load(build(PAIR)), 0 * X
+    session.run({"x": X}, out={"y": OldTensor(y)})
+    assert_same(y, -X)
+    with pytest.raises(onnxrun.Error, match="the buffer for 'y'"):
+        session.run({"x": X}, out={"y": OldTensor(read_only(0 * X))})
 
 
 def test_a_size_that_depends_on_data_is_checked_too():
@@ -111,6 +128,8 @@ def test_buffers_must_lie_apart_from_the_feeds_and_from_each_other():
         session.run({"x": memory[:2]}, out={"y": memory[1:3]})
     with pytest.raises(onnxrun.Error, match="'y' overlaps that for 'z'"):
         session.run({"x": memory[:2]}, out={"y": memory[2:4], "z": memory[3:5]})
+    with pytest.raises(onnxrun.Error, match="'y' overlaps the feed 'x'"):
+        session.run({"x": memory[:4].T}, out={"y": memory[:4]})
     session.run({"x": memory[:2]}, out={"y": memory[2:4], "z": memory[4:]})
     assert_same(memory[2:4], -normal(6, 4)[:2])
 

@@ -5,6 +5,7 @@ import json
 import pickle
 import queue
 import re
+import subprocess
 import sys
 import threading
 import time
@@ -49,6 +50,17 @@ def test_run_async_calls_back_from_another_thread():
         assert ours[3] != threading.get_ident()
         for actual, expected in zip(ours[0], theirs[0], strict=True):
             assert_close(actual, expected)
+
+
+def test_run_async_serves_a_thread_that_outlives_the_main_one(tmp_path):
+    script = """import sys, threading, onnxrun
+def serve():
+    threading.main_thread().join()
+    session.run_async(None, {"x": [[1, 2, 3]]}, lambda y, *_: print(y[0].shape), None)
+session = onnxrun.InferenceSession(sys.argv[1])
+threading.Thread(target=serve).start()"""
+    command = [sys.executable, "-c", script, saved(MODEL, tmp_path)]
+    assert subprocess.check_output(command, text=True) == "(1, 3)\n"
 
 
 def test_run_async_returns_at_once_and_can_be_terminated():
