@@ -7,34 +7,20 @@ It takes these config settings beside scikit-build-core's own:
 
 from __future__ import annotations
 
+import inspect
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Callable
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 from scikit_build_core import build
-from scikit_build_core.build import (
-    build_editable,
-    build_sdist,
-    get_requires_for_build_editable,
-    get_requires_for_build_sdist,
-)
 
 from toolchain import Toolchain
-
-__all__ = [
-    "build_editable",
-    "build_sdist",
-    "build_wheel",
-    "get_requires_for_build_editable",
-    "get_requires_for_build_sdist",
-    "get_requires_for_build_wheel",
-    "prepare_metadata_for_build_wheel",
-]
 
 Settings = dict[str, Any]
 PLATFORM = "manylinux_2_28_x86_64"
@@ -51,17 +37,29 @@ def passed_on(settings: Settings | None) -> Settings:
     return {k: v for k, v in (settings or {}).items() if k not in ("libraries", "toolchain")}
 
 
+def hook(name: str) -> Callable[..., Any]:
+    """One of scikit-build-core's, which would refuse our settings."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        own = getattr(build, name)
+        bound = inspect.signature(own).bind(*arguments, **keywords).arguments
+        return own(**bound | {"config_settings": passed_on(bound.get("config_settings"))})
+
+    return call
+
+
+# An editable install bundles nothing.
+build_editable = hook("build_editable")
+build_sdist = hook("build_sdist")
+get_requires_for_build_editable = hook("get_requires_for_build_editable")
+get_requires_for_build_sdist = hook("get_requires_for_build_sdist")
+prepare_metadata_for_build_wheel = hook("prepare_metadata_for_build_wheel")
+
+
 def get_requires_for_build_wheel(config_settings: Settings | None = None) -> list[str]:
     own = Path(__file__).with_name("requirements.txt").read_text().splitlines()
     needed: list[str] = build.get_requires_for_build_wheel(passed_on(config_settings))
     return needed + [line for line in own if bundles(config_settings) and not line.startswith("#")]
-
-
-def prepare_metadata_for_build_wheel(
-    metadata_directory: str, config_settings: Settings | None = None
-) -> str:
-    settings = passed_on(config_settings)
-    return str(build.prepare_metadata_for_build_wheel(metadata_directory, settings))
 
 
 def build_wheel(
@@ -97,11 +95,15 @@ def bundle_wheel(plain: Path, toolchain: Toolchain) -> Path:
     (root,) = plain.parent.glob("unpacked/*")
     (metadata,) = root.glob("*.dist-info")
     Bundle(toolchain, root, root / "onnxrun/libs").make(notices=metadata / "licenses")
+    # nanobind is compiled in, and with it robin_map, whose header starts with its license.
     nanobind = distribution("nanobind")
     for file in nanobind.files or ():
-        if file.name == "LICENSE":
-            part = "robin_map" if "robin_map" in file.parts else f"nanobind-{nanobind.version}"
-            (metadata / "licenses" / part).mkdir(exist_ok=True)
-            shutil.copy(str(file.locate()), metadata / "licenses" / part)
+        if file.name in ("LICENSE", "robin_map.h"):
+            (folder := metadata / f"licenses/nanobind-{nanobind.version}").mkdir(exist_ok=True)
+            shutil.copy(str(file.locate()), folder)
+    with (metadata / "licenses/NOTICE").open("a") as notice:
+        notice.write(
+            f"\nFrom PyPI:\n\nnanobind-{nanobind.version}: BSD-3-Clause, with robin_map: MIT\n"
+        )
     wheel("pack", root, "--dest-dir", plain.parent)
     return plain.with_name(wheel("tags", "--platform-tag", PLATFORM, plain).strip())

@@ -52,14 +52,24 @@ class Bundle:
         self.copy_libraries()
         runtime = [self.toolchain.oldest_runtime / name for name in RUNTIME]
         foreign = set().union(*(self.binaries[path].defined for path in self.libraries.values()))
-        foreign -= set().union(*(Binary.read(path).defined for path in runtime))
+        # Some symbols are merely a new version of an old one, which serves as well.
+        systems = set().union(*(Binary.read(path).defined for path in runtime))
         backported = self.backport(runtime)
         with tempfile.NamedTemporaryFile("w") as renamed:
-            renamed.writelines(f"{name} {name}.onnxrun\n" for name in foreign | backported)
+            renamed.writelines(
+                f"{name} {name}.onnxrun\n" for name in (foreign | backported) - systems
+            )
             renamed.flush()
             for path, binary in self.binaries.items():
                 self.patch(path, binary, Path(renamed.name))
         self.copy_notices(notices)
+        self.check()
+
+    def check(self) -> None:
+        """A symbol that is missing would otherwise show only on the user's machine."""
+        (command,) = (path for path in self.binaries if path.name == "onnxrun")
+        strict = {"LD_BIND_NOW": "1", "LD_LIBRARY_PATH": str(self.toolchain.oldest_runtime)}
+        subprocess.run([command, "--version"], env=strict, check=True)
 
     def copy_libraries(self) -> None:
         pending = [name for binary in self.binaries.values() for name in binary.needed]
@@ -117,7 +127,11 @@ class Bundle:
         run("patchelf", *edits, "--force-rpath", "--set-rpath", search, path)
 
     def copy_notices(self, notices: Path) -> None:
-        files = [f"lib/{name}" for name in (*self.libraries, *RUNTIME)] + list(COMPILED_IN)
+        # A link may belong to another package than its library does.
+        real = [
+            (self.toolchain.prefix / "lib" / name).resolve() for name in (*self.libraries, *RUNTIME)
+        ]
+        files = [f"lib/{path.name}" for path in real] + list(COMPILED_IN)
         lines = ["These are bundled, as conda-forge builds them from their public sources:\n\n"]
         for package, terms, texts in conda_forge.notices(self.toolchain.prefix, files):
             lines.append(f"{package}: {terms}\n")

@@ -30,7 +30,6 @@ BUNDLED = [
     "nanobind",
     "nlohmann_json",
     "onednn",
-    "robin_map",
 ]
 
 
@@ -44,7 +43,8 @@ def crowded(dist):
     """A venv of the system's Python, with the wheel and the other packages from PyPI."""
     shell(
         f"""{SYSTEM_PYTHON} -m venv ../venv; . ../venv/bin/activate
-        pip install auditwheel pytest {" ".join(OTHERS)}; pip install --no-index --find-links . onnxrun""",
+        pip install auditwheel pytest {" ".join(OTHERS)}
+        pip install --no-index --find-links . onnxrun""",
         dist,
     )
     shutil.copy(ROOT / "tests/install/neighbours.py", dist.parent)
