@@ -158,6 +158,9 @@ class Inspection {
     // Arithmetic on the sizes themselves is how a sound export follows them.
     const Fact& result = facts_[node.output(0)];
     if (result.values && !result.has_known_values()) return std::nullopt;
+    // PyTorch passes the list of an Expand through these, and that list has its own edits.
+    if (result.values && result.shape->size() == 1 && is_any_of(node, {"Equal", "Where"}))
+      return std::nullopt;
     for (const auto& [value, type] : constants_of(node)) {
       if (const auto size = size_behind(Factor(value, type), node))
         return Lookalike{format("the constant {:g}", value), *size};
