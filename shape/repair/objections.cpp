@@ -34,7 +34,8 @@ std::vector<Problem> find_objections(const Trial& trial) {
                      .node = node.name});
   };
   for (const auto& [name, pin] : trial.hypothesis().pinned) {
-    if (!has_weights(*pin.obstacle, trial)) object(*pin.obstacle, describe(pin, name));
+    if (pin.obstacle == nullptr || !has_weights(*pin.obstacle, trial))
+      found.push_back(pin_problem(pin, name, trial.history().model()));
   }
   for (const Defect& defect : trial.defects()) {
     const Node* node = trial.history().producer(defect.value);

@@ -132,11 +132,8 @@ class Repairer {
     for (const DynamicAxis& axis : options.dynamic) {
       const auto& pinned = solutions.best[0]->hypothesis().pinned;
       const auto pin = pinned.find(intended_inputs(model).find(axis.name)->name);
-      if (pin == pinned.end()) continue;
-      const Node& obstacle = *pin->second.obstacle;
-      refuse("no repair fits",
-             {{false, format("{} {}", describe(obstacle, model), describe(pin->second, pin->first)),
-               obstacle.name}});
+      if (pin != pinned.end())
+        refuse("no repair fits", {pin_problem(pin->second, pin->first, model)});
     }
     const Trial& best = *solutions.best[0];
     if (!best.changes().empty() || !known.sizes.empty()) {

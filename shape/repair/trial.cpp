@@ -100,9 +100,13 @@ std::unordered_set<const Node*> guarded_nodes(const Model& model, const Inferenc
 
 }  // namespace
 
-std::string describe(const Pin& pin, const std::string& symbol) {
-  return format("works only while {} is {}, and no constant could be found that frees it", symbol,
-                pin.size);
+Problem pin_problem(const Pin& pin, const std::string& symbol, const Model& model) {
+  const Node* node = pin.obstacle;
+  return {.message =
+              format("{} works only while {} is {}, and no constant could be found that frees it",
+                     node != nullptr ? describe(*node, model) : "an output's declaration", symbol,
+                     pin.size),
+          .node = node != nullptr ? node->name : ""};
 }
 
 Subject::Subject(const Model& of) : model(of), live(live_nodes(of.graph)) {

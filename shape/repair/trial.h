@@ -25,11 +25,11 @@ struct Subject {
 /// A traced size that no edit could free, and that stays a number.
 struct Pin {
   int64_t size;
+  /// Null if it is an output that no node makes.
   const Node* obstacle;
 };
 
-/// "works only while h is 16, ...", to follow the obstacle's name.
-std::string describe(const Pin& pin, const std::string& symbol);
+Problem pin_problem(const Pin& pin, const std::string& symbol, const Model& model);
 
 /// What a trial supposes about the inputs' sizes.
 struct Hypothesis {

@@ -235,3 +235,10 @@ def test_a_channel_shuffle_is_freed_and_its_fixed_output_follows(tmp_path):
     assert_repairs(
         *variants(graph), runs((1, 4, 12, 8), (1, 4, 5, 3)), tmp_path, dynamic=FREE_IMAGE
     )
+
+
+@pytest.mark.parametrize(("batch", "dynamic"), [("b", {}), ("3", {("x", 0): "b"})])
+def test_an_output_that_is_a_weight_cannot_follow_the_batch(tmp_path, batch, dynamic):
+    graph = f"g (float[{batch}, 2] x) => (float[b, 2] y, float[b, 2] rows) {{ y = Relu(x) }}"
+    model, _ = variants(graph, rows=np.ones((3, 2), "f"))
+    assert re.search("'rows'|declaration", refusal(model, tmp_path, dynamic=dynamic))
