@@ -68,13 +68,14 @@ def _lent_by(tensor: Any) -> NDArray[Any]:
 
 
 def require_apart(feeds: object, out: object) -> None:
-    """The engine checks this too, but it gets only a copy of a feed that is not contiguous."""
-    buffers = as_buffers(out)
+    """For feeds of which the engine gets only a copy. It checks the others itself."""
     for feed, value in as_dict(feeds).items():
         for item in value if isinstance(value, list | tuple) else [value]:
             if not isinstance(item, np.ndarray):
                 break
-            for name, buffer in buffers.items():
+            if item.flags.c_contiguous and item.flags.aligned and item.dtype.isnative:
+                continue
+            for name, buffer in as_buffers(out).items():
                 if np.shares_memory(item, buffer):
                     raise Error(
                         f"the buffer for {name!r} overlaps the feed {feed!r}", tensors=[name]
