@@ -40,7 +40,7 @@ include(cmake/dependencies.cmake)
 # all of fmt cannot follow the uses of its small header.
 function(onnxrun_unify target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
-  list(FILTER ARGN EXCLUDE REGEX "/kernels/simd/|/graph/text.cpp")
+  list(FILTER ARGN EXCLUDE REGEX "/kernels/simd/|/graph/core/text.cpp")
   foreach(source ${ARGN})
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME group)

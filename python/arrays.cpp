@@ -9,7 +9,7 @@
 #include <array>
 #include <string_view>
 
-#include "graph/types.h"
+#include "graph/core/types.h"
 #include "python/text.h"
 
 namespace nb = nanobind;

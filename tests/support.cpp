@@ -5,10 +5,10 @@
 
 #include <random>
 
+#include "graph/core/text.h"
 #include "graph/onnx/import.h"
-#include "graph/text.h"
-#include "shape/inference.h"
-#include "shape/input_facts.h"
+#include "shape/infer/inference.h"
+#include "shape/infer/input_facts.h"
 
 namespace onnxrun::test {
 

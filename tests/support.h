@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/ir.h"
-#include "shape/fact.h"
+#include "graph/ir/ir.h"
+#include "shape/facts/fact.h"
 
 namespace onnxrun::test {
 

@@ -22,9 +22,9 @@ FOLDERS = (*LAYERS, "bench", "examples", "packaging", "python", "tests")
 CONFINED = {
     "onnx/": "graph/onnx/",
     "google/protobuf/": "graph/onnx/",
-    "dnnl": "kernels/dnnl/",
+    "dnnl": "kernels/onednn/",
     "hwy/": "kernels/simd/",
-    "omp.h": "kernels/threads.cpp",
+    "omp.h": "kernels/core/threads.cpp",
     "re2/": "kernels/ops/text.cpp",
     "utf8proc.h": "kernels/ops/text.cpp",
 }

@@ -1,8 +1,8 @@
 #include <benchmark/benchmark.h>
 
 #include "bench/micro/peak.h"
-#include "graph/text.h"
-#include "kernels/threads.h"
+#include "graph/core/text.h"
+#include "kernels/core/threads.h"
 
 int main(int argc, char** argv) {
   using namespace onnxrun;

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "bench/micro/peak.h"
-#include "graph/text.h"
+#include "graph/core/text.h"
 #include "tests/support.h"
 
 namespace onnxrun::micro {

@@ -3,8 +3,8 @@
 
 #include <random>
 
-#include "engine/arena.h"
-#include "graph/text.h"
+#include "engine/run/arena.h"
+#include "graph/core/text.h"
 #include "tests/support.h"
 
 namespace onnxrun::micro {

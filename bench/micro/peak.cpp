@@ -13,8 +13,8 @@
 #include <cstring>
 #include <map>
 
-#include "graph/memory.h"
-#include "kernels/threads.h"
+#include "graph/core/memory.h"
+#include "kernels/core/threads.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxrun::micro::HWY_NAMESPACE {

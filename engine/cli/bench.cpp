@@ -6,7 +6,7 @@
 #include "engine/cli/inputs.h"
 #include "engine/cli/terminal.h"
 #include "engine/cli/trace.h"
-#include "graph/text.h"
+#include "graph/core/text.h"
 
 namespace onnxrun::cli {
 namespace {

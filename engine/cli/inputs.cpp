@@ -4,8 +4,8 @@
 #include <random>
 
 #include "engine/cli/terminal.h"
-#include "graph/text.h"
-#include "graph/types.h"
+#include "graph/core/text.h"
+#include "graph/core/types.h"
 
 namespace onnxrun::cli {
 namespace {

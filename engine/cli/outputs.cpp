@@ -8,8 +8,8 @@
 
 #include "engine/cli/signals.h"
 #include "engine/cli/terminal.h"
-#include "graph/output_file.h"
-#include "graph/text.h"
+#include "graph/core/text.h"
+#include "graph/files/output_file.h"
 
 namespace onnxrun::cli {
 namespace fs = std::filesystem;

@@ -7,8 +7,8 @@
 #include "engine/cli/inputs.h"
 #include "engine/cli/outputs.h"
 #include "engine/cli/terminal.h"
-#include "graph/text.h"
-#include "graph/types.h"
+#include "graph/core/text.h"
+#include "graph/core/types.h"
 
 namespace onnxrun::cli {
 namespace {

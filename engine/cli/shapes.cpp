@@ -5,7 +5,7 @@
 
 #include "engine/cli/commands.h"
 #include "engine/cli/terminal.h"
-#include "graph/text.h"
+#include "graph/core/text.h"
 
 namespace onnxrun::cli {
 namespace {

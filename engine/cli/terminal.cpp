@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "graph/text.h"
+#include "graph/core/text.h"
 
 namespace onnxrun::cli {
 namespace {

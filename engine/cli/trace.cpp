@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/cli/terminal.h"
-#include "graph/output_file.h"
-#include "graph/text.h"
+#include "graph/core/text.h"
+#include "graph/files/output_file.h"
 
 namespace onnxrun::cli {
 

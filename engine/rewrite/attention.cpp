@@ -2,7 +2,7 @@
 
 #include "engine/rewrite/editor.h"
 #include "engine/rewrite/rewrite.h"
-#include "graph/types.h"
+#include "graph/core/types.h"
 
 namespace onnxrun {
 namespace {

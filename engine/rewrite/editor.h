@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "shape/inference.h"
+#include "shape/infer/inference.h"
 
 namespace onnxrun {
 

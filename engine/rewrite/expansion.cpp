@@ -2,8 +2,8 @@
 
 #include "engine/rewrite/editor.h"
 #include "engine/rewrite/rewrite.h"
-#include "graph/memory.h"
-#include "kernels/tuned/walk.h"
+#include "graph/core/memory.h"
+#include "kernels/native/window_iterator.h"
 
 namespace onnxrun {
 namespace {

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "engine/evaluate.h"
 #include "engine/rewrite/editor.h"
 #include "engine/rewrite/rewrite.h"
-#include "graph/limits.h"
-#include "graph/memory.h"
-#include "shape/input_facts.h"
+#include "graph/core/limits.h"
+#include "graph/core/memory.h"
+#include "kernels/dispatch/bind.h"
+#include "shape/infer/input_facts.h"
 
 namespace onnxrun {
 namespace {

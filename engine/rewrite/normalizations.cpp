@@ -1,6 +1,6 @@
 #include "engine/rewrite/editor.h"
 #include "engine/rewrite/rewrite.h"
-#include "shape/geometry.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -4,11 +4,11 @@
 
 #include "engine/rewrite/editor.h"
 #include "engine/rewrite/rewrite.h"
-#include "graph/memory.h"
-#include "graph/narrow.h"
-#include "graph/rounding.h"
-#include "graph/types.h"
-#include "shape/geometry.h"
+#include "graph/core/memory.h"
+#include "graph/core/narrow.h"
+#include "graph/core/rounding.h"
+#include "graph/core/types.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

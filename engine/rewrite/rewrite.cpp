@@ -4,7 +4,7 @@
 
 #include "engine/rewrite/editor.h"
 #include "engine/rewrite/verify.h"
-#include "shape/input_facts.h"
+#include "shape/infer/input_facts.h"
 
 namespace onnxrun {
 namespace {

@@ -2,7 +2,7 @@
 // tensor that survives it, so that errors can be told in terms of the original graph.
 #pragma once
 
-#include "shape/inference.h"
+#include "shape/infer/inference.h"
 
 namespace onnxrun {
 

@@ -3,7 +3,7 @@
 #include <stdexcept>
 #include <unordered_set>
 
-#include "shape/steps.h"
+#include "shape/dim/work_limit.h"
 
 namespace onnxrun {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "shape/inference.h"
+#include "shape/infer/inference.h"
 
 namespace onnxrun {
 

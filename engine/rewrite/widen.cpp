@@ -3,7 +3,7 @@
 #include <unordered_map>
 
 #include "engine/rewrite/rewrite.h"
-#include "shape/input_facts.h"
+#include "shape/infer/input_facts.h"
 
 namespace onnxrun {
 namespace {

@@ -7,8 +7,8 @@
 #include <ranges>
 #include <span>
 
-#include "graph/fault.h"
-#include "graph/text.h"
+#include "graph/core/fault.h"
+#include "graph/core/text.h"
 
 namespace onnxrun {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "graph/ir.h"
+#include "graph/ir/ir.h"
 
 namespace onnxrun {
 

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "graph/limits.h"
-#include "graph/text.h"
-#include "graph/types.h"
+#include "graph/core/limits.h"
+#include "graph/core/text.h"
+#include "graph/core/types.h"
 
 namespace onnxrun {
 

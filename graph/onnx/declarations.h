@@ -3,7 +3,7 @@
 
 #include <onnx/onnx_pb.h>
 
-#include "graph/ir.h"
+#include "graph/ir/ir.h"
 
 namespace onnxrun {
 

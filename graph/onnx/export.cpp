@@ -3,10 +3,10 @@
 #include <climits>
 #include <map>
 
+#include "graph/core/text.h"
+#include "graph/files/output_file.h"
 #include "graph/onnx/external_data.h"
-#include "graph/onnx/walk.h"
-#include "graph/output_file.h"
-#include "graph/text.h"
+#include "graph/onnx/traversal.h"
 
 namespace onnxrun {
 namespace fs = std::filesystem;

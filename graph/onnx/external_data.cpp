@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/text.h"
+#include "graph/core/text.h"
 
 namespace onnxrun {
 namespace fs = std::filesystem;

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/file.h"
+#include "graph/files/file.h"
 
 namespace onnxrun {
 

@@ -1,8 +1,8 @@
 #include "graph/onnx/import.h"
 
+#include "graph/core/text.h"
 #include "graph/onnx/importer.h"
 #include "graph/onnx/tensor_proto.h"
-#include "graph/text.h"
 
 namespace onnxrun {
 namespace fs = std::filesystem;

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/file.h"
-#include "graph/ir.h"
+#include "graph/files/file.h"
+#include "graph/ir/ir.h"
 
 namespace onnxrun {
 

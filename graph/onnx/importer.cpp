@@ -4,17 +4,17 @@
 #include <map>
 #include <unordered_map>
 
-#include "graph/fault.h"
-#include "graph/limits.h"
-#include "graph/memory.h"
+#include "graph/core/fault.h"
+#include "graph/core/limits.h"
+#include "graph/core/memory.h"
+#include "graph/core/text.h"
+#include "graph/core/types.h"
+#include "graph/ir/sort.h"
 #include "graph/onnx/attribute_names.h"
 #include "graph/onnx/declarations.h"
 #include "graph/onnx/functions.h"
 #include "graph/onnx/lower.h"
 #include "graph/onnx/tensor_proto.h"
-#include "graph/sort.h"
-#include "graph/text.h"
-#include "graph/types.h"
 
 namespace onnxrun {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <onnx/onnx_pb.h>
 
-#include "graph/ir.h"
+#include "graph/ir/ir.h"
 #include "graph/onnx/external_data.h"
 #include "graph/onnx/skim.h"
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/fault.h"
-#include "graph/onnx/contrib.h"
-#include "graph/text.h"
+#include "graph/core/fault.h"
+#include "graph/core/text.h"
+#include "graph/onnx/compound.h"
 
 namespace onnxrun {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "graph/ir.h"
+#include "graph/ir/ir.h"
 
 namespace onnxrun {
 

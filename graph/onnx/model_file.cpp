@@ -4,10 +4,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "graph/core/text.h"
 #include "graph/onnx/export.h"
 #include "graph/onnx/importer.h"
-#include "graph/onnx/walk.h"
-#include "graph/text.h"
+#include "graph/onnx/traversal.h"
 
 namespace onnxrun {
 namespace {

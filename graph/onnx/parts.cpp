@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "graph/text.h"
+#include "graph/core/text.h"
 
 namespace onnxrun {
 

@@ -3,11 +3,11 @@
 #include <charconv>
 #include <cstring>
 
-#include "graph/ir.h"
-#include "graph/limits.h"
-#include "graph/memory.h"
-#include "graph/text.h"
-#include "graph/types.h"
+#include "graph/core/limits.h"
+#include "graph/core/memory.h"
+#include "graph/core/text.h"
+#include "graph/core/types.h"
+#include "graph/ir/ir.h"
 
 namespace onnxrun {
 namespace {

@@ -2,12 +2,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/arithmetic.h"
-#include "kernels/matrices.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/compose/reduce.h"
+#include "kernels/core/threads.h"
+#include "kernels/native/matrices.h"
 #include "kernels/ops/families.h"
-#include "kernels/reduce.h"
-#include "kernels/threads.h"
-#include "shape/geometry.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

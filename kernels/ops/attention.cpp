@@ -2,12 +2,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/arithmetic.h"
-#include "kernels/heads.h"
-#include "kernels/matrices.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/compose/rotary.h"
+#include "kernels/native/matrices.h"
 #include "kernels/ops/families.h"
-#include "kernels/rotary.h"
-#include "shape/geometry.h"
+#include "kernels/ops/heads.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -1,12 +1,12 @@
 // Operators whose weights have a few bits each, and a scale for each block.
-#include "graph/memory.h"
-#include "graph/types.h"
-#include "kernels/arithmetic.h"
-#include "kernels/convert.h"
-#include "kernels/indices.h"
-#include "kernels/matrices.h"
+#include "graph/core/memory.h"
+#include "graph/core/types.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/compose/indices.h"
+#include "kernels/core/convert.h"
+#include "kernels/native/block_product.h"
+#include "kernels/native/matrices.h"
 #include "kernels/ops/families.h"
-#include "kernels/tuned/block_product.h"
 
 namespace onnxrun {
 namespace {

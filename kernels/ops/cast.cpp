@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/narrow.h"
-#include "graph/types.h"
-#include "kernels/map.h"
+#include "graph/core/narrow.h"
+#include "graph/core/types.h"
+#include "kernels/core/map.h"
 #include "kernels/ops/families.h"
 
 namespace onnxrun {

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <cstring>
 
-#include "kernels/arithmetic.h"
-#include "kernels/heads.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/compose/rotary.h"
 #include "kernels/ops/families.h"
-#include "kernels/rotary.h"
+#include "kernels/ops/heads.h"
 
 namespace onnxrun {
 namespace {

@@ -1,14 +1,14 @@
-#include "kernels/tuned/convolution.h"
+#include "kernels/native/convolution.h"
 
 #include <algorithm>
 
-#include "kernels/arithmetic.h"
-#include "kernels/dnnl/weighted.h"
-#include "kernels/matrices.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/core/threads.h"
+#include "kernels/native/matrices.h"
+#include "kernels/native/unfold.h"
+#include "kernels/onednn/weighted.h"
 #include "kernels/ops/families.h"
-#include "kernels/threads.h"
-#include "kernels/unfold.h"
-#include "shape/geometry.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

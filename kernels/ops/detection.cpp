@@ -1,9 +1,9 @@
 // What object detectors do with boxes.
 
-#include "graph/types.h"
+#include "graph/core/types.h"
+#include "kernels/compose/taps.h"
+#include "kernels/core/threads.h"
 #include "kernels/ops/families.h"
-#include "kernels/taps.h"
-#include "kernels/threads.h"
 
 namespace onnxrun {
 namespace {

@@ -5,9 +5,9 @@
 #include <cstring>
 #include <functional>
 
-#include "graph/types.h"
-#include "kernels/arithmetic.h"
-#include "kernels/map.h"
+#include "graph/core/types.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/core/map.h"
 #include "kernels/ops/families.h"
 
 namespace onnxrun {

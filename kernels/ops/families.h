@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "kernels/kernel.h"
+#include "kernels/core/kernel.h"
 
 namespace onnxrun {
 

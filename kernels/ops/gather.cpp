@@ -1,9 +1,9 @@
 // Operators that read at indices.
 #include <algorithm>
 
-#include "kernels/indices.h"
+#include "kernels/compose/indices.h"
+#include "kernels/core/threads.h"
 #include "kernels/ops/families.h"
-#include "kernels/threads.h"
 
 namespace onnxrun {
 namespace {

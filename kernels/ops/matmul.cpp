@@ -1,8 +1,8 @@
 
-#include "kernels/arithmetic.h"
-#include "kernels/matrices.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/native/matrices.h"
+#include "kernels/native/product.h"
 #include "kernels/ops/families.h"
-#include "kernels/tuned/product.h"
 
 namespace onnxrun {
 namespace {

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "graph/types.h"
+#include "graph/core/types.h"
+#include "kernels/compose/resample.h"
+#include "kernels/core/threads.h"
 #include "kernels/ops/families.h"
-#include "kernels/resample.h"
-#include "kernels/threads.h"
-#include "shape/geometry.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/rounding.h"
-#include "kernels/arithmetic.h"
-#include "kernels/dnnl/primitive.h"
+#include "graph/core/rounding.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/core/threads.h"
+#include "kernels/onednn/primitive.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/standardization.h"
 #include "kernels/simd/simd.h"
-#include "kernels/threads.h"
-#include "shape/geometry.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -3,17 +3,17 @@
 #include <cfloat>
 #include <cmath>
 
-#include "graph/narrow.h"
-#include "graph/types.h"
-#include "kernels/arithmetic.h"
-#include "kernels/dnnl/primitive.h"
+#include "graph/core/narrow.h"
+#include "graph/core/types.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/compose/reduce.h"
+#include "kernels/core/threads.h"
+#include "kernels/native/channelwise.h"
+#include "kernels/native/unfold.h"
+#include "kernels/onednn/primitive.h"
 #include "kernels/ops/families.h"
-#include "kernels/reduce.h"
 #include "kernels/simd/simd.h"
-#include "kernels/threads.h"
-#include "kernels/tuned/channelwise.h"
-#include "kernels/unfold.h"
-#include "shape/geometry.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

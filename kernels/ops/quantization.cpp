@@ -3,13 +3,13 @@
 #include <cmath>
 #include <mutex>
 
-#include "graph/types.h"
-#include "kernels/map.h"
+#include "graph/core/types.h"
+#include "kernels/compose/quantize.h"
+#include "kernels/core/map.h"
+#include "kernels/core/threads.h"
 #include "kernels/ops/families.h"
-#include "kernels/quantize.h"
 #include "kernels/simd/integers.h"
-#include "kernels/threads.h"
-#include "shape/geometry.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

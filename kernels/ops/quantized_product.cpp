@@ -1,11 +1,11 @@
 // Matrix products and convolutions of quantized tensors.
-#include "graph/types.h"
-#include "kernels/arithmetic.h"
-#include "kernels/matrices.h"
+#include "graph/core/types.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/compose/quantize.h"
+#include "kernels/native/channelwise.h"
+#include "kernels/native/integer_product.h"
+#include "kernels/native/matrices.h"
 #include "kernels/ops/families.h"
-#include "kernels/quantize.h"
-#include "kernels/tuned/channelwise.h"
-#include "kernels/tuned/integer_product.h"
 
 namespace onnxrun {
 namespace {

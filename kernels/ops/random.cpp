@@ -6,11 +6,11 @@
 #include <numbers>
 #include <random>
 
-#include "graph/types.h"
-#include "kernels/arithmetic.h"
+#include "graph/core/types.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/compose/reduce.h"
+#include "kernels/compose/softmax.h"
 #include "kernels/ops/families.h"
-#include "kernels/reduce.h"
-#include "kernels/softmax.h"
 
 namespace onnxrun {
 namespace {

@@ -4,13 +4,13 @@
 #include <array>
 #include <numeric>
 
-#include "kernels/arithmetic.h"
-#include "kernels/gates.h"
-#include "kernels/matrices.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/core/threads.h"
+#include "kernels/native/matrices.h"
+#include "kernels/native/product.h"
 #include "kernels/ops/families.h"
-#include "kernels/threads.h"
-#include "kernels/tuned/product.h"
-#include "shape/geometry.h"
+#include "kernels/ops/gates.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <limits>
 
-#include "graph/types.h"
-#include "kernels/arithmetic.h"
+#include "graph/core/types.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/compose/reduce.h"
 #include "kernels/ops/families.h"
-#include "kernels/reduce.h"
-#include "shape/geometry.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

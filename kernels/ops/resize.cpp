@@ -2,9 +2,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "kernels/compose/resample.h"
 #include "kernels/ops/families.h"
-#include "kernels/resample.h"
-#include "shape/geometry.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

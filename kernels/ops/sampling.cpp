@@ -1,12 +1,12 @@
 // Operators that read an image along a grid that is data.
 
-#include "graph/types.h"
-#include "kernels/matrices.h"
+#include "graph/core/types.h"
+#include "kernels/compose/taps.h"
+#include "kernels/core/threads.h"
+#include "kernels/native/matrices.h"
+#include "kernels/native/unfold.h"
 #include "kernels/ops/families.h"
-#include "kernels/taps.h"
-#include "kernels/threads.h"
-#include "kernels/unfold.h"
-#include "shape/geometry.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -1,8 +1,8 @@
 // Operators that write at indices.
 #include <array>
 
-#include "kernels/arithmetic.h"
-#include "kernels/indices.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/compose/indices.h"
 #include "kernels/ops/families.h"
 
 namespace onnxrun {

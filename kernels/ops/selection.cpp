@@ -5,9 +5,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/memory.h"
-#include "kernels/indices.h"
-#include "kernels/map.h"
+#include "graph/core/memory.h"
+#include "kernels/compose/indices.h"
+#include "kernels/core/map.h"
 #include "kernels/ops/families.h"
 
 namespace onnxrun {

@@ -2,8 +2,8 @@
 // tensor is copied on its way in and on its way out.
 #include <algorithm>
 
-#include "graph/memory.h"
-#include "graph/types.h"
+#include "graph/core/memory.h"
+#include "graph/core/types.h"
 #include "kernels/ops/families.h"
 
 namespace onnxrun {

@@ -3,12 +3,12 @@
 #include <cmath>
 #include <numbers>
 
-#include "graph/rounding.h"
-#include "kernels/arithmetic.h"
-#include "kernels/fourier.h"
+#include "graph/core/rounding.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/compose/fourier.h"
+#include "kernels/core/threads.h"
 #include "kernels/ops/families.h"
-#include "kernels/threads.h"
-#include "shape/geometry.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -1,13 +1,13 @@
 // Softmax, its relatives, and the losses that follow it.
-#include "kernels/softmax.h"
+#include "kernels/compose/softmax.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/map.h"
+#include "kernels/core/map.h"
+#include "kernels/core/threads.h"
 #include "kernels/ops/families.h"
-#include "kernels/threads.h"
-#include "shape/geometry.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "kernels/arithmetic.h"
-#include "kernels/reduce.h"
-#include "kernels/unfold.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/compose/reduce.h"
+#include "kernels/native/unfold.h"
 
 namespace onnxrun {
 namespace {

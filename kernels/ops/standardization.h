@@ -2,7 +2,7 @@
 // rare forms and types of the common ones.
 #pragma once
 
-#include "kernels/kernel.h"
+#include "kernels/core/kernel.h"
 
 namespace onnxrun {
 

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/arithmetic.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/core/threads.h"
+#include "kernels/native/unfold.h"
 #include "kernels/ops/families.h"
-#include "kernels/threads.h"
-#include "kernels/unfold.h"
-#include "shape/geometry.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

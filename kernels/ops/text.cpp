@@ -8,7 +8,7 @@
 #include <numeric>
 #include <set>
 
-#include "graph/memory.h"
+#include "graph/core/memory.h"
 #include "kernels/ops/families.h"
 
 namespace onnxrun {

@@ -7,7 +7,7 @@
 #include "kernels/simd/math-inl.h"
 // clang-format on
 
-#include "graph/rounding.h"
+#include "graph/core/rounding.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxrun::simd::HWY_NAMESPACE {

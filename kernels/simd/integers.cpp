@@ -9,7 +9,7 @@
 
 #include <algorithm>
 
-#include "graph/rounding.h"
+#include "graph/core/rounding.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxrun::simd::HWY_NAMESPACE {

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "kernels/functions.h"
+#include "kernels/simd/functions.h"
 
 namespace onnxrun::simd {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/fault.h"
+#include "graph/core/fault.h"
 #include "shape/dim/polynomial.h"
 
 namespace onnxrun {

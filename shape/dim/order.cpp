@@ -1,7 +1,7 @@
 // Proofs that one Dim is at least another, and the operations that rest on them.
 #include <algorithm>
 
-#include "graph/fault.h"
+#include "graph/core/fault.h"
 #include "shape/dim/polynomial.h"
 
 namespace onnxrun {

@@ -5,8 +5,8 @@
 #include <atomic>
 #include <stdexcept>
 
-#include "graph/fault.h"
-#include "shape/steps.h"
+#include "graph/core/fault.h"
+#include "shape/dim/work_limit.h"
 
 namespace onnxrun {
 namespace {

@@ -1,7 +1,7 @@
 // The representation of a Dim, shared by the files of this folder alone.
 #pragma once
 
-#include "shape/dim.h"
+#include "shape/dim/dim.h"
 
 namespace onnxrun {
 

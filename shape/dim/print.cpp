@@ -1,7 +1,7 @@
 // Dims as Python expressions, the way a person would write them.
 #include <algorithm>
 
-#include "graph/text.h"
+#include "graph/core/text.h"
 #include "shape/dim/polynomial.h"
 
 namespace onnxrun {

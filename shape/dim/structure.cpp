@@ -1,9 +1,9 @@
 // Looking inside a Dim, for those who have to explain or to rebuild it.
 #include <algorithm>
 
-#include "graph/fault.h"
+#include "graph/core/fault.h"
 #include "shape/dim/polynomial.h"
-#include "shape/steps.h"
+#include "shape/dim/work_limit.h"
 
 namespace onnxrun {
 namespace {

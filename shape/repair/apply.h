@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/onnx/model_file.h"
-#include "shape/repair/trial.h"
+#include "shape/search/trial.h"
 
 namespace onnxrun {
 

@@ -1,6 +1,6 @@
 #include "shape/repair/branches.h"
 
-#include "shape/inference.h"
+#include "shape/infer/inference.h"
 
 namespace onnxrun {
 namespace {

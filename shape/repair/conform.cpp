@@ -1,6 +1,6 @@
 #include "shape/repair/conform.h"
 
-#include "shape/lapses.h"
+#include "shape/diagnose/lapses.h"
 
 namespace onnxrun {
 

@@ -8,7 +8,7 @@
 
 namespace onnxrun {
 
-/// Mends the lapses of shape/lapses.h that keep other runtimes from running the model.
+/// Mends the lapses of shape/diagnose/lapses.h that keep other runtimes from running the model.
 std::vector<Change> conform(ModelFile& file);
 
 }  // namespace onnxrun

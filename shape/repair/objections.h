@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "shape/repair/trial.h"
+#include "shape/search/trial.h"
 
 namespace onnxrun {
 

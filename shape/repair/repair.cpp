@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
-#include "graph/file.h"
-#include "shape/annotations.h"
-#include "shape/check.h"
-#include "shape/promises.h"
+#include "graph/files/file.h"
+#include "shape/diagnose/annotations.h"
+#include "shape/diagnose/check.h"
+#include "shape/diagnose/promises.h"
+#include "shape/dim/work_limit.h"
 #include "shape/repair/apply.h"
 #include "shape/repair/branches.h"
 #include "shape/repair/conform.h"
-#include "shape/repair/frozen_values.h"
 #include "shape/repair/objections.h"
-#include "shape/repair/search.h"
-#include "shape/steps.h"
+#include "shape/search/frozen_values.h"
+#include "shape/search/search.h"
 
 namespace onnxrun {
 namespace {

@@ -3,8 +3,8 @@
 #include <cctype>
 #include <map>
 
-#include "shape/geometry.h"
 #include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -1,9 +1,9 @@
 // Attention in its several forms, and the operators that go with it in language models.
 #include <algorithm>
 
-#include "graph/types.h"
-#include "shape/geometry.h"
+#include "graph/core/types.h"
 #include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -1,6 +1,6 @@
 // The attentions of the domain com.microsoft.
-#include "shape/geometry.h"
 #include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

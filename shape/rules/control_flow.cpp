@@ -1,7 +1,7 @@
 // What the operators with subgraphs need of themselves. For their outputs, see subgraphs.cpp.
-#include "graph/types.h"
-#include "shape/geometry.h"
+#include "graph/core/types.h"
 #include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

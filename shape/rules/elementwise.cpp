@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "graph/types.h"
-#include "shape/arithmetic.h"
+#include "graph/core/types.h"
+#include "shape/facts/arithmetic.h"
 #include "shape/rules/families.h"
 
 namespace onnxrun {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "shape/rule.h"
+#include "shape/rules/rule.h"
 
 namespace onnxrun {
 

@@ -1,7 +1,7 @@
 // Operators that take or make indices.
-#include "graph/types.h"
-#include "shape/geometry.h"
+#include "graph/core/types.h"
 #include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

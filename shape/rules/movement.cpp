@@ -1,8 +1,8 @@
 // Operators that copy elements to places that sizes and attributes alone decide.
 #include <numeric>
 
-#include "shape/geometry.h"
 #include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

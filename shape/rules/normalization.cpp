@@ -1,8 +1,8 @@
 // Normalisations, and the losses that follow a Softmax.
 #include <algorithm>
 
-#include "shape/geometry.h"
 #include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <bit>
 
-#include "graph/narrow.h"
-#include "graph/types.h"
-#include "shape/geometry.h"
+#include "graph/core/narrow.h"
+#include "graph/core/types.h"
 #include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -1,6 +1,6 @@
 // RNN, GRU and LSTM.
-#include "shape/geometry.h"
 #include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

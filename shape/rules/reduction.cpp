@@ -1,6 +1,6 @@
-#include "shape/arithmetic.h"
-#include "shape/geometry.h"
+#include "shape/facts/arithmetic.h"
 #include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -1,9 +1,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "shape/arithmetic.h"
-#include "shape/geometry.h"
+#include "shape/facts/arithmetic.h"
 #include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -1,6 +1,6 @@
 // Operators that choose elements by their values.
 
-#include "graph/types.h"
+#include "graph/core/types.h"
 #include "shape/rules/families.h"
 
 namespace onnxrun {

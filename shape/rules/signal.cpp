@@ -1,7 +1,7 @@
 // Fourier transforms, and the windows and filters that go with them.
 
-#include "shape/geometry.h"
 #include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -1,8 +1,8 @@
 // Operators that make a tensor out of sizes, or out of chance.
 #include <cmath>
 
-#include "graph/types.h"
-#include "shape/arithmetic.h"
+#include "graph/core/types.h"
+#include "shape/facts/arithmetic.h"
 #include "shape/rules/families.h"
 
 namespace onnxrun {

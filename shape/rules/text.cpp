@@ -1,7 +1,7 @@
 // Operators on strings.
 #include <algorithm>
 
-#include "graph/types.h"
+#include "graph/core/types.h"
 #include "shape/rules/families.h"
 
 namespace onnxrun {

@@ -1,6 +1,6 @@
 // Convolutions and pooling.
-#include "shape/geometry.h"
 #include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {

@@ -5,8 +5,8 @@
 #include <ranges>
 #include <set>
 
+#include "shape/dim/work_limit.h"
 #include "shape/sizes/requirements.h"
-#include "shape/steps.h"
 
 namespace onnxrun {
 namespace {

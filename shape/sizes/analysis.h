@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "shape/inference.h"
+#include "shape/infer/inference.h"
 #include "shape/sizes/size_set.h"
 
 namespace onnxrun {

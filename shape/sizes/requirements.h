@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "shape/node_view.h"
+#include "shape/facts/node_view.h"
 
 namespace onnxrun {
 

@@ -78,7 +78,7 @@ def magika(folder):
         "README.md",
         "dev",
         "CMakePresets.json",
-        "engine/plan.cpp",
+        "engine/compile/plan.cpp",
         "tools/lint.py",
         "docs/speed.svg",
     )

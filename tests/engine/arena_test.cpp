@@ -1,10 +1,10 @@
-#include "engine/arena.h"
+#include "engine/run/arena.h"
 
 #include <gtest/gtest.h>
 
 #include <random>
 
-#include "graph/memory.h"
+#include "graph/core/memory.h"
 
 namespace onnxrun {
 namespace {

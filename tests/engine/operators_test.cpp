@@ -8,10 +8,10 @@
 #include <map>
 #include <set>
 
-#include "graph/onnx/contrib.h"
-#include "graph/output_file.h"
-#include "kernels/kernel.h"
-#include "shape/rule.h"
+#include "graph/files/output_file.h"
+#include "graph/onnx/compound.h"
+#include "kernels/core/kernel.h"
+#include "shape/rules/rule.h"
 
 namespace onnxrun {
 namespace {

@@ -11,9 +11,9 @@
 #include <fstream>
 #include <thread>
 
-#include "graph/memory.h"
-#include "kernels/cgroup.h"
-#include "kernels/threads.h"
+#include "graph/core/memory.h"
+#include "kernels/core/cgroup.h"
+#include "kernels/core/threads.h"
 #include "tests/support.h"
 
 namespace onnxrun::test {

@@ -3,7 +3,7 @@
 #include <set>
 #include <thread>
 
-#include "graph/memory.h"
+#include "graph/core/memory.h"
 #include "tests/support.h"
 
 namespace onnxrun::test {

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "shape/explain.h"
+#include "shape/diagnose/explain.h"
 #include "tests/support.h"
 
 namespace onnxrun {

@@ -8,7 +8,7 @@
 #include <functional>
 #include <random>
 
-#include "shape/rule.h"
+#include "shape/rules/rule.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t capacity);

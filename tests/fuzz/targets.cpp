@@ -7,10 +7,10 @@
 #include <map>
 #include <random>
 
-#include "graph/memory.h"
-#include "graph/output_file.h"
-#include "graph/text.h"
-#include "graph/types.h"
+#include "graph/core/memory.h"
+#include "graph/core/text.h"
+#include "graph/core/types.h"
+#include "graph/files/output_file.h"
 
 namespace onnxrun {
 namespace {

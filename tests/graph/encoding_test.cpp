@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "graph/npz.h"
+#include "graph/files/npz.h"
 #include "tests/support.h"
 
 namespace onnxrun {

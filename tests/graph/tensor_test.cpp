@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "graph/memory.h"
-#include "graph/types.h"
+#include "graph/core/memory.h"
+#include "graph/core/types.h"
 #include "tests/support.h"
 
 namespace onnxrun::test {

@@ -1,4 +1,4 @@
-#include "graph/text.h"
+#include "graph/core/text.h"
 
 #include <gtest/gtest.h>
 

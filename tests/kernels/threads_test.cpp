@@ -1,4 +1,4 @@
-#include "kernels/threads.h"
+#include "kernels/core/threads.h"
 
 #include <gtest/gtest.h>
 

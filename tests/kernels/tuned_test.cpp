@@ -5,9 +5,9 @@
 #include <cmath>
 #include <random>
 
-#include "graph/text.h"
-#include "kernels/layout.h"
-#include "shape/node_view.h"
+#include "graph/core/text.h"
+#include "kernels/core/layout.h"
+#include "shape/facts/node_view.h"
 #include "tests/kernels/targets.h"
 #include "tests/support.h"
 

@@ -1,4 +1,4 @@
-#include "shape/dim.h"
+#include "shape/dim/dim.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -8,7 +8,7 @@
 #include <random>
 #include <span>
 
-#include "graph/fault.h"
+#include "graph/core/fault.h"
 
 namespace onnxrun {
 

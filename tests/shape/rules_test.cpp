@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "graph/text.h"
+#include "graph/core/text.h"
 #include "tests/support.h"
 
 namespace onnxrun::test {

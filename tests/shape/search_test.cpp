@@ -1,5 +1,5 @@
 // Faults of the search that only the sanitizers notice.
-#include "shape/repair/search.h"
+#include "shape/search/search.h"
 
 #include <gtest/gtest.h>
 

@@ -1,0 +1,313 @@
+#include "engine/compile/plan.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "engine/compile/layouts.h"
+#include "engine/compile/weights.h"
+#include "graph/core/types.h"
+
+namespace onnxrun {
+namespace {
+
+using Kind = Step::Kind;
+using Origin = Slot::Origin;
+
+bool reads_only_shape(const Node& node) {
+  return node.is("Shape") || node.is("Size") || node.is("SequenceLength") ||
+         node.is("OptionalHasElement");
+}
+
+std::vector<Fact> outputs_of(const Node& node, const Inference& facts) {
+  std::vector<Fact> outputs;
+  for (const ValueId id : node.outputs) outputs.push_back(id == no_value ? Fact{} : facts[id]);
+  return outputs;
+}
+
+const Kernel* kernel_for(const Node& node, const Inference& facts) {
+  return choose_kernel(node, facts.inputs_of(node), outputs_of(node, facts));
+}
+
+bool sizes_depend_on_data(const Node& node, const Kernel* kernel) {
+  return !node.subgraphs.empty() || (kernel != nullptr && kernel->allocates);
+}
+
+bool is_small(const Fact& fact) {
+  if (!fact.has_known_shape() || is_floating(fact.type) || holds_objects(fact.type)) return false;
+  double count = 1;  // Declared sizes may be anything, and a double cannot overflow.
+  for (const Dim& size : *fact.shape) count *= static_cast<double>(size.number());
+  return count <= max_tracked_values;
+}
+
+/// What each value is wanted for, found by walking back from the outputs.
+struct Demand {
+  std::unordered_set<ValueId> data;
+  /// Rules read the values of these.
+  std::unordered_set<ValueId> deciding;
+  /// These are `deciding`, or lead to one that is.
+  std::unordered_set<ValueId> sizing;
+
+  Demand(const Graph& graph, const Inference& facts)
+      : data(graph.outputs.begin(), graph.outputs.end()) {
+    for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+      if (reads_only_shape(*node)) continue;
+      const bool is_boundary = sizes_depend_on_data(*node, kernel_for(*node, facts));
+      const bool runs = is_boundary || has_output_in(*node, data);
+      const bool leads_to_size = !is_boundary && has_output_in(*node, sizing);
+      for (const ValueId input : reads(*node)) {
+        if (runs) data.insert(input);
+        if (leads_to_size) sizing.insert(input);
+      }
+      for (size_t i = 0; i < node->inputs.size(); ++i) {
+        if (node->inputs[i] == no_value || !rule_for(*node).parameter(i).decides_sizes) continue;
+        for (auto* set : {&data, &deciding, &sizing}) set->insert(node->inputs[i]);
+      }
+    }
+  }
+
+  static bool has_output_in(const Node& node, const std::unordered_set<ValueId>& set) {
+    return std::ranges::any_of(node.outputs, [&](ValueId id) { return set.contains(id); });
+  }
+};
+
+/// What the planners of a graph and of its subgraphs share.
+struct Planning {
+  const Model& model;
+  const Inference& facts;
+  bool optimize;
+  WeightStore& weights;
+  std::span<const Cache> caches;
+};
+
+class Planner {
+ public:
+  Planner(const Planning& planning, const Graph& graph)
+      : planning_(planning),
+        model_(planning.model),
+        facts_(planning.facts),
+        graph_(graph),
+        demand_(graph, facts_) {}
+
+  /// `results` are the values that the graph's outputs become.
+  Plan build(const std::vector<ValueId>& captured, const std::vector<ValueId>& results) && {
+    for (const auto* inputs : {&graph_.inputs, &captured}) {
+      for (const ValueId id : *inputs) {
+        const SlotId slot = add_slot(id, Origin::feed);
+        plan_.slots[slot].layout = outer_layout(id);
+        plan_.slots[slot].is_early =
+            demand_.sizing.contains(id) && (is_small(facts_[id]) || demand_.deciding.contains(id));
+        plan_.inputs.push_back(current_[id] = slot);
+      }
+    }
+    for (const Node& node : graph_.nodes) add_node(node);
+    for (size_t i = 0; i < graph_.outputs.size(); ++i) {
+      const Layout layout = i < results.size() ? outer_layout(results[i]) : Layout{};
+      const SlotId slot = plan_.outputs.emplace_back(slot_in(graph_.outputs[i], layout));
+      read(slot);
+      plan_.slots[plan_.slots[slot].owner].is_output = true;
+    }
+    cut_into_segments();
+    return std::move(plan_);
+  }
+
+ private:
+  const Cache* cache_of(ValueId id) const {
+    const auto found = std::ranges::find_if(planning_.caches, [&](const Cache& cache) {
+      return cache.past == id || std::ranges::count(cache.presents, id) > 0;
+    });
+    return found != planning_.caches.end() ? &*found : nullptr;
+  }
+
+  /// The layout in which a value enters or leaves a graph.
+  Layout outer_layout(ValueId id) const {
+    const Cache* cache = cache_of(id);
+    return cache != nullptr ? canonical(cache->layout) : Layout{};
+  }
+
+  void add_node(const Node& node) {
+    const Rule& rule = rule_for(node);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] != no_value && rule.parameter(i).decides_sizes) make_early(node.inputs[i]);
+    }
+    const Kernel* kernel = kernel_for(node, facts_);
+    Step step{.kind = kind_of(node, kernel), .node = node, .rule = &rule, .kernel = kernel};
+    LayoutChoice layouts = layouts_for(step);
+    if (step.kind == Kind::compute && layouts.is_view) step.kind = Kind::view;
+    if (step.kind == Kind::compute) step.weights = planning_.weights.adopt(step, model_, facts_);
+    if (step.weights && step.weights->takes_any_layout()) layouts.inputs[0].reset();
+
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const ValueId id = node.inputs[i];
+      if (id == no_value) {
+        step.inputs.push_back(no_slot);
+      } else {
+        step.inputs.push_back(layouts.inputs[i] ? slot_in(id, *layouts.inputs[i]) : slot_of(id));
+      }
+    }
+    if (!node.subgraphs.empty()) plan_subgraphs(step);
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (cache_of(node.outputs[i]) != nullptr) layouts.outputs[i] = outer_layout(node.outputs[i]);
+    }
+    for (const SlotId slot : add_step(std::move(step), layouts.outputs)) {
+      const ValueId id = plan_.slots[slot].value;
+      if (id != no_value) current_[id] = slot;
+      if (const Cache* cache = cache_of(id)) plan_.slots[slot].extends = slot_of(cache->past);
+    }
+  }
+
+  Kind kind_of(const Node& node, const Kernel* kernel) {
+    if (!node.subgraphs.empty()) return Kind::control;
+    if (sizes_depend_on_data(node, kernel)) return Kind::allocate;
+    if (!Demand::has_output_in(node, demand_.data)) return Kind::check;
+    if (reads_only_shape(node)) return Kind::evaluate;
+    if (kernel != nullptr && kernel->is_random) return Kind::compute;
+    const bool inputs_are_early = std::ranges::all_of(
+        reads(node), [&](ValueId id) { return plan_.slots[slot_of(id)].is_early; });
+    const bool is_shape_arithmetic = Demand::has_output_in(node, demand_.sizing) ||
+                                     std::ranges::all_of(node.outputs, [&](ValueId id) {
+                                       return id != no_value && facts_[id].values;
+                                     });
+    if (inputs_are_early && is_shape_arithmetic) return Kind::evaluate;
+    // Without a kernel it is control flow that lacks its graphs, which its rule will say.
+    return kernel != nullptr ? Kind::compute : Kind::check;
+  }
+
+  LayoutChoice layouts_for(const Step& step) {
+    const Node& node = step.node;
+    if (step.kind == Kind::check || reads_only_shape(node)) {
+      return {std::vector<std::optional<Layout>>(node.inputs.size()),
+              std::vector<Layout>(node.outputs.size())};
+    }
+    if (step.kind != Kind::compute) return row_major_layouts(node, {});
+    if (!planning_.optimize) return row_major_layouts(node, *step.kernel);
+    std::vector<Layout> current;
+    for (const ValueId id : node.inputs)
+      current.push_back(id == no_value ? Layout{} : plan_.slots[slot_of(id)].layout);
+    return choose_layouts(NodeView(node, facts_.inputs_of(node)), *step.kernel, current,
+                          outputs_of(node, facts_));
+  }
+
+  void plan_subgraphs(Step& step) {
+    std::vector<ValueId> captured;
+    for (const Graph& subgraph : step.node.subgraphs) {
+      for (const ValueId id : captures(subgraph)) {
+        if (model_.constant(id) == nullptr && std::ranges::count(captured, id) == 0)
+          captured.push_back(id);
+      }
+    }
+    for (const ValueId id : captured) step.inputs.push_back(slot_in(id, outer_layout(id)));
+    for (const Graph& subgraph : step.node.subgraphs) {
+      step.subplans.push_back(Planner(planning_, subgraph).build(captured, step.node.outputs));
+    }
+  }
+
+  /// Adds slots for the step's outputs, and returns them.
+  std::vector<SlotId> add_step(Step step, const std::vector<Layout>& layouts) {
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      const bool skips_data = step.kind == Kind::check || reads_only_shape(step.node) ||
+                              (step.weights && step.weights->holds(i));
+      if (step.inputs[i] != no_slot && !skips_data) read(step.inputs[i]);
+    }
+    Origin origin = step.ends_segment() ? Origin::delivered : Origin::computed;
+    if (step.kind == Kind::evaluate) origin = Origin::resolved;
+    for (size_t i = 0; i < layouts.size(); ++i) {
+      Slot& slot = plan_.slots[step.outputs.emplace_back(add_slot(step.node.outputs[i], origin))];
+      slot.layout = layouts[i];
+      slot.is_early = step.kind == Kind::evaluate || step.kind == Kind::observe;
+      if (step.kind == Kind::view) slot.owner = plan_.slots[step.inputs[0]].owner;
+    }
+    return plan_.steps.emplace_back(std::move(step)).outputs;
+  }
+
+  /// A step that the model does not have, from one slot of a value to another.
+  SlotId add_transfer(Kind kind, SlotId from, const Layout& layout) {
+    const ValueId id = plan_.slots[from].value;
+    const Node node{
+        .op = "Identity", .opset = 1, .name = model_.name(id), .inputs = {id}, .outputs = {id}};
+    return add_step({kind, node, &rule_for(node), &reorder_kernel(), {from}}, {layout})[0];
+  }
+
+  SlotId add_slot(ValueId id, Origin origin) {
+    const auto index = static_cast<SlotId>(plan_.slots.size());
+    plan_.slots.push_back({.value = id,
+                           .name = id == no_value ? "" : model_.name(id),
+                           .origin = origin,
+                           .fact = id == no_value ? Fact{} : facts_[id],
+                           .decides_sizes = demand_.deciding.contains(id),
+                           .owner = index,
+                           .first_step = plan_.steps.size(),
+                           .last_step = plan_.steps.size()});
+    return index;
+  }
+
+  SlotId slot_of(ValueId id) {
+    if (const auto found = current_.find(id); found != current_.end()) return found->second;
+    const SlotId index = current_[id] = add_slot(id, Origin::constant);
+    Slot& slot = plan_.slots[index];
+    slot.is_early = true;
+    if (slot.decides_sizes) slot.fact = Fact::with_values(*model_.constant(id));
+    return index;
+  }
+
+  SlotId slot_in(ValueId id, const Layout& layout) {
+    const SlotId have = slot_of(id);
+    if (same_order(facts_[id], plan_.slots[have].layout, layout)) return have;
+    const auto [entry, is_new] = reordered_.try_emplace({id, layout});
+    if (is_new) entry->second = add_transfer(Kind::compute, have, layout);
+    return entry->second;
+  }
+
+  void make_early(ValueId id) {
+    if (!plan_.slots[slot_of(id)].is_early)
+      current_[id] = add_transfer(Kind::observe, slot_in(id, {}), {});
+  }
+
+  /// Keeps the slot's memory alive for the step that comes next.
+  void read(SlotId id) {
+    Slot& owner = plan_.slots[plan_.slots[id].owner];
+    owner.last_step = plan_.steps.size();
+    if (owner.origin == Origin::constant) owner.constant = *model_.constant(owner.value);
+  }
+
+  void cut_into_segments() {
+    size_t begin = 0;
+    for (size_t i = 0; i < plan_.steps.size(); ++i) {
+      if (!plan_.steps[i].ends_segment() && i + 1 < plan_.steps.size()) continue;
+      plan_.segments.push_back({std::exchange(begin, i + 1), i + 1});
+    }
+  }
+
+  const Planning& planning_;
+  const Model& model_;
+  const Inference& facts_;
+  const Graph& graph_;
+  Demand demand_;
+  Plan plan_;
+  std::unordered_map<ValueId, SlotId> current_;
+  std::map<std::pair<ValueId, Layout>, SlotId> reordered_;
+};
+
+}  // namespace
+
+Plans make_plans(Model model, const Options& options) {
+  WeightStore weights({.direct_convolution = options.direct_convolution || !options.optimize});
+  Plans plans;
+  {
+    Inference facts(model, any_inputs(model).facts);
+    facts.run();
+    const auto plan = [&] {
+      const Planning planning{model, facts, options.optimize, weights, plans.caches};
+      return Planner(planning, model.graph).build({}, model.graph.outputs);
+    };
+    plans.plain = plan();
+    plans.caches = find_caches(model, facts);
+    if (options.optimize && !plans.caches.empty()) plans.growing = plan();
+  }
+  model = {};
+  weights.take_all(plans);
+  return plans;
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,74 @@
+#include "engine/compile/weights.h"
+
+#include <cstring>
+#include <ranges>
+
+#include "graph/core/memory.h"
+#include "kernels/core/threads.h"
+
+namespace onnxrun {
+namespace {
+
+/// Whether weights that were packed for `first` serve `second` too, whatever its data.
+bool can_share(const Node& first, const PackedWeights& weights, const Node& second) {
+  for (size_t i = 0; i < std::max(first.inputs.size(), second.inputs.size()); ++i) {
+    if (weights.holds(i) && first.input(i) != second.input(i)) return false;
+  }
+  // With output_shape, the padding depends on the data.
+  return first.op == second.op && first.attributes.are_same_as(second.attributes) &&
+         !first.expansion && !second.expansion && !first.attributes.has("output_shape");
+}
+
+Tensor clone_in_parallel(const Tensor& tensor) {
+  Tensor copy = uninitialized_tensor(tensor.type(), tensor.shape());
+  parallel_for(static_cast<int64_t>(tensor.bytes()), 1, [&](int64_t begin, int64_t end) {
+    std::memcpy(static_cast<std::byte*>(copy.mutable_data()) + begin,
+                static_cast<const std::byte*>(tensor.data()) + begin, end - begin);
+  });
+  return copy;
+}
+
+}  // namespace
+
+std::shared_ptr<PackedWeights> WeightStore::adopt(const Step& step, const Model& model,
+                                                  const Inference& facts) {
+  const Node& node = step.node;
+  // Without a type for its result, the node is in a branch that fails if it is ever taken.
+  if (step.kernel->adopt == nullptr || node.outputs.empty() ||
+      facts[node.outputs.back()].type == DType::undefined)
+    return nullptr;
+  const auto [entry, is_new] = by_result_.try_emplace(node.outputs.back());
+  if (!is_new) return entry->second;
+
+  std::vector<const Tensor*> constants;
+  for (const ValueId id : node.inputs) constants.push_back(model.constant(id));
+  auto weights = step.kernel->adopt(NodeView(node, facts.inputs_of(node)), constants, tuning_);
+  if (!weights) return nullptr;
+  const auto [begin, end] = adopted_.equal_range(node.input(1));
+  for (const auto& [earlier, shared] : std::ranges::subrange(begin, end) | std::views::values) {
+    if (can_share(earlier, *shared, node)) return entry->second = shared;
+  }
+  if (!step.kernel->is_random) adopted_.emplace(node.input(1), Adopted{node, weights});
+  to_pack_.push_back(weights.get());
+  return entry->second = weights;
+}
+
+void WeightStore::take_all(Plans& plans) {
+  copy_constants(plans.plain);
+  copy_constants(plans.growing);
+  for (PackedWeights* weights : to_pack_) weights->pack();
+}
+
+void WeightStore::copy_constants(Plan& plan) {
+  for (Slot& slot : plan.slots) {
+    if (!may_be_borrowed(slot.constant)) continue;
+    const auto [copy, is_new] = copies_.try_emplace(slot.value);
+    if (is_new) copy->second = clone_in_parallel(slot.constant);
+    slot.constant = copy->second;
+  }
+  for (Step& step : plan.steps) {
+    for (Plan& subplan : step.subplans) copy_constants(subplan);
+  }
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,40 @@
+// Ends a run that is cancelled, late or too large.
+#pragma once
+
+#include <onnxrun/error.h>
+#include <onnxrun/session.h>
+
+#include "graph/core/memory.h"
+
+namespace onnxrun {
+
+/// It is no node's fault, and needs no explaining.
+struct Interruption : Error {
+  using Error::Error;
+};
+
+/// Lives for one run, on the thread that called it.
+class Supervisor {
+ public:
+  Supervisor(const RunOptions& options, size_t memory_limit)
+      : options_(options), memory_limit_(memory_limit), budget_(memory_limit) {}
+
+  /// Throws if the run has to end.
+  void checkpoint() const {
+    if (options_.is_cancelled && options_.is_cancelled())
+      throw Interruption(ErrorKind::cancelled, "the run was cancelled");
+    if (options_.deadline && std::chrono::steady_clock::now() >= *options_.deadline)
+      throw Interruption(ErrorKind::cancelled, "the run has passed its deadline");
+  }
+
+  /// 0 if there is none.
+  size_t memory_limit() const { return memory_limit_; }
+
+ private:
+  const RunOptions& options_;
+  size_t memory_limit_;
+  /// Catches what no plan foresees: sizes that depend on data, and all that a Loop collects.
+  MemoryBudget budget_;
+};
+
+}  // namespace onnxrun

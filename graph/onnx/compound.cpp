@@ -1,0 +1,332 @@
+#include "graph/onnx/compound.h"
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "graph/core/fault.h"
+#include "graph/core/text.h"
+
+namespace onnxrun {
+namespace {
+
+using Settings = Parts::Settings;
+
+ValueId plus(Parts& parts, ValueId x, size_t optional) {
+  return parts.has(optional) ? parts.add("Add", {x, parts.input(optional)}) : x;
+}
+
+void gelu(Parts& parts) { parts.give(0, parts.add("Gelu", {plus(parts, parts.input(0), 1)})); }
+
+void fast_gelu(Parts& parts) {
+  parts.give(0, parts.add("Gelu", {plus(parts, parts.input(0), 1)}, {{"approximate", "tanh"}}));
+}
+
+void quick_gelu(Parts& parts) {
+  parts.give(
+      0, parts.add("Swish", {parts.input(0)}, {{"alpha", parts.given().real("alpha", 1.702F)}}));
+}
+
+/// The node that a FusedConv or a FusedGemm names.
+void activate(Parts& parts, ValueId x, const Settings& settings) {
+  const std::string_view op = parts.given().choice(
+      "activation", {"Identity", "Relu", "LeakyRelu", "Clip", "Elu", "HardSigmoid", "Selu",
+                     "Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu", "HardSwish"});
+  std::vector<ValueId> inputs = {x};
+  for (size_t i = 0; op == "Clip" && i < settings.size(); ++i)
+    inputs.push_back(parts.number(std::get<float>(settings[i].second), x));
+  parts.give(0, parts.add(op, inputs, settings));
+}
+
+void fused_conv(Parts& parts) {
+  const ValueId y =
+      parts.add("Conv", {parts.input(0), parts.input(1), parts.input(2)}, parts.given().all());
+  const auto* values = parts.given().find<std::vector<float>>("activation_params");
+  Settings settings;
+  for (size_t i = 0; values != nullptr && i < std::min<size_t>(values->size(), 2); ++i)
+    settings.emplace_back(i == 0 ? "alpha" : "beta", (*values)[i]);
+  activate(parts, plus(parts, y, 3), settings);
+}
+
+void fused_gemm(Parts& parts) {
+  Settings settings;
+  for (const std::string name : {"alpha", "beta", "gamma"}) {
+    if (const auto* value = parts.given().find<float>("activation_" + name))
+      settings.emplace_back(name, *value);
+  }
+  activate(parts, parts.add("Gemm", parts.whole().inputs, parts.given().all()), settings);
+}
+
+void simplified_normalization(Parts& parts) {
+  parts.give(0, parts.add("RMSNormalization", parts.whole().inputs, parts.given().all()));
+}
+
+Settings epsilon_of(const Parts& parts) {
+  return {{"epsilon", parts.given().real("epsilon", 1e-12F)}};
+}
+
+/// The mean and the inverse deviation of each row. They get nodes of their own, which cost nothing
+/// if nothing reads them.
+void give_statistics(Parts& parts, ValueId sum, bool centres) {
+  if (parts.whole().output(1) == no_value && parts.whole().output(2) == no_value) return;
+  const auto mean_of = [&](ValueId x) {
+    return parts.add("ReduceMean", {x, parts.integers({-1})});
+  };
+  const ValueId x = parts.add("Cast", {sum}, {{"to", static_cast<int64_t>(DType::float32)}});
+  const ValueId mean = mean_of(centres ? x : parts.add("Sub", {x, x}));
+  const ValueId centred = parts.add("Sub", {x, mean});
+  const ValueId epsilon = parts.number(std::get<float>(epsilon_of(parts)[0].second), x);
+  const ValueId variance =
+      parts.add("Add", {mean_of(parts.add("Mul", {centred, centred})), epsilon});
+  parts.give(1, mean);
+  parts.give(2, parts.add("Reciprocal", {parts.add("Sqrt", {variance})}));
+}
+
+template <bool centres>
+void skip_normalization(Parts& parts) {
+  const ValueId sum =
+      parts.add("Add", {plus(parts, parts.input(0), centres ? 4 : 3), parts.input(1)});
+  parts.give(0, centres ? parts.add("LayerNormalization", {sum, parts.input(2), parts.input(3)},
+                                    epsilon_of(parts))
+                        : parts.add("RMSNormalization", {sum, parts.input(2)}, epsilon_of(parts)));
+  give_statistics(parts, sum, centres);
+  parts.give(3, sum);
+}
+
+/// In the quantized form, the scales of inputs 2 to 6 begin at 8, and their zero points at 13.
+template <bool is_quantized>
+void embed_normalization(Parts& parts) {
+  const auto real = [&](ValueId x, size_t i) {
+    return is_quantized
+               ? parts.add("DequantizeLinear", {x, parts.input(i + 6), parts.input(i + 11)})
+               : x;
+  };
+  const auto look_up = [&](size_t table, ValueId ids) {
+    return real(parts.add("Gather", {parts.input(table), ids}), table);
+  };
+  const ValueId ids = parts.input(0);
+  const ValueId length = parts.add("Gather", {parts.add("Shape", {ids}), parts.integer(1)});
+  const ValueId positions = !is_quantized && parts.has(8)
+                                ? parts.input(8)
+                                : parts.add("Range", {parts.integer(0), length, parts.integer(1)});
+  ValueId sum = parts.add("Add", {look_up(2, ids), look_up(3, positions)});
+  if (parts.has(1)) sum = parts.add("Add", {sum, look_up(4, parts.input(1))});
+  parts.give(
+      0, parts.add("LayerNormalization", {sum, real(parts.input(5), 5), real(parts.input(6), 6)},
+                   epsilon_of(parts)));
+
+  const ValueId mask = parts.has(7) ? parts.input(7) : parts.add("Sub", {ids, ids});
+  const ValueId ones =
+      parts.add("CastLike", {parts.add("Equal", {mask, parts.number(1, mask)}), mask});
+  parts.give(1, parts.add("ReduceSum", {ones, parts.integers({1})}, {{"keepdims", int64_t{0}}}));
+  parts.give(2, sum);
+}
+
+/// `projected` has the queries, the keys and the values side by side. `past` stacks the last two.
+void attend(Parts& parts, ValueId projected, ValueId mask, ValueId past, ValueId bias) {
+  if (parts.given().flag("do_rotary") || parts.given().flag("past_present_share_buffer"))
+    throw Fault::unsupported("is not supported with do_rotary or past_present_share_buffer");
+  const std::vector<ValueId> qkv = {parts.new_value("query"), parts.new_value("key"),
+                                    parts.new_value("value")};
+  if (const auto* sizes = parts.given().find<std::vector<int64_t>>("qkv_hidden_sizes")) {
+    parts.add_node("Split", {projected, parts.integers(*sizes)}, qkv, {{"axis", int64_t{2}}});
+  } else {
+    parts.add_node("Split", {projected}, qkv, {{"axis", int64_t{2}}, {"num_outputs", int64_t{3}}});
+  }
+
+  std::vector<ValueId> inputs = {qkv[0], qkv[1], qkv[2], no_value, mask, bias};
+  std::vector<ValueId> outputs = {parts.new_value("output")};
+  const bool has_present = parts.whole().output(1) != no_value;
+  for (const int64_t i : {0, 1}) {
+    if (past != no_value) inputs.push_back(parts.add("Gather", {past, parts.integer(i)}));
+    if (has_present) outputs.push_back(parts.new_value("present"));
+  }
+  parts.add_node("com.microsoft.MultiHeadAttention", inputs, outputs, parts.given().all());
+  parts.give(0, outputs[0]);
+  if (!has_present) return;
+  const auto stackable = [&](size_t i) {
+    return parts.add("Unsqueeze", {outputs[i], parts.integers({0})});
+  };
+  parts.give(1, parts.add("Concat", {stackable(1), stackable(2)}, {{"axis", int64_t{0}}}));
+}
+
+void attention(Parts& parts) {
+  const ValueId projected = plus(parts, parts.add("MatMul", {parts.input(0), parts.input(1)}), 2);
+  attend(parts, projected, parts.input(3), parts.input(4), parts.input(5));
+}
+
+constexpr std::string_view integer_matmul = "com.microsoft.MatMulIntegerToFloat";
+
+void quantized_attention(Parts& parts) {
+  std::vector<ValueId> inputs;
+  for (const size_t i : {0, 1, 3, 4, 6, 7, 2}) inputs.push_back(parts.input(i));
+  attend(parts, parts.add(integer_matmul, inputs), parts.input(5), parts.input(8), no_value);
+}
+
+void dynamic_quantize_matmul(Parts& parts) {
+  const std::vector<ValueId> a = {parts.new_value("quantized"), parts.new_value("scale"),
+                                  parts.new_value("zero_point")};
+  parts.add_node("DynamicQuantizeLinear", {parts.input(0)}, a);
+  parts.give(0, parts.add(integer_matmul, {a[0], parts.input(1), a[1], parts.input(2), a[2],
+                                           parts.input(3), parts.input(4)}));
+}
+
+/// Its weights are [directions, inputs, gates], with a scale for each direction or for each gate
+/// too.
+void dynamic_quantize_lstm(Parts& parts) {
+  std::vector<ValueId> inputs(parts.whole().inputs.begin(), parts.whole().inputs.begin() + 8);
+  for (const size_t i : {1, 2}) {
+    const ValueId directions = parts.add("Shape", {inputs[i]}, {{"end", int64_t{1}}});
+    const ValueId shape =
+        parts.add("Concat", {directions, parts.integers({1, -1})}, {{"axis", int64_t{0}}});
+    const auto real = [&](ValueId x) { return parts.add("CastLike", {x, parts.input(8)}); };
+    const auto parameter = [&](size_t input) {
+      return parts.add("Reshape", {real(parts.input(input)), shape});
+    };
+    const ValueId centred = parts.add("Sub", {real(inputs[i]), parameter(7 + (2 * i))});
+    inputs[i] = parts.add("Transpose", {parts.add("Mul", {centred, parameter(6 + (2 * i))})},
+                          {{"perm", Shape{0, 2, 1}}});
+  }
+  parts.add_node("LSTM", inputs, parts.whole().outputs, parts.given().all());
+}
+
+/// Of the inputs from `first` on: data, scale and zero point.
+ValueId dequantized(Parts& parts, size_t first, int64_t axis = 1) {
+  return parts.add("DequantizeLinear",
+                   {parts.input(first), parts.input(first + 1), parts.input(first + 2)},
+                   {{"axis", axis}});
+}
+
+/// Without a zero point, the result has the type of input 0.
+void give_quantized(Parts& parts, ValueId x, size_t scale) {
+  const ValueId zero_point =
+      parts.has(scale + 1) ? parts.input(scale + 1) : parts.number(0, parts.input(0));
+  parts.give(0, parts.add("QuantizeLinear", {x, parts.input(scale), zero_point}));
+}
+
+/// QLinearX is X on real numbers.
+template <size_t operands>
+void quantized(Parts& parts) {
+  if (parts.given().flag("channels_last"))
+    throw Fault::unsupported("is not supported with channels_last");
+  std::vector<ValueId> inputs;
+  for (size_t i = 0; i < operands; ++i) inputs.push_back(dequantized(parts, 3 * i));
+  Node& real = parts.add_node(parts.whole().op.substr(std::string_view("QLinear").size()), inputs,
+                              {parts.new_value("real")}, parts.given().all());
+  // As of opset 13, ReduceMean has its axes in an attribute.
+  real.opset = parts.given().integer("opset", real.is("ReduceMean") ? 13 : newest_opset);
+  if (real.is("Softmax")) real.attributes.set("axis", parts.given().integer("axis", -1));
+  give_quantized(parts, real.output(0), 3 * operands);
+}
+
+void quantized_concat(Parts& parts) {
+  if (parts.whole().inputs.size() % 3 != 2)
+    throw Fault::malformed("needs a scale and a zero point for each tensor");
+  std::vector<ValueId> inputs;
+  for (size_t i = 2; i < parts.whole().inputs.size(); i += 3)
+    inputs.push_back(dequantized(parts, i));
+  give_quantized(parts, parts.add("Concat", inputs, parts.given().all()), 0);
+}
+
+void quantized_where(Parts& parts) {
+  give_quantized(
+      parts, parts.add("Where", {parts.input(0), dequantized(parts, 1), dequantized(parts, 4)}), 7);
+}
+
+void quantized_gemm(Parts& parts) {
+  if (parts.has(7) != parts.has(8))
+    throw Fault::malformed("needs both y_scale and y_zero_point, or neither");
+  std::vector<ValueId> inputs = {dequantized(parts, 0),
+                                 dequantized(parts, 3, parts.given().flag("transB") ? 0 : 1)};
+  Settings settings = parts.given({"alpha", "transA", "transB"});
+  if (parts.has(6)) {
+    const ValueId scale = parts.add("Mul", {parts.input(1), parts.input(4)});
+    inputs.push_back(parts.add("Mul", {parts.add("CastLike", {parts.input(6), scale}), scale}));
+    settings.emplace_back("beta", parts.given().real("alpha", 1));
+  }
+  const ValueId y = parts.add("Gemm", inputs, settings);
+  return parts.has(7) ? give_quantized(parts, y, 7) : parts.give(0, y);
+}
+
+void standard(Parts& parts) {
+  parts.give(0, parts.add(parts.whole().op, parts.whole().inputs, parts.given().all()));
+}
+
+constexpr std::string_view unary = "X X_scale X_zero_point? Y_scale Y_zero_point?";
+constexpr std::string_view binary =
+    "A A_scale A_zero_point? B B_scale B_zero_point? C_scale C_zero_point?";
+
+constexpr auto compounds = std::to_array<Compound>({
+    {"SimplifiedLayerNormalization", "X scale", simplified_normalization},
+    {"com.microsoft.Attention", "input weights bias? mask_index? past? attention_bias?", attention},
+    {"com.microsoft.BiasGelu", "A B", gelu},
+    {"com.microsoft.DequantizeLinear", "x scale zero_point?", standard},
+    {"com.microsoft.DynamicQuantizeLSTM",
+     "X W R B? sequence_lens? initial_h? initial_c? P? W_scale W_zero_point R_scale R_zero_point",
+     dynamic_quantize_lstm},
+    {"com.microsoft.DynamicQuantizeMatMul", "A B b_scale b_zero_point? bias?",
+     dynamic_quantize_matmul},
+    {"com.microsoft.EmbedLayerNormalization",
+     "input_ids segment_ids? words positions segments? gamma beta mask? position_ids?",
+     embed_normalization<false>},
+    {"com.microsoft.FastGelu", "X bias?", fast_gelu},
+    {"com.microsoft.FusedConv", "X W B? Z?", fused_conv},
+    {"com.microsoft.FusedGemm", "A B C?", fused_gemm},
+    {"com.microsoft.Gelu", "X", gelu},
+    {"com.microsoft.QAttention",
+     "input weight bias input_scale weight_scale mask_index? input_zero_point? weight_zero_point? "
+     "past?",
+     quantized_attention},
+    {"com.microsoft.QEmbedLayerNormalization",
+     "input_ids segment_ids? words positions segments? gamma beta mask? scales_and_zero_points?...",
+     embed_normalization<true>},
+    {"com.microsoft.QGemm",
+     "A a_scale a_zero_point B b_scale b_zero_point C? y_scale? y_zero_point?", quantized_gemm},
+    {"com.microsoft.QLinearAdd", binary, quantized<2>},
+    {"com.microsoft.QLinearAveragePool", unary, quantized<1>},
+    {"com.microsoft.QLinearConcat", "Y_scale Y_zero_point inputs...", quantized_concat},
+    {"com.microsoft.QLinearGlobalAveragePool", unary, quantized<1>},
+    {"com.microsoft.QLinearLeakyRelu", unary, quantized<1>},
+    {"com.microsoft.QLinearMul", binary, quantized<2>},
+    {"com.microsoft.QLinearReduceMean", unary, quantized<1>},
+    {"com.microsoft.QLinearSigmoid", unary, quantized<1>},
+    {"com.microsoft.QLinearSoftmax", unary, quantized<1>},
+    {"com.microsoft.QLinearWhere",
+     "condition X x_scale x_zero_point Y y_scale y_zero_point z_scale z_zero_point",
+     quantized_where},
+    {"com.microsoft.QuantizeLinear", "x scale zero_point?", standard},
+    {"com.microsoft.QuickGelu", "X", quick_gelu},
+    {"com.microsoft.SimplifiedLayerNormalization", "X scale", simplified_normalization},
+    {"com.microsoft.SkipLayerNormalization", "input skip gamma beta? bias?",
+     skip_normalization<true>},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", "input skip gamma bias?",
+     skip_normalization<false>},
+});
+
+void check_inputs(const Node& node, std::string_view signature) {
+  size_t count = 0;
+  for (const auto word : std::views::split(signature, ' ')) {
+    const std::string_view name(word.begin(), word.end());
+    if (node.input(count++) == no_value && name.find('?') == std::string_view::npos)
+      throw Fault::malformed(format("lacks its input {}", name.substr(0, name.find('.'))));
+  }
+  if (node.inputs.size() > count && !signature.ends_with("..."))
+    throw Fault::unsupported(
+        format("is supported with at most {} inputs, but has {}", count, node.inputs.size()));
+}
+
+}  // namespace
+
+std::span<const Compound> contrib_compounds() { return compounds; }
+
+bool lower_contrib(Parts parts) {
+  const Node& node = parts.whole();
+  const auto* found = std::ranges::find(compounds, node.qualified_op(), &Compound::op);
+  if (found == compounds.end() || !node.subgraphs.empty()) return false;
+  check_inputs(node, found->signature);
+  found->lower(parts);
+  parts.refuse_other_outputs();
+  return true;
+}
+
+}  // namespace onnxrun

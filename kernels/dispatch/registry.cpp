@@ -1,0 +1,49 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "kernels/core/kernel.h"
+#include "kernels/dispatch/strings.h"
+#include "kernels/ops/families.h"
+
+namespace onnxrun {
+
+const Kernel& reorder_kernel() {
+  static constexpr Kernel kernel{
+      "Reorder", [](const Site& site, Routine& routine) { routine.copy(site.in(0), site.out()); }};
+  return kernel;
+}
+
+const Kernel* find_kernel(const Node& node) {
+  static const auto registry = [] {
+    std::unordered_map<std::string_view, Kernel> kernels;
+    for (const auto& family :
+         {algebra_kernels,   attention_kernels,         block_kernels,
+          cast_kernels,      contrib_attention_kernels, convolution_kernels,
+          detection_kernels, elementwise_kernels,       gather_kernels,
+          matmul_kernels,    movement_kernels,          normalization_kernels,
+          pooling_kernels,   quantization_kernels,      quantized_product_kernels,
+          random_kernels,    recurrent_kernels,         reduction_kernels,
+          resize_kernels,    sampling_kernels,          scatter_kernels,
+          selection_kernels, sequence_kernels,          signal_kernels,
+          softmax_kernels,   stateful_kernels,          text_kernels}) {
+      for (const Kernel& kernel : family()) kernels.emplace(kernel.op, kernel);
+    }
+    return kernels;
+  }();
+  const auto found = registry.find(node.qualified_op());
+  return found != registry.end() ? &found->second : nullptr;
+}
+
+const Kernel* choose_kernel(const Node& node, std::span<const Fact* const> inputs,
+                            std::span<const Fact> outputs) {
+  const Kernel* kernel = find_kernel(node);
+  if (kernel == nullptr || kernel->takes_objects || kernel->layouts == Layouts::alias)
+    return kernel;
+  const bool has_strings = std::ranges::count(outputs, DType::string, &Fact::type) > 0 ||
+                           std::ranges::any_of(inputs, [](const Fact* fact) {
+                             return fact != nullptr && fact->type == DType::string;
+                           });
+  return has_strings ? &string_kernel() : kernel;
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,199 @@
+#include "kernels/dispatch/strings.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <limits>
+
+#include "graph/core/memory.h"
+#include "graph/core/types.h"
+#include "kernels/compose/arithmetic.h"
+
+namespace onnxrun {
+namespace {
+
+constexpr auto moving = std::to_array<std::string_view>(
+    {"CenterCropPad", "Compress",        "Concat",   "DepthToSpace",    "Expand",
+     "Gather",        "GatherElements",  "GatherND", "NonZero",         "OneHot",
+     "Pad",           "ReverseSequence", "Scatter",  "ScatterElements", "ScatterND",
+     "Slice",         "SpaceToDepth",    "Split",    "TensorScatter",   "Tile",
+     "Transpose",     "Trilu",           "Where"});
+constexpr auto comparing = std::to_array<std::string_view>({"Equal", "Unique"});
+
+bool only_moves(const Site& site) {
+  if (site.node().is("Resize") || site.node().is("Upsample"))
+    return site.attributes().text("mode", "nearest") == "nearest" &&
+           site.attributes().real("extrapolation_value", 0) == 0;
+  return std::ranges::count(moving, site.node().op) > 0 &&
+         site.attributes().text("reduction", "none") == "none" && !site.attributes().has("value");
+}
+
+/// The strings of one run, by number. 0 is the empty one, which is what kernels fill gaps with.
+class Dictionary {
+ public:
+  /// Sorted numbers compare as their strings do.
+  explicit Dictionary(bool sorts) : sorts_(sorts) {}
+
+  Operand stand_in(Routine& routine, const Operand& strings) {
+    return numbered_.emplace_back(strings, routine.temporary(DType::int64, strings.shape)).second;
+  }
+
+  void encode(const Call& call) {
+    words_ = {""};
+    for (const auto& [strings, numbers] : numbered_) {
+      for (int64_t i = 0; i < strings.size(); ++i) {
+        const std::string& word = call.at<std::string>(strings.place)[i];
+        call.at<int64_t>(numbers.place)[i] = word.empty() ? 0 : std::ssize(words_);
+        words_.emplace_back(word);
+      }
+    }
+    if (!sorts_) return;
+    std::vector<std::string_view> sorted = words_;
+    std::ranges::sort(sorted);
+    for (const auto& [strings, numbers] : numbered_) {
+      for (int64_t& number : std::span(call.at<int64_t>(numbers.place), numbers.size()))
+        number = std::ranges::lower_bound(sorted, words_[number]) - sorted.begin();
+    }
+    words_ = std::move(sorted);
+  }
+
+  Tensor decode(const Tensor& numbers) const {
+    Tensor strings(DType::string, numbers.shape());
+    std::ranges::transform(numbers.values<int64_t>(), strings.mutable_values<std::string>().begin(),
+                           [&](int64_t number) { return words_[number]; });
+    return strings;
+  }
+
+ private:
+  bool sorts_;
+  std::vector<std::pair<Operand, Operand>> numbered_;
+  std::vector<std::string_view> words_;
+};
+
+void run_on_numbers(const Site& site, Routine& routine, bool sorts) {
+  const auto dictionary = std::make_shared<Dictionary>(sorts);
+  std::vector<Fact> facts(site.input_count());
+  std::vector<const Fact*> known(site.input_count());
+  std::vector<Operand> inputs(site.input_count());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!site.has_input(i)) continue;
+    inputs[i] =
+        site.type(i) == DType::string ? dictionary->stand_in(routine, site.in(i)) : site.in(i);
+    facts[i] = {inputs[i].type, site.shape(i), site.input(i).values};
+    known[i] = &facts[i];
+  }
+  routine.add("strings", [=](const Call& call) { dictionary->encode(call); });
+
+  const Kernel& kernel = *find_kernel(site.node());
+  std::vector<Operand> outputs;
+  std::vector<bool> is_string;
+  for (size_t i = 0; i < site.node().outputs.size(); ++i) {
+    is_string.push_back(site.out(i).type == DType::string);
+    outputs.push_back(
+        routine.temporary(is_string[i] ? DType::int64 : site.out(i).type, site.out(i).shape));
+  }
+  if (kernel.allocates ||
+      std::ranges::any_of(outputs, [](const Operand& y) { return y.size() > 0; }))
+    kernel.bind(Site(NodeView(site.node(), known), inputs, outputs, nullptr), routine);
+
+  routine.add("strings", [=, allocates = kernel.allocates](const Call& call) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!allocates) call.results[i] = clone(outputs[i].tensor(call));
+      if (is_string[i]) call.results[i] = dictionary->decode(call.results[i]);
+    }
+  });
+}
+
+/// Floats get the fewest digits that tell them apart, and an exponent only where Python uses one.
+template <class T>
+std::string spell(T value) {
+  if (std::isnan(value)) return "NaN";
+  if (std::isinf(value)) return value > 0 ? "INF" : "-INF";
+  if constexpr (std::is_floating_point_v<T>) {
+    if (std::abs(value) >= static_cast<T>(1e-4) && std::abs(value) < static_cast<T>(1e16)) {
+      std::array<char, 32> text{};
+      return {text.data(),
+              std::to_chars(text.begin(), text.end(), value, std::chars_format::fixed).ptr};
+    }
+  }
+  return format("{}", value);
+}
+
+template <class T>
+bool parse(std::string_view text, T& value) {
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if constexpr (std::is_floating_point_v<T>) {
+    if (error == std::errc::result_out_of_range && end == text.end()) {
+      // It leaves the value alone, and does not say which end of the range was passed.
+      const size_t exponent = text.find_first_of("eE");
+      const bool is_tiny = exponent != std::string_view::npos
+                               ? text[exponent + 1] == '-'
+                               : text.find_first_of("123456789") > text.find('.');
+      value = (text[0] == '-' ? -1 : 1) * (is_tiny ? 0 : std::numeric_limits<T>::infinity());
+      return true;
+    }
+  }
+  return error == std::errc{} && end == text.end();
+}
+
+template <class T>
+T number_in(const std::string& given) {
+  constexpr std::string_view spaces = " \t\r\n";
+  std::string_view text = given;
+  text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
+  text = text.substr(0, text.find_last_not_of(spaces) + 1);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  if (T value{}; parse(text, value)) return value;
+  if (double value{}; parse(text, value)) return convert<T>(value);
+  throw Fault::in_data(format("cannot read {} as a number", quote(given)), 0);
+}
+
+void cast_to_strings(const Site& site, Routine& routine) {
+  const Operand& given = site.in(0);
+  const Operand x =
+      routine.read_as(given, is_narrow(given.type) ? DType::float32 : compute_type(given.type));
+  visit_compute_type(x.type, [&]<class T>(T) {
+    routine.add("strings", [=](const Call& call) {
+      call.results[0] = Tensor(DType::string, x.shape);
+      std::transform(call.at<T>(x.place), call.at<T>(x.place) + x.size(),
+                     call.results[0].mutable_values<std::string>().begin(), spell<T>);
+    });
+  });
+}
+
+void cast_from_strings(const Site& site, Routine& routine) {
+  const Operand& x = site.in(0);
+  const DType type = site.out().type;
+  const Operand numbers = routine.temporary(
+      is_narrow(type) || type == DType::boolean ? DType::float64 : compute_type(type), x.shape);
+  visit_compute_type(numbers.type, [&]<class T>(T) {
+    routine.add("strings", [=](const Call& call) {
+      std::transform(call.at<std::string>(x.place), call.at<std::string>(x.place) + x.size(),
+                     call.at<T>(numbers.place), number_in<T>);
+    });
+  });
+  const Operand y = routine.temporary(type, x.shape);
+  find_kernel(site.node())->bind(Site(site, {numbers}, {y}, nullptr), routine);
+  routine.add("strings", [=](const Call& call) { call.results[0] = clone(y.tensor(call)); });
+}
+
+void bind(const Site& site, Routine& routine) {
+  const bool compares = std::ranges::count(comparing, site.node().op) > 0;
+  if (compares || only_moves(site)) return run_on_numbers(site, routine, compares);
+  if (!site.node().is("Cast") && !site.node().is("CastLike"))
+    throw Fault::unsupported("is not supported for strings");
+  if (site.out().type != DType::string) return cast_from_strings(site, routine);
+  if (site.type(0) != DType::string) return cast_to_strings(site, routine);
+  routine.add("strings",
+              [x = site.in(0)](const Call& call) { call.results[0] = clone(x.tensor(call)); });
+}
+
+}  // namespace
+
+const Kernel& string_kernel() {
+  static const Kernel kernel = object_kernel("Strings", bind);
+  return kernel;
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,173 @@
+// A depthwise convolution with the pointwise one that widens its input, as mobile networks have
+// them. It goes band by band, so that the wide tensor never leaves the cache.
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "kernels/core/threads.h"
+#include "kernels/native/convolution.h"
+#include "kernels/native/product.h"
+
+namespace onnxrun {
+namespace {
+
+/// A line is what lies at one index of the first spatial axis. Lines are numbered through the
+/// batch.
+struct Lines {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+class Bands {
+ public:
+  Bands(const Site& site, Routine& routine, Panels expansion, const float* filters,
+        const std::optional<Operand>& bias, Operand y)
+      : x_(routine.read_as(site.in(0), DType::float32, channels_last(y.rank()))),
+        y_(std::move(y)),
+        expansion_(std::move(expansion)),
+        filters_(filters),
+        first_finisher_(routine, site.node().expansion.value()),
+        last_finisher_(site, routine, bias, channels_last(y_.rank())),
+        axis_(conv_window(site)[0]),
+        walk_(conv_window(site), wide_tensor(), y_),
+        zeros_(routine.constant(Tensor(DType::float32, {channels()})).place) {
+    const double expanding = static_cast<double>(x_.size()) * static_cast<double>(channels());
+    routine.flops += 2 * expanding;
+    threads_ = threads_worth(expanding);
+    const int64_t shared_out = divide_up(y_.shape[0] * y_.shape[2], 2 * threads_);
+    band_ = std::clamp<int64_t>(cached_floats / line_size() / axis_.stride, 1,
+                                std::min(shared_out, y_.shape[2]));
+    const int64_t lines =
+        std::min(((band_ - 1) * axis_.stride) + axis_.span().number(), x_.shape[2]);
+    buffers_ = routine.temporary(DType::float32, {threads_, round_up(lines * line_size(), 16)});
+  }
+
+  void operator()(const Call& call) const {
+    const int64_t per_image = divide_up(y_.shape[2], band_);
+    std::vector<Lines> held(threads_);
+    parallel_tasks(y_.shape[0] * per_image, threads_, [&](int64_t task, Worker worker) {
+      const int64_t image = task / per_image;
+      const int64_t first = task % per_image * band_;
+      const int64_t last = std::min(first + band_, y_.shape[2]) - 1;
+      const auto line_at = [&](int64_t offset) {
+        return (image * x_.shape[2]) +
+               std::clamp<int64_t>(offset - axis_.pad_begin.number(), 0, x_.shape[2]);
+      };
+      const Lines needed{line_at(first * axis_.stride),
+                         line_at((last * axis_.stride) + axis_.span().number())};
+      float* buffer = call.at<float>(buffers_.place) + (worker * buffers_.strides[0]);
+      expand(call, std::exchange(held[worker], needed), needed, buffer);
+      const int64_t top = image * y_.shape[2];
+      convolve(call, buffer, needed.begin * line_size(), (top + first) * y_.size(3),
+               (top + last + 1) * y_.size(3));
+    });
+  }
+
+ private:
+  int64_t channels() const { return y_.shape[1]; }
+  int64_t line_size() const { return x_.size(3) * channels(); }
+
+  /// The whole of it, which never exists.
+  Operand wide_tensor() const {
+    Shape shape = x_.shape;
+    shape[1] = channels();
+    return Operand::dense(DType::float32, shape, channels_last(shape.size()), {});
+  }
+
+  void expand(const Call& call, Lines held, Lines needed, float* buffer) const {
+    // Neighbouring bands overlap, and moving those lines is cheaper than computing them again.
+    // Which lines a thread holds depends on timing, so a line's bits must not depend on that.
+    const int64_t kept =
+        held.begin <= needed.begin
+            ? std::clamp<int64_t>(held.end - needed.begin, 0, needed.end - needed.begin)
+            : 0;
+    if (kept > 0)
+      std::memmove(buffer, buffer + ((needed.begin - held.begin) * line_size()),
+                   kept * line_size() * sizeof(float));
+    const int64_t pixels = (needed.end - needed.begin - kept) * x_.size(3);
+    const float* x = call.at<float>(x_.place) + ((needed.begin + kept) * x_.size(3) * x_.shape[1]);
+    float* wide = buffer + (kept * line_size());
+    for (const Panel& panel : expansion_.layout.panels) {
+      simd::multiply({.x = x,
+                      .y = wide + panel.column,
+                      .count = pixels,
+                      .x_stride = x_.shape[1],
+                      .y_stride = channels(),
+                      .length = x_.shape[1],
+                      .sums_in_order = true},
+                     call.at<float>(expansion_.data) + panel.offset, panel.width,
+                     first_finisher_.in_registers(call, panel.column));
+    }
+    first_finisher_.apply_later_steps(call, wide, 0, pixels * channels());
+  }
+
+  /// The pixels [begin, end) of the result. `buffer` holds the wide tensor from `origin` on.
+  void convolve(const Call& call, const float* buffer, int64_t origin, int64_t begin,
+                int64_t end) const {
+    std::array<simd::Position, channelwise_block> positions;
+    float* y = call.at<float>(y_.place);
+    for (int64_t count = 0; begin < end; begin += count) {
+      count = std::min(std::ssize(positions), end - begin);
+      walk_.positions(begin, count, positions.data());
+      for (int64_t i = 0; i < count; ++i) positions[i].source -= origin;
+      simd::convolve_depthwise({.x = buffer,
+                                .y = y,
+                                .count = count,
+                                .positions = positions.data(),
+                                .tap_offsets = walk_.tap_offsets().data(),
+                                .taps = std::ssize(walk_.tap_offsets()),
+                                .length = channels(),
+                                .padding = call.at<float>(zeros_)},
+                               filters_, last_finisher_.in_registers(call));
+      last_finisher_.apply_later_steps(call, y, begin * channels(), count * channels());
+    }
+  }
+
+  Operand x_;
+  Operand y_;
+  Panels expansion_;
+  const float* filters_;
+  Finisher first_finisher_;
+  Finisher last_finisher_;
+  WindowAxis axis_;
+  Walk walk_;
+  Place zeros_;
+  int64_t threads_;
+  int64_t band_;  ///< In lines of the result.
+  Operand buffers_;
+};
+
+class Expanded : public TunedConvolution {
+ public:
+  Expanded(const Tensor& expansion, const ConvolutionFacts& facts)
+      : expansion_(expansion, {1, expansion.shape()[1], expansion.shape()[0]},
+                   [taken = expansion.shape()[1]](const void* data, int64_t) {
+                     return MatrixSource{data, 1, taken};
+                   }),
+        weights_(facts.weights) {}
+
+  void pack() override {
+    expansion_.pack();
+    filters_ = pack_channelwise(std::exchange(weights_, {}));
+  }
+
+  void add(const Site& site, Routine& routine, const std::optional<Operand>& bias,
+           const Operand& y) const override {
+    routine.add("pointwise + depthwise",
+                Bands(site, routine, expansion_.panels(), filters_.get(), bias, y));
+  }
+
+ private:
+  PackedMatrix expansion_;
+  Tensor weights_;
+  std::shared_ptr<float> filters_;
+};
+
+}  // namespace
+
+std::shared_ptr<TunedConvolution> expanded_convolution(const Expansion& expansion,
+                                                       const ConvolutionFacts& facts) {
+  return std::make_shared<Expanded>(expansion.weights, facts);
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,339 @@
+#include "kernels/native/integer_product.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <numeric>
+
+#include "graph/core/memory.h"
+#include "kernels/core/map.h"
+#include "kernels/simd/integers.h"
+
+namespace onnxrun {
+namespace {
+
+// The inner loop multiplies inputs that are unsigned by weights that are signed. Flipping the top
+// bit of the others, and of their zero points, changes no difference between the two.
+constexpr uint8_t top_bit = 0x80;
+uint8_t input_flip(DType type) { return type == DType::int8 ? top_bit : 0; }
+uint8_t weight_flip(DType type) { return type == DType::uint8 ? top_bit : 0; }
+
+DType input_type() { return simd::inputs_per_word() == 4 ? DType::uint8 : DType::int16; }
+
+int64_t padded_channels(const Operand& weights) {
+  return round_up(weights.shape[2], simd::integer_run_unit);
+}
+
+PanelLayout layout_of(const Operand& weights) {
+  return PanelLayout::quantized(weights.shape[0], weights.shape[1] * padded_channels(weights),
+                                weights.shape[3]);
+}
+
+/// The panels, and behind them the sum of each column.
+int64_t packed_bytes(const PanelLayout& layout) {
+  return layout.size + (layout.size / layout.depth * int64_t{sizeof(int32_t)});
+}
+
+void pack_panel(const uint8_t* from, const Operand& view, const Panel& panel, int8_t* to,
+                uint32_t* sums) {
+  const uint8_t flip = weight_flip(view.type);
+  const int64_t per_word = simd::inputs_per_word();
+  const int64_t column_stride = view.strides[3];
+  std::memset(to, 0, view.shape[1] * padded_channels(view) * panel.padded_width);
+  std::fill_n(sums, panel.width, 0);
+  for (int64_t tap = 0; tap < view.shape[1];
+       ++tap, to += padded_channels(view) * panel.padded_width) {
+    const uint8_t* source = from + (panel.group * view.strides[0]) + (tap * view.strides[1]) +
+                            (panel.column * column_stride);
+    for (int64_t k = 0; k < view.shape[2]; ++k, source += view.strides[2]) {
+      const int64_t place = k & (per_word - 1);
+      int8_t* row = to + ((k - place) * panel.padded_width) + place;
+      for (int64_t c = 0; c < panel.width; ++c)
+        sums[c] += row[per_word * c] = static_cast<int8_t>(source[c * column_stride] ^ flip);
+    }
+  }
+}
+
+void pack_integers(const uint8_t* from, const Operand& view, const PanelLayout& layout,
+                   std::byte* to) {
+  parallel_for(std::ssize(layout.panels), layout.size / std::ssize(layout.panels),
+               [&](int64_t begin, int64_t end) {
+                 for (const Panel& panel : std::span(layout.panels).subspan(begin, end - begin)) {
+                   pack_panel(from, view, panel, reinterpret_cast<int8_t*>(to) + panel.offset,
+                              reinterpret_cast<uint32_t*>(to + layout.size) +
+                                  (panel.group * layout.columns) + panel.column);
+                 }
+               });
+}
+
+Panels panels_of(Routine& routine, const IntegerProduct& product) {
+  if (product.packed != nullptr) return product.packed->panels();
+  const PanelLayout layout = layout_of(product.weights);
+  const Place packed = routine.temporary(DType::int8, {packed_bytes(layout)}).place;
+  routine.add("packing", [=, view = product.weights](const Call& call) {
+    pack_integers(call.at<uint8_t>(view.place), view, layout, call.at(packed));
+  });
+  return {layout, packed};
+}
+
+/// Writes bytes as the inner loop takes them.
+void add_staging(Routine& routine, const Operand& x, const Operand& y) {
+  const auto stage = [&]<class Input>(Input) {
+    add_map(routine, "integer", {{x, x.type}}, {y, y.type},
+            [flip = input_flip(x.type)](const void* const* inputs, void* output, int64_t count) {
+              const auto* bytes = static_cast<const uint8_t*>(inputs[0]);
+              std::transform(bytes, bytes + count, static_cast<Input*>(output),
+                             [flip](uint8_t byte) { return static_cast<Input>(byte ^ flip); });
+            });
+  };
+  y.type == DType::uint8 ? stage(uint8_t{}) : stage(int16_t{});
+}
+
+/// The left operand of a product, in `input_type`.
+struct Inputs {
+  Place values;
+  /// A scalar, or [groups, rows, 1].
+  Operand zero_points;
+  /// How many of a row's inputs have been shifted by its zero point. The others are 0.
+  int64_t shifted;
+};
+
+/// Where the rows of a product lie, in elements.
+struct Geometry {
+  int64_t rows;
+  std::optional<Walk> walk;
+  int64_t x_stride = 0;
+  int64_t y_stride = 0;
+  /// From each group to the next.
+  int64_t x_step;
+  int64_t y_step;
+  std::vector<int64_t> run_offsets = {0};
+};
+
+/// The sum of (x - a)(w - b) is that of xw, less a times the sum of w, less b times that of (x -
+/// a).
+class IntegerAction {
+ public:
+  IntegerAction(Routine& routine, const IntegerProduct& product, Inputs x, Operand y,
+                Geometry geometry)
+      : weights_(panels_of(routine, product)),
+        x_(std::move(x)),
+        y_(std::move(y)),
+        geometry_(std::move(geometry)),
+        tiling_(geometry_.rows, weights_.layout, 2 * row_unit),
+        rescaling_(product.rescaling),
+        columns_(product.weights.shape[0] * product.weights.shape[3]),
+        given_zero_points_(routine.read_as(product.weight_zero_points, product.weights.type)
+                               .broadcast_to({columns_})),
+        zero_points_(routine.temporary(DType::int32, {columns_}).place),
+        offsets_(routine.temporary(DType::int32, {columns_}).place) {
+    const auto read = [&](std::optional<Operand>& operand, DType type, const Shape& shape) {
+      if (operand) operand = routine.read_as(operand->broadcast_to(shape), type);
+    };
+    read(rescaling_.offsets, DType::int32, {columns_});
+    read(rescaling_.scales, DType::float32, {columns_});
+    read(rescaling_.zero_point, DType::int32, {});
+    read(rescaling_.scale, DType::float32, {});
+    routine.flops =
+        2.0 * static_cast<double>(y_.size()) * static_cast<double>(product.weights.size(1, 3));
+  }
+
+  void operator()(const Call& call) const {
+    const bool is_symmetric = prepare_columns(call);
+    tiling_.for_each(weights_.layout, [&](const Tile& tile) { run(call, tile, is_symmetric); });
+  }
+
+ private:
+  using RowTerms = std::array<int32_t, most_tile_rows>;
+
+  bool has_row_zero_points() const { return x_.zero_points.rank() > 0; }
+  int32_t input_zero_point(const Call& call, int64_t row) const {
+    return call.at<uint8_t>(x_.zero_points.place)[has_row_zero_points() ? row : 0] ^
+           input_flip(x_.zero_points.type);
+  }
+  const int32_t* column_sums(const Call& call) const {
+    return reinterpret_cast<const int32_t*>(call.at(weights_.data) + weights_.layout.size);
+  }
+
+  /// Fills the zero points and the offsets, and says whether all of the former are 0.
+  bool prepare_columns(const Call& call) const {
+    const auto* given = call.at<uint8_t>(given_zero_points_.place);
+    const auto* bias = rescaling_.offsets ? call.at<uint32_t>(rescaling_.offsets->place) : nullptr;
+    const uint32_t shift = has_row_zero_points() ? 0 : input_zero_point(call, 0);
+    const uint8_t flip = weight_flip(given_zero_points_.type);
+    const int32_t* sums = column_sums(call);
+    auto* zero_points = call.at<int32_t>(zero_points_);
+    auto* offsets = call.at<uint32_t>(offsets_);
+    for (int64_t c = 0; c < columns_; ++c) {
+      zero_points[c] = (given[c * given_zero_points_.strides[0]] ^ flip ^ top_bit) - top_bit;
+      offsets[c] = (bias != nullptr ? bias[c] : 0) - (shift * sums[c]);
+    }
+    return std::count(zero_points, zero_points + columns_, 0) == columns_;
+  }
+
+  template <class Input>
+  void sum_rows(const simd::IntegerRows& rows, const RowTerms& zero_points, RowTerms& sums) const {
+    for (int64_t r = 0; r < rows.count; ++r) {
+      const Input* x = static_cast<const Input*>(rows.x) +
+                       (rows.positions != nullptr ? rows.positions[r].source : r * rows.x_stride);
+      auto sum = static_cast<uint32_t>(-x_.shifted * zero_points[r]);
+      for (const int64_t run : geometry_.run_offsets)
+        sum = std::accumulate(x + run, x + run + rows.length, sum);
+      sums[r] = static_cast<int32_t>(sum);
+    }
+  }
+
+  simd::IntegerFinish finish_of(const Call& call, int64_t column, int64_t offset) const {
+    using enum simd::IntegerFinish::Result;
+    simd::IntegerFinish finish{sums, call.at<int32_t>(offsets_) + column};
+    if (!rescaling_.scales) return finish;
+    finish.result = rescaling_.zero_point ? quantized : reals;
+    finish.scales = call.at<float>(rescaling_.scales->place) + column;
+    finish.real = rescaling_.finisher.in_registers(call, column, offset);
+    if (rescaling_.zero_point) {
+      finish.format = {rescaling_.scale ? *call.at<float>(rescaling_.scale->place) : 1,
+                       *call.at<int32_t>(rescaling_.zero_point->place), y_.type == DType::int8};
+    }
+    return finish;
+  }
+
+  void run(const Call& call, const Tile& tile, bool is_symmetric) const {
+    const auto& [all_rows, walk, x_stride, y_stride, x_step, y_step, run_offsets] = geometry_;
+    std::array<simd::Position, most_tile_rows> positions;
+    if (walk) walk->positions(tile.first, tile.count, positions.data());
+    const int64_t skipped = walk ? 0 : tile.first;
+    simd::IntegerRows rows{.count = tile.count,
+                           .per_word = per_word_,
+                           .positions = walk ? positions.data() : nullptr,
+                           .x_stride = x_stride,
+                           .y_stride = y_stride,
+                           .run_offsets = run_offsets.data(),
+                           .runs = std::ssize(run_offsets),
+                           .length = weights_.layout.depth / std::ssize(run_offsets)};
+    RowTerms row_zero_points;
+    RowTerms row_sums;
+    for (int64_t group = -1; const Panel& panel : tile.panels) {
+      if (std::exchange(group, panel.group) != panel.group) {
+        rows.x = call.at(x_.values) + (((skipped * x_stride) + (group * x_step)) * (4 / per_word_));
+        for (int64_t r = 0; r < tile.count; ++r)
+          row_zero_points[r] = input_zero_point(call, (group * all_rows) + tile.first + r);
+        if (!is_symmetric && per_word_ == 4) sum_rows<uint8_t>(rows, row_zero_points, row_sums);
+        if (!is_symmetric && per_word_ == 2) sum_rows<int16_t>(rows, row_zero_points, row_sums);
+      }
+      const int64_t column = (group * weights_.layout.columns) + panel.column;
+      const int64_t target = (group * y_step) + panel.column;
+      const int64_t offset = (skipped * y_stride) + target;
+      const std::array<simd::OuterProduct, 2> corrections = {
+          {{row_zero_points.data(), column_sums(call) + column},
+           {row_sums.data(), call.at<int32_t>(zero_points_) + column}}};
+      simd::IntegerFinish finish = finish_of(call, column, offset);
+      finish.corrections =
+          std::span(corrections).first(is_symmetric ? 1 : 2).subspan(has_row_zero_points() ? 0 : 1);
+      rows.y = call.at(y_.place) + (offset * size_of(y_.type));
+      simd::multiply_integers(rows, {call.at<int8_t>(weights_.data) + panel.offset, panel.width},
+                              finish);
+      rescaling_.finisher.apply_later_steps(call, call.at<float>(y_.place),
+                                            (tile.first * y_stride) + target, panel.width,
+                                            tile.count, y_stride);
+    }
+  }
+
+  Panels weights_;
+  Inputs x_;
+  Operand y_;
+  Geometry geometry_;
+  Tiling tiling_;
+  Rescaling rescaling_;
+  int64_t per_word_ = simd::inputs_per_word();
+  int64_t columns_;
+  Operand given_zero_points_;
+  Place zero_points_;
+  Place offsets_;
+};
+
+/// Sets all of a dense operand to a scalar byte, as `add_staging` would write that.
+void add_filling(Routine& routine, const Operand& value, const Operand& y) {
+  routine.add("integer", [value, y](const Call& call) {
+    const uint8_t byte = *call.at<uint8_t>(value.place) ^ input_flip(value.type);
+    if (y.type == DType::uint8) std::fill_n(call.at<uint8_t>(y.place), y.size(), byte);
+    if (y.type == DType::int16) std::fill_n(call.at<int16_t>(y.place), y.size(), byte);
+  });
+}
+
+}  // namespace
+
+PackedIntegers::PackedIntegers(Tensor weights, Operand view, size_t input)
+    : weights_(std::move(weights)),
+      view_(std::move(view)),
+      input_(input),
+      layout_(layout_of(view_)) {}
+
+void PackedIntegers::pack() {
+  data_ = allocate(packed_bytes(layout_));
+  pack_integers(static_cast<const uint8_t*>(weights_.data()), view_, layout_, data_.get());
+  weights_ = {};
+}
+
+void add_integer_matmul(Routine& routine, const Operand& a, const Operand& zero_point,
+                        const IntegerProduct& product, const Operand& y) {
+  const int64_t rows = a.shape[1];
+  const int64_t columns = product.weights.shape[3];
+  const Shape shape = {a.shape[0], rows, padded_channels(product.weights)};
+  const bool is_ready = a.type == input_type() && a.shape == shape && a.has_layout({});
+  const Operand staged = is_ready ? a : routine.temporary(input_type(), shape);
+  if (shape != a.shape) add_filling(routine, routine.scalar(DType::uint8, 0), staged);
+  if (!is_ready) add_staging(routine, a, staged.sliced(2, 0, a.shape[2]));
+  const Operand zero_points =
+      zero_point.rank() > 0 ? zero_point.broadcast_to({a.shape[0], rows, 1}) : zero_point;
+  routine.add("integer",
+              IntegerAction(routine, product,
+                            {staged.place, routine.read_as(zero_points, a.type), a.shape[2]}, y,
+                            {.rows = rows,
+                             .x_stride = shape[2],
+                             .y_stride = columns,
+                             .x_step = staged.size(1),
+                             .y_step = rows * columns}));
+}
+
+void add_integer_convolution(Routine& routine, const Operand& x, const Operand& zero_point,
+                             Window window, const IntegerProduct& product, const Operand& y) {
+  const int64_t groups = product.weights.shape[0];
+  const int64_t channels = product.weights.shape[2];
+  const int64_t run = padded_channels(product.weights);
+  Shape shape = x.shape;
+  shape[1] = groups * run;
+  for (size_t i = 0; i < window.size(); ++i)
+    shape[i + 2] += (window[i].pad_begin + window[i].pad_end).number();
+  const Layout layout = channels_last(x.rank());
+  const bool is_ready = x.type == input_type() && x.shape == shape;
+  const Operand staged = is_ready ? routine.read_as(x, x.type, layout)
+                                  : routine.temporary(input_type(), shape, layout);
+  const Inputs inputs{staged.place, routine.read_as(zero_point, x.type),
+                      product.weights.shape[1] * run};
+  if (shape != x.shape) add_filling(routine, inputs.zero_points, staged);
+  Operand interior = staged;
+  for (size_t i = 0; i < window.size(); ++i) {
+    interior =
+        interior.sliced(i + 2, std::exchange(window[i].pad_begin, 0).number(), x.shape[i + 2]);
+    window[i].pad_end = 0;
+  }
+  if (!is_ready)
+    add_staging(routine, x.split(1, channels), interior.split(1, run).sliced(2, 0, channels));
+
+  Geometry geometry{.rows = y.size() / y.shape[1],
+                    .x_stride = shape[1],
+                    .y_stride = y.shape[1],
+                    .x_step = run,
+                    .y_step = y.shape[1] / groups};
+  if (!is_pointwise(window)) {
+    const std::vector<int64_t>& taps = geometry.walk.emplace(window, staged, y).tap_offsets();
+    // Taps that lie side by side are one run.
+    const size_t merged =
+        groups == 1 && window.back().dilation == 1 ? window.back().kernel.number() : 1;
+    for (size_t tap = merged; tap < taps.size(); tap += merged)
+      geometry.run_offsets.push_back(taps[tap]);
+  }
+  routine.add("integer", IntegerAction(routine, product, inputs, y, std::move(geometry)));
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,58 @@
+// The right operand of a matrix product, cut into strips of columns that fit the registers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "graph/core/rounding.h"
+
+namespace onnxrun {
+
+/// What can be expected to stay in the second-level cache.
+inline constexpr int64_t cached_floats = 1 << 16;
+
+struct Panel {
+  int64_t group;
+  int64_t column;  ///< Its first, within the group.
+  int64_t width;
+  int64_t padded_width;
+  int64_t offset;  ///< Of its data, in elements.
+};
+
+/// Panels of nearly equal width for `groups` matrices, each `depth` by `columns`, one after
+/// another.
+struct PanelLayout {
+  PanelLayout() = default;
+  PanelLayout(int64_t groups, int64_t matrix_depth, int64_t matrix_columns);
+  /// As quantized weights have them: all padded to one width.
+  static PanelLayout quantized(int64_t groups, int64_t depth, int64_t columns);
+
+  int64_t depth = 0;
+  int64_t columns = 0;
+  std::vector<Panel> panels;
+  int64_t size = 0;  ///< In elements.
+};
+
+/// Floats that need not be aligned, as those in a mapped file are not.
+struct MatrixSource {
+  const void* data;
+  int64_t row_stride;
+  int64_t column_stride;
+  /// Its rows may run over channels and then over so many taps, if `row_stride` is 1. They are
+  /// packed by tap, and then by channel.
+  int64_t taps = 1;
+
+  MatrixSource advanced(int64_t elements) const {
+    return {static_cast<const std::byte*>(data) + (elements * 4), row_stride, column_stride, taps};
+  }
+};
+
+/// Fills one panel from the matrix of its group.
+void pack_panel(const MatrixSource& source, int64_t depth, const Panel& panel, float* to);
+
+/// Uninitialised.
+std::shared_ptr<float> allocate_floats(int64_t count);
+
+}  // namespace onnxrun

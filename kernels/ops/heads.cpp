@@ -1,0 +1,51 @@
+#include "kernels/ops/heads.h"
+
+#include <cmath>
+
+namespace onnxrun {
+
+Operand by_head(const Operand& x, int64_t heads) {
+  if (x.rank() == 4) return x;
+  Operand view = x.unsqueezed(2);
+  view.shape[2] = heads;
+  view.shape[3] /= heads;
+  view.strides[2] = view.shape[3] * view.strides[3];
+  return view.permuted({0, 2, 1, 3});
+}
+
+Operand grouped(const Operand& x, int64_t key_heads) {
+  return x.shape[1] == 1 ? x.unsqueezed(1) : x.split(1, x.shape[1] / key_heads);
+}
+
+Operand transposed(const Operand& grouped_keys) { return grouped_keys.permuted({0, 1, 2, 4, 3}); }
+
+double scale_of(const Site& site, const Heads& heads) {
+  const auto* given = site.attributes().find<float>("scale");
+  const bool is_given = given != nullptr && (*given != 0 || site.node().domain != "com.microsoft");
+  return is_given ? *given : 1 / std::sqrt(heads.key_size.number());
+}
+
+Attention attention_of(const Site& site, const Heads& heads, const Operand& q, const Operand& k,
+                       const Operand& v) {
+  const int64_t groups = heads.key_heads.number();
+  return {.q = grouped(q, groups),
+          .k = transposed(grouped(k, groups)),
+          .v = grouped(v, groups),
+          .y = grouped(by_head(site.out(), heads.query_heads.number()), groups),
+          .scale = scale_of(site, heads),
+          .cap = site.attributes().real("softcap", 0)};
+}
+
+Operand with_past(const Site& site, Routine& routine, const Operand& fresh, size_t past,
+                  size_t present) {
+  if (!site.has_input(past) && !site.has_output(present)) return fresh;
+  const int64_t earlier = site.has_input(past) ? site.in(past).shape[2] : 0;
+  Shape shape = fresh.shape;
+  shape[2] += earlier;
+  Operand all = site.has_output(present) ? site.out(present) : routine.temporary(fresh.type, shape);
+  if (earlier > 0) routine.copy(site.in(past), all.sliced(2, 0, earlier));
+  routine.copy(fresh, all.sliced(2, earlier, fresh.shape[2]));
+  return all;
+}
+
+}  // namespace onnxrun

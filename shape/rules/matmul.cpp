@@ -1,0 +1,97 @@
+// Matrix products.
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "shape/rules/families.h"
+#include "shape/rules/parameters.h"
+
+namespace onnxrun {
+namespace {
+
+void gemm(const NodeView& node) {
+  node.require_same_type();
+  const bool transposes_a = node.attributes().flag("transA");
+  // A Squeeze that drops a batch of 1 leaves a vector, which ONNX Runtime too takes as a row.
+  const bool is_row = node.rank(0) == 1 && !transposes_a;
+  if (!is_row) node.require_rank(0, 2);
+  node.require_rank(1, 2);
+  const size_t a_inner = is_row || transposes_a ? 0 : 1;
+  const size_t b_inner = node.attributes().flag("transB") ? 1 : 0;
+  node.require_equal({0, a_inner}, {1, b_inner}, "the inner sizes of A and B");
+  const Dims result = {is_row ? 1 : node.size({0, 1 - a_inner}), node.size({1, 1 - b_inner})};
+  if (node.has_input(2)) node.require_stretchable(2, result);
+  check_epilogue(node, result);
+  node.set_shape(0, result);
+}
+
+void matmul(const NodeView& node) {
+  node.require_same_type();
+  const Dims result = matmul_shape(node, 1);
+  check_epilogue(node, result);
+  node.set_shape(0, result);
+}
+
+void fused_matmul(const NodeView& node) {
+  node.require_floating(0);
+  node.require_same_type();
+  std::array<Fact, 2> oriented = {node.input(0), node.input(1)};
+  for (const size_t i : {0, 1}) {
+    Dims& shape = oriented.at(i).shape.emplace();
+    for (const size_t axis : fused_matmul_order(node, i)) shape.push_back(node.size({i, axis}));
+  }
+  try {
+    node.set_shape(
+        0, matmul_shape(node.with_inputs(std::array<const Fact*, 2>{oriented.data(), &oriented[1]}),
+                        1));
+  } catch (Fault& fault) {
+    for (InputAxis& at : fault.blamed) at.axis = fused_matmul_order(node, at.input).at(at.axis);
+    throw;
+  }
+}
+
+}  // namespace
+
+Dims matmul_shape(const NodeView& node, size_t b) {
+  node.require_min_rank(0, 1);
+  node.require_min_rank(b, 1);
+  const size_t a_rank = node.rank(0);
+  const size_t b_rank = node.rank(b);
+  node.require_equal({0, a_rank - 1}, {b, b_rank > 1 ? b_rank - 2 : 0},
+                     "the inner sizes of A and B");
+  Dims result = node.broadcast_inputs(std::array{size_t{0}, b}, 2);
+  if (a_rank > 1) result.push_back(node.size({0, a_rank - 2}));
+  if (b_rank > 1) result.push_back(node.size({b, b_rank - 1}));
+  return result;
+}
+
+std::vector<size_t> fused_matmul_order(const NodeView& node, size_t i) {
+  std::vector<size_t> order(node.rank(i));
+  std::iota(order.begin(), order.end(), 0);
+  if (order.size() < 2) return order;
+  if (node.attributes().flag(i == 0 ? "transBatchA" : "transBatchB"))
+    std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
+  if (node.attributes().flag(i == 0 ? "transA" : "transB"))
+    std::swap(order[order.size() - 2], order.back());
+  return order;
+}
+
+void check_epilogue(const NodeView& node, const Dims& result) {
+  for (const PostOp& step : node.node().epilogue.steps) {
+    if (step.kind != PostOp::Kind::add) continue;
+    node.require_rank(step.operand, result.size());
+    for (size_t axis = 0; axis < result.size(); ++axis) {
+      node.require_size({step.operand, axis}, result[axis], "that of the result");
+    }
+  }
+}
+
+std::vector<Rule> linear_rules() {
+  return {
+      {"Gemm", "A B C?", gemm},
+      {"MatMul", "A B", matmul},
+      {"com.microsoft.FusedMatMul", "A B", fused_matmul},
+  };
+}
+
+}  // namespace onnxrun

@@ -1,0 +1,308 @@
+#include "shape/search/trial.h"
+
+#include <algorithm>
+#include <set>
+
+#include "shape/rules/rule.h"
+#include "shape/sizes/requirements.h"
+
+namespace onnxrun {
+namespace {
+
+using enum Defect::Kind;
+
+void number_nodes(const Graph& graph, std::unordered_map<const Node*, size_t>& positions) {
+  for (const Node& node : graph.nodes) {
+    for (const Graph& subgraph : node.subgraphs) number_nodes(subgraph, positions);
+    positions.emplace(&node, positions.size());
+  }
+}
+
+std::map<std::string, Bounds> bounds_of(const std::map<std::string, Pin>& pinned) {
+  std::map<std::string, Bounds> bounds;
+  for (const auto& [name, pin] : pinned) bounds[name] = {pin.size, pin.size};
+  return bounds;
+}
+
+/// "`a` equals `b`", if that ties a dynamic size to a number. The number comes second.
+std::optional<Requirement> as_evidence(const Dim& a, const Dim& b) {
+  const Requirement equation = cancelled({Requirement::Kind::equal, a, b});
+  return equation.a.is_closed() && is_freezing(equation) ? std::optional(equation) : std::nullopt;
+}
+
+/// Whether it grows with the inputs only up to some number.
+bool is_capped(const Dim& size) {
+  return !size.is_number() && size.bounds().high < INT32_MAX / 1024;
+}
+
+/// What the traced run must have been like for an output to have its declared size.
+std::optional<Requirement> as_evidence_of_trace(const Dim& declared, const Dim& found) {
+  // min(time+2, 14) is time, and goes on to grow with it, only if time was 14.
+  if (is_capped(found)) return as_evidence(declared, found.bounds().high);
+  // batch*time//10 is batch for any batch only if time is 10.
+  constexpr int64_t any_size = 5040;
+  const Dim rest =
+      found.substitute([&](const Dim& symbol) { return symbol == declared ? any_size : symbol; });
+  return rest != found && !rest.is_number() ? as_evidence(rest, any_size)
+                                            : as_evidence(found, declared);
+}
+
+/// Whether the two were equal in the traced run, but part as soon as one of its sizes doubles.
+bool agree_by_chance(const Dim& a, const Dim& b, const Trace& trace) {
+  return trace.at(a) == trace.at(b) && std::ranges::any_of(trace.sizes, [&](const auto& entry) {
+           Trace larger = trace;
+           larger.sizes[entry.first] *= 2;
+           return larger.at(a) != larger.at(b);
+         });
+}
+
+/// The size of an axis that a Gather or a Slice read whole in the traced run, and would not if it
+/// grew. Such a node would go on running, and give the results of the first few rows to all.
+std::optional<Dim> outgrown_axis(const Node& node, const Inference& facts, const Trace& trace) {
+  if (node.input(0) == no_value || node.output(0) == no_value) return std::nullopt;
+  const auto& data = facts[node.input(0)].shape;
+  const auto& result = facts[node.output(0)].shape;
+  if (!data || !result) return std::nullopt;
+  const auto is_traced = [&](const Dim& size) { return trace.affects(size); };
+  if (std::ranges::none_of(*data, is_traced)) return std::nullopt;
+  if (node.is("Gather")) {
+    if (trace.at(product(*data)) != trace.at(product(*result))) return std::nullopt;
+    const Dim& size = (*data)[NodeView(node, facts.inputs_of(node)).axis(0)];
+    const Dims followed = product(facts[node.input(1)].shape.value()).symbols();
+    const auto is_ignored = [&](const Dim& symbol) {
+      return is_traced(symbol) && std::ranges::count(followed, symbol) == 0;
+    };
+    return std::ranges::any_of(size.symbols(), is_ignored) ? std::optional(size) : std::nullopt;
+  }
+  for (size_t axis = 0; axis < data->size(); ++axis) {
+    if (is_traced((*data)[axis]) && (*result)[axis].bounds().high == trace.at((*data)[axis]))
+      return (*data)[axis];
+  }
+  return std::nullopt;
+}
+
+/// The nodes that run only if the inputs have certain sizes, and may well rely on those.
+std::unordered_set<const Node*> guarded_nodes(const Model& model, const Inference& facts) {
+  std::unordered_set<const Node*> guarded;
+  const auto add_all = [&](const Graph& graph) {
+    for (const Node& node : graph.nodes) guarded.insert(&node);
+  };
+  for_each_graph(model.graph, [&](const Graph& graph) {
+    for (const Node& node : graph.nodes) {
+      if (!node.is("If") || node.input(0) == no_value) continue;
+      const Fact& condition = facts[node.input(0)];
+      if (!condition.values || condition.has_known_values()) continue;
+      for (const Graph& branch : node.subgraphs) for_each_graph(branch, add_all);
+    }
+  });
+  return guarded;
+}
+
+}  // namespace
+
+Problem pin_problem(const Pin& pin, const std::string& symbol, const Model& model) {
+  const Node* node = pin.obstacle;
+  return {.message =
+              format("{} works only while {} is {}, and no constant could be found that frees it",
+                     node != nullptr ? describe(*node, model) : "an output's declaration", symbol,
+                     pin.size),
+          .node = node != nullptr ? node->name : ""};
+}
+
+Subject::Subject(const Model& of) : model(of), live(live_nodes(of.graph)) {
+  number_nodes(of.graph, positions);
+}
+
+Trial::Trial(const Subject& subject, Hypothesis hypothesis, Choices choices)
+    : model_(subject.model),
+      hypothesis_(std::move(hypothesis)),
+      choices_(std::move(choices)),
+      inputs_(intended_inputs(model_, bounds_of(hypothesis_.pinned))),
+      facts_(model_, inputs_),
+      history_(model_, facts_),
+      next_value_(static_cast<ValueId>(model_.values.size())) {
+  for (const ValueId input : model_.graph.inputs) note_traced_sizes(input);
+  facts_.run([&](const Node& node, Reach reach) {
+    return subject.live.contains(&node) ? choose(node, reach) : std::nullopt;
+  });
+  std::ranges::sort(sites_, {}, [&](const Site& site) { return subject.positions.at(site.node); });
+  judge_nodes(subject);
+  judge_outputs(subject);
+  std::ranges::stable_sort(defects_, {}, &Defect::position);
+  add_up();
+}
+
+std::optional<Node> Trial::choose(const Node& node, Reach reach) {
+  if (reach == Reach::never) return std::nullopt;
+  note_traced_sizes(node.input(0));
+  if (node.is("Gather") || node.is("Slice")) selectors_.insert(&node);
+  if (node.is_inlined) return std::nullopt;
+  // A Loop's body comes by more than once.
+  if (reach != Reach::always)
+    std::erase_if(sites_, [&](const Site& site) { return site.node == &node; });
+  std::vector<Edit> edits =
+      possible_edits(node, {facts_, history_, hypothesis_.trace, traced_sizes_});
+  if (edits.empty()) return std::nullopt;
+  const auto choice = choices_.find(&node);
+  const size_t chosen =
+      choice != choices_.end() && choice->second < edits.size() ? choice->second : 0;
+  const Edit& edit = sites_.emplace_back(&node, std::move(edits), chosen).edit();
+  if (edit.kind == Edit::Kind::none) return std::nullopt;
+
+  Node edited = node;
+  if (edit.kind == Edit::Kind::perm) {
+    edited.attributes.set("perm", numbers(edit.entries));
+  } else {
+    const DType type = facts_[node.inputs[edit.input]].type;
+    facts_.set(edited.inputs[edit.input] = next_value_++,
+               edit.replaces_constant() ? Fact{type, edit.entries} : size_list(edit.entries));
+  }
+  if (!edit.collapsed.empty() && !edit.replaces_constant()) {
+    Fact data{facts_[node.input(0)].type, facts_[node.input(0)].shape};
+    for (const size_t axis : edit.collapsed) data.shape.value()[axis] = 1;
+    facts_.set(edited.inputs[0] = next_value_++, data);
+  }
+  return edited;
+}
+
+void Trial::note_traced_sizes(ValueId id) {
+  if (id == no_value || !facts_[id].shape) return;
+  for (const Dim& size : *facts_[id].shape) {
+    if (size.is_closed() && hypothesis_.trace.affects(size) &&
+        std::ranges::count(traced_sizes_, size) == 0) {
+      traced_sizes_.push_back(size);
+    }
+  }
+}
+
+void Trial::judge_nodes(const Subject& subject) {
+  const auto add = [&](Defect::Kind kind, const Node& node,
+                       std::optional<Requirement> evidence = {}) {
+    const ValueId output =
+        *std::ranges::find_if(node.outputs, [](ValueId id) { return id != no_value; });
+    defects_.push_back({kind, subject.positions.at(&node), output, std::move(evidence)});
+  };
+  for (const auto& [node, complaint, reach] : facts_.findings()) {
+    if (reach != Reach::never && subject.live.contains(node)) add(fault, *node);
+  }
+  const auto guarded = guarded_nodes(model_, facts_);
+  for (const Node* node : selectors_) {
+    if (guarded.contains(node)) continue;
+    if (const auto size = outgrown_axis(facts_.as_judged(*node), facts_, hypothesis_.trace)) {
+      const auto evidence = as_evidence(*size, hypothesis_.trace.at(*size));
+      add(evidence ? frozen : doubt, *node, evidence);
+    }
+  }
+  for (const auto& [node, requirement, reach] : facts_.conditions()) {
+    const auto& [kind, a, b] = requirement;
+    if (reach == Reach::never || !subject.live.contains(node) || guarded.contains(node) ||
+        kind == Requirement::Kind::at_least) {
+      continue;
+    }
+    const Trace& trace = hypothesis_.trace;
+    if (const auto evidence = as_evidence(at_its_end(a, *node), at_its_end(b, *node))) {
+      add(frozen, *node, evidence);
+    } else if (trace.affects(a) || trace.affects(b)) {
+      add(doubt, *node);
+    }
+  }
+}
+
+Dim Trial::at_its_end(const Dim& size, const Node& reader) const {
+  const auto has_constant_end = [&](const Node* shaper) {
+    const Node& node = facts_.as_judged(*shaper);
+    const auto ends = node.is("Slice") ? written_entries(node, facts_) : std::nullopt;
+    return ends && are_numbers(*ends);
+  };
+  for (const ValueId id : reader.inputs) {
+    if (id == no_value || !facts_[id].shape || !is_capped(size)) continue;
+    const Dims& shape = *facts_[id].shape;
+    const size_t axis = std::ranges::find(shape, size) - shape.begin();
+    if (axis < shape.size() && std::ranges::any_of(history_.shapers({id, axis}), has_constant_end))
+      return size.bounds().high;
+  }
+  return size;
+}
+
+void Trial::judge_outputs(const Subject& subject) {
+  size_t position = subject.positions.size();
+  for (const ValueId id : model_.graph.outputs) {
+    const auto& declared = model_.values[id].declared.shape;
+    const auto& actual = facts_[id].shape;
+    if (!declared || !actual || declared->size() != actual->size()) continue;
+    for (size_t axis = 0; axis < actual->size(); ++axis) {
+      const auto& [size, name] = (*declared)[axis];
+      const Dim& found = (*actual)[axis];
+      ++position;
+      const InputSymbol* symbol = inputs_.find(name);
+      if (!found.is_closed()) continue;
+      if (symbol != nullptr && symbol->declared_name == name && symbol->dim != found) {
+        const Trace& trace = hypothesis_.trace;
+        ++score_.broken_names;
+        if (trace.affects(symbol->dim) && agree_by_chance(symbol->dim, found, trace)) {
+          defects_.push_back(
+              {frozen, position, id, as_evidence(symbol->dim, trace.at(symbol->dim))});
+        } else {
+          defects_.push_back({doubt, position, id, as_evidence_of_trace(symbol->dim, found)});
+        }
+      } else if (subject.trusts_fixed_outputs && size > 0 && hypothesis_.trace.at(found) != *size) {
+        // A declared number that the trace explains was frozen with the rest, and tells nothing.
+        defects_.push_back({doubt, position, id});
+      }
+    }
+  }
+}
+
+void Trial::add_up() {
+  std::set<std::string> frozen_names;
+  for (const Defect& defect : defects_) {
+    score_.faults += defect.kind == fault ? 1 : 0;
+    score_.doubts += defect.kind == doubt ? 1 : 0;
+    if (defect.kind != frozen) continue;
+    for (const Dim& symbol : defect.evidence.value().a.symbols())
+      frozen_names.insert(to_string(symbol));
+  }
+  score_.frozen_symbols = frozen_names.size() + hypothesis_.pinned.size();
+  for (ValueId id = 0; id < std::ssize(model_.values); ++id) {
+    const auto& shape = facts_[id].shape;
+    score_.unknowns += shape && std::ranges::all_of(*shape, &Dim::is_closed) ? 0 : 1;
+  }
+  for (const Site& site : sites_) score_.cost += site.edit().cost;
+}
+
+std::vector<const Site*> Trial::changes() const {
+  std::vector<const Site*> changed;
+  for (const Site& site : sites_) {
+    if (site.edit().kind != Edit::Kind::none) changed.push_back(&site);
+  }
+  return changed;
+}
+
+std::string Trial::describe_written(const Site& site) const {
+  const Node& node = *site.node;
+  if (node.is("Transpose")) return format("perm {}", written_entries(node, facts_).value());
+  const Edit& edit = site.edit();
+  // An Expand may keep its list, and lose the repeats in its data.
+  const bool changes_data = !edit.replaces_constant() && !edit.collapsed.empty() &&
+                            edit.entries == written_entries(node, facts_);
+  const size_t input = changes_data ? 0 : edit.input;
+  if (edit.replaces_constant() || changes_data) {
+    return format("{}{} of shape {}", edit.kind == Edit::Kind::range ? "range " : "",
+                  quote(model_.name(node.inputs[input])), facts_[node.inputs[input]].shape.value());
+  }
+  return format("{} {}", rule_for(node).parameter(input).name,
+                written_entries(node, facts_).value());
+}
+
+std::string Trial::describe_change(const Site& site) const {
+  return format("{} becomes {}", describe_written(site), site.edit().entries);
+}
+
+std::string Trial::summary() const {
+  std::string text;
+  for (const Site* site : changes())
+    text += format("{}{}", site->node->origin, site->edit().entries);
+  return text;
+}
+
+}  // namespace onnxrun
