@@ -24,7 +24,7 @@ std::optional<int64_t> size_named(const Model& model, const std::string& name, c
 
 /// Puts a number in the place of each symbol that some node ties to one. Returns whether any is.
 bool take_required_sizes(const Model& model, std::vector<Fact>& inputs) {
-  const StepLimit limit(model);
+  const WorkLimit limit(model);
   Inference facts(model, inputs);
   bool has_learnt = false;
   for (const Condition& condition : facts.run().conditions()) {

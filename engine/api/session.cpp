@@ -20,7 +20,7 @@ namespace {
 constexpr size_t max_variants = 4;
 constexpr int max_threads = 1024;
 /// They take under a millisecond.
-constexpr int64_t least_signature_steps = 20'000;
+constexpr int64_t least_signature_work = 20'000;
 
 int threads_from(const Options& options) {
   if (options.threads < 0 || options.threads > max_threads) {
@@ -122,7 +122,7 @@ class Session::Impl {
   Signature infer_signature() const {
     const Model& model = main_->outline();
     // The rules on sizes only simplify the shapes, which is not worth more than loading took.
-    const Analysis analysis(model, {}, least_signature_steps + (main_->loading_steps() / 4));
+    const Analysis analysis(model, {}, least_signature_work + (main_->loading_work() / 4));
     const Inference& facts = analysis.facts();
     Signature signature;
     for (const ValueId id : model.graph.inputs)
@@ -225,7 +225,7 @@ std::vector<TensorInfo> Session::overridable_weights() const {
 Sizes Session::smallest_sizes(const Sizes& given) const {
   return guarded([&] {
     const Model& model = impl_->program()->outline();
-    const StepLimit limit(model);
+    const WorkLimit limit(model);
     return Analysis(model, given).smallest();
   });
 }

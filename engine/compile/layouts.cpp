@@ -79,7 +79,7 @@ bool same_order(const Fact& fact, const Layout& a, const Layout& b) {
 
 LayoutChoice row_major_layouts(const Node& node, const Kernel& kernel) {
   return {std::vector<std::optional<Layout>>(node.inputs.size(), Layout{}),
-          std::vector<Layout>(node.outputs.size()), kernel.layouts == Layouts::alias};
+          std::vector<Layout>(node.outputs.size()), kernel.layouts == LayoutPolicy::alias};
 }
 
 LayoutChoice choose_layouts(const NodeView& node, const Kernel& kernel,
@@ -91,25 +91,25 @@ LayoutChoice choose_layouts(const NodeView& node, const Kernel& kernel,
   if (node.node().is("Transpose")) return transpose_view(node, current[0]);
 
   switch (kernel.layouts) {
-    case Layouts::row_major: break;
-    case Layouts::alias:
+    case LayoutPolicy::row_major: break;
+    case LayoutPolicy::alias:
       if (same_order(node.input(0), current[0], {})) break;
       choice = reshape_view(node.shape(0), *outputs[0].shape, current[0]);
       choice.inputs.resize(node.input_count(), Layout{});
       break;
-    case Layouts::channels_last:
+    case LayoutPolicy::channels_last:
       choice.inputs[0] = channels_last(node.rank(0));
       for (const PostOp& step : node.node().epilogue.steps) {
         if (step.kind == PostOp::Kind::add) choice.inputs[step.operand] = choice.inputs[0];
       }
       std::ranges::fill(choice.outputs, *choice.inputs[0]);
       break;
-    case Layouts::follow:
+    case LayoutPolicy::follow:
       for (size_t i = 0; i < outputs.size(); ++i) {
         choice.outputs[i] = leading_layout(node, current, outputs[i].shape->size());
       }
       [[fallthrough]];
-    case Layouts::any_input: std::ranges::fill(choice.inputs, std::nullopt); break;
+    case LayoutPolicy::any_input: std::ranges::fill(choice.inputs, std::nullopt); break;
   }
   return choice;
 }

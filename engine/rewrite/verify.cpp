@@ -47,7 +47,7 @@ class Wiring {
 };
 
 Inference infer(const Model& model) {
-  const StepLimit limit(model);
+  const WorkLimit limit(model);
   Inference facts(model, any_inputs(model).facts);
   facts.run();
   return facts;

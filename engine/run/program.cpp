@@ -16,7 +16,7 @@ Tensor detached(Tensor result) {
 
 Program::Program(Model model, const Options& options)
     : threads_(options.threads), memory_limit_(options.memory_limit) {
-  const StepLimit limit(model);
+  const WorkLimit limit(model);
   prune(model);
   require_supported(model);
 
@@ -24,7 +24,7 @@ Program::Program(Model model, const Options& options)
   outline_ = without_weights(model);
   if (options.optimize) optimize(model);
   plans_ = make_plans(std::move(model), options);
-  loading_steps_ = limit.taken();
+  loading_work_ = limit.spent();
 }
 
 Outputs Program::run(const Feeds& feeds, const RunOptions& options) {

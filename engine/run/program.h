@@ -24,7 +24,7 @@ class Program {
   size_t memory_limit() const { return memory_limit_; }
   const Plans& plans() const { return plans_; }
   /// The work on shapes that compiling took.
-  int64_t loading_steps() const { return loading_steps_; }
+  int64_t loading_work() const { return loading_work_; }
 
   /// The user's graph before any rewrite, without the data of its weights.
   const Model& outline() const { return outline_; }
@@ -50,7 +50,7 @@ class Program {
   int threads_;
   size_t memory_limit_;
   Plans plans_;
-  int64_t loading_steps_;
+  int64_t loading_work_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Caller>> idle_;
 };

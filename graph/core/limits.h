@@ -29,12 +29,12 @@ inline constexpr size_t unpacked_ratio = 100;
 inline constexpr size_t folded_bytes = size_t{64} << 20;
 inline constexpr size_t folded_ratio = 16;
 
-/// The steps that working out a model's shapes may take: this many, and this many for each tensor.
-inline constexpr int64_t shape_steps = 200'000'000;
-inline constexpr int64_t shape_steps_per_value = 100'000;
+/// The units of work that a model's shapes may take: this many, and this many for each tensor.
+inline constexpr int64_t shape_work = 200'000'000;
+inline constexpr int64_t shape_work_per_value = 100'000;
 
 /// Likewise for a search for repairs.
-inline constexpr int64_t search_steps = 100'000'000;
-inline constexpr int64_t search_steps_per_value = 1'000'000;
+inline constexpr int64_t search_work = 100'000'000;
+inline constexpr int64_t search_work_per_value = 1'000'000;
 
 }  // namespace onnxrun::limits

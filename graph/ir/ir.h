@@ -129,7 +129,7 @@ struct Node {
   Attributes attributes;
   std::vector<Graph> subgraphs;
   /// Work that rewrites have fused onto the end of this node.
-  Epilogue epilogue;
+  FusedWork epilogue;
   /// And onto its beginning.
   std::optional<Expansion> expansion;
 

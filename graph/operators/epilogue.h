@@ -30,7 +30,7 @@ struct PostOp {
   size_t operand = 0;
 };
 
-struct Epilogue {
+struct FusedWork {
   std::vector<PostOp> steps;
   /// The operators that were merged into the node, for profiles.
   std::vector<std::string> absorbed;

@@ -295,10 +295,10 @@ Unary to_unary(const PostOp& step) {
   throw std::logic_error("a post-op with an operand is not a unary function");
 }
 
-void add_epilogue(Routine& routine, const Site& site, const Operand& y) {
-  for (const PostOp& step : site.node().epilogue.steps) {
+void add_epilogue(Routine& routine, const BindContext& node, const Operand& y) {
+  for (const PostOp& step : node.node().epilogue.steps) {
     if (step.kind == PostOp::Kind::add) {
-      add_binary(routine, Binary::add, y, site.in(step.operand), y);
+      add_binary(routine, Binary::add, y, node.in(step.operand), y);
     } else {
       add_unary(routine, to_unary(step), y, y);
     }

@@ -31,6 +31,6 @@ ChunkFunction binary_function(Binary function, DType type);
 Unary to_unary(const PostOp& step);
 
 /// Applies the node's epilogue to `y` as separate passes, for kernels that could not fuse it.
-void add_epilogue(Routine& routine, const Site& site, const Operand& y);
+void add_epilogue(Routine& routine, const BindContext& node, const Operand& y);
 
 }  // namespace onnxrun

@@ -19,11 +19,11 @@ std::vector<int64_t> offsets_of(const Shape& shape, const Shape& strides, size_t
 
 }  // namespace
 
-Operand checked_positions(const Site& site, Routine& routine, size_t axis) {
-  const Operand indices = routine.read_as(site.in(1), DType::int64);
+Operand checked_positions(const BindContext& node, Routine& routine, size_t axis) {
+  const Operand indices = routine.read_as(node.in(1), DType::int64);
   Operand positions = routine.temporary(DType::int64, indices.shape);
   routine.add("gather",
-              [=, size = site.in(0).shape[axis], count = indices.size()](const Call& call) {
+              [=, size = node.in(0).shape[axis], count = indices.size()](const Call& call) {
                 const auto* given = call.at<int64_t>(indices.place);
                 std::transform(given, given + count, call.at<int64_t>(positions.place),
                                [&](int64_t index) { return checked_position(index, axis, size); });
@@ -31,14 +31,14 @@ Operand checked_positions(const Site& site, Routine& routine, size_t axis) {
   return positions;
 }
 
-Slices checked_slices(const Site& site, Routine& routine) {
-  const Operand tuples = routine.read_as(site.in(1), DType::int64);
-  const Shape& shape = site.in(0).shape;
-  const size_t first = site.attributes().integer("batch_dims", 0);
+Slices checked_slices(const BindContext& node, Routine& routine) {
+  const Operand tuples = routine.read_as(node.in(1), DType::int64);
+  const Shape& shape = node.in(0).shape;
+  const size_t first = node.attributes().integer("batch_dims", 0);
   const size_t last = first + tuples.shape.back();
   const int64_t count = tuples.size(0, tuples.rank() - 1);
   const int64_t per_batch = tuples.size(first, tuples.rank() - 1);
-  const Slices slices{routine.temporary(DType::int64, {count}).place, count, site.in(0).size(last)};
+  const Slices slices{routine.temporary(DType::int64, {count}).place, count, node.in(0).size(last)};
   routine.add("gather", [=](const Call& call) {
     const int64_t* index = call.at<int64_t>(tuples.place);
     for (int64_t i = 0; i < count; ++i) {
@@ -51,13 +51,13 @@ Slices checked_slices(const Site& site, Routine& routine) {
   return slices;
 }
 
-ElementIndices::ElementIndices(const Site& site, Routine& routine, const Operand& data)
-    : indices_(routine.read_as(site.in(1), DType::int64).place),
-      axis_(site.axis(0)),
-      length_(site.in(1).shape[axis_]),
+ElementIndices::ElementIndices(const BindContext& node, Routine& routine, const Operand& data)
+    : indices_(routine.read_as(node.in(1), DType::int64).place),
+      axis_(node.axis(0)),
+      length_(node.in(1).shape[axis_]),
       size_(data.shape[axis_]),
       stride_(data.strides[axis_]),
-      outer_offsets_(offsets_of(site.in(1).shape, data.strides, 0, axis_)),
-      inner_offsets_(offsets_of(site.in(1).shape, data.strides, axis_ + 1, data.rank())) {}
+      outer_offsets_(offsets_of(node.in(1).shape, data.strides, 0, axis_)),
+      inner_offsets_(offsets_of(node.in(1).shape, data.strides, axis_ + 1, data.rank())) {}
 
 }  // namespace onnxrun

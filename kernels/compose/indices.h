@@ -28,7 +28,7 @@ inline void copy_bytes(const std::byte* from, std::byte* to, size_t bytes) {
 }
 
 /// As int64 positions from the front.
-Operand checked_positions(const Site& site, Routine& routine, size_t axis);
+Operand checked_positions(const BindContext& node, Routine& routine, size_t axis);
 
 /// The slices of row-major data that tuples of indices pick.
 struct Slices {
@@ -37,12 +37,12 @@ struct Slices {
   int64_t length;  ///< In elements.
 };
 
-Slices checked_slices(const Site& site, Routine& routine);
+Slices checked_slices(const BindContext& node, Routine& routine);
 
 /// Indices that each replace one coordinate of an element of `data`.
 class ElementIndices {
  public:
-  ElementIndices(const Site& site, Routine& routine, const Operand& data);
+  ElementIndices(const BindContext& node, Routine& routine, const Operand& data);
 
   /// Calls `body(i, offset)` with the number of each index and the offset of its element. Indices
   /// that may pick the same element come in order, and on one thread.

@@ -32,10 +32,10 @@ struct Tuning {
 };
 
 /// A node at concrete sizes. Its rule has accepted them, and some output is not empty.
-class Site : public NodeView {
+class BindContext : public NodeView {
  public:
-  Site(const NodeView& view, std::vector<Operand> inputs, std::vector<Operand> outputs,
-       PackedWeights* weights)
+  BindContext(const NodeView& view, std::vector<Operand> inputs, std::vector<Operand> outputs,
+              PackedWeights* weights)
       : NodeView(view),
         inputs_(std::move(inputs)),
         outputs_(std::move(outputs)),
@@ -62,7 +62,7 @@ class Site : public NodeView {
 
 /// What the layout pass should do about a kernel. Only `row_major` and `alias` are demands; the
 /// other kernels accept any layout, and copy if they must.
-enum class Layouts {
+enum class LayoutPolicy {
   row_major,      ///< Inputs and outputs are row-major.
   channels_last,  ///< It is fastest with its data and its result channels-last.
   follow,         ///< Results do best in the layout of the inputs.
@@ -72,8 +72,8 @@ enum class Layouts {
 
 struct Kernel {
   std::string_view op;
-  void (*bind)(const Site& site, Routine& routine) = nullptr;
-  Layouts layouts = Layouts::row_major;
+  void (*bind)(const BindContext& node, Routine& routine) = nullptr;
+  LayoutPolicy layouts = LayoutPolicy::row_major;
   /// Output 0 may take the memory of an input of the same type, shape and layout.
   bool in_place = false;
   /// Output sizes depend on data, so the routine allocates `Call::results`.

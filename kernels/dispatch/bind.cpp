@@ -50,7 +50,7 @@ Routine bind_kernel(const Kernel& kernel, const Node& node, std::span<const Fact
   Routine routine;
   if (!kernel.allocates && std::ranges::all_of(out, [](const Operand& y) { return y.size() == 0; }))
     return routine;
-  kernel.bind(Site(NodeView(node, inputs), std::move(in), std::move(out), weights), routine);
+  kernel.bind(BindContext(NodeView(node, inputs), std::move(in), std::move(out), weights), routine);
   return routine;
 }
 
@@ -64,7 +64,7 @@ std::vector<Tensor> evaluate(const Node& node, std::span<const Fact* const> inpu
   }
   const Kernel* kernel = choose_kernel(node, inputs, outputs);
   if (kernel == nullptr) throw Fault::unsupported("cannot be evaluated at these sizes");
-  if (kernel->layouts == Layouts::alias)
+  if (kernel->layouts == LayoutPolicy::alias)
     return {tensors[0]->reshaped(numbers(outputs[0].shape.value()))};
 
   const Routine routine = bind_kernel(*kernel, node, inputs, outputs);

@@ -8,8 +8,9 @@
 namespace onnxrun {
 
 const Kernel& reorder_kernel() {
-  static constexpr Kernel kernel{
-      "Reorder", [](const Site& site, Routine& routine) { routine.copy(site.in(0), site.out()); }};
+  static constexpr Kernel kernel{"Reorder", [](const BindContext& node, Routine& routine) {
+                                   routine.copy(node.in(0), node.out());
+                                 }};
   return kernel;
 }
 
@@ -37,7 +38,7 @@ const Kernel* find_kernel(const Node& node) {
 const Kernel* choose_kernel(const Node& node, std::span<const Fact* const> inputs,
                             std::span<const Fact> outputs) {
   const Kernel* kernel = find_kernel(node);
-  if (kernel == nullptr || kernel->takes_objects || kernel->layouts == Layouts::alias)
+  if (kernel == nullptr || kernel->takes_objects || kernel->layouts == LayoutPolicy::alias)
     return kernel;
   const bool has_strings = std::ranges::count(outputs, DType::string, &Fact::type) > 0 ||
                            std::ranges::any_of(inputs, [](const Fact* fact) {

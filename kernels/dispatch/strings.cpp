@@ -21,12 +21,12 @@ constexpr auto moving = std::to_array<std::string_view>(
      "Transpose",     "Trilu",           "Where"});
 constexpr auto comparing = std::to_array<std::string_view>({"Equal", "Unique"});
 
-bool only_moves(const Site& site) {
-  if (site.node().is("Resize") || site.node().is("Upsample"))
-    return site.attributes().text("mode", "nearest") == "nearest" &&
-           site.attributes().real("extrapolation_value", 0) == 0;
-  return std::ranges::count(moving, site.node().op) > 0 &&
-         site.attributes().text("reduction", "none") == "none" && !site.attributes().has("value");
+bool only_moves(const BindContext& node) {
+  if (node.node().is("Resize") || node.node().is("Upsample"))
+    return node.attributes().text("mode", "nearest") == "nearest" &&
+           node.attributes().real("extrapolation_value", 0) == 0;
+  return std::ranges::count(moving, node.node().op) > 0 &&
+         node.attributes().text("reduction", "none") == "none" && !node.attributes().has("value");
 }
 
 /// The strings of one run, by number. 0 is the empty one, which is what kernels fill gaps with.
@@ -71,31 +71,31 @@ class Dictionary {
   std::vector<std::string_view> words_;
 };
 
-void run_on_numbers(const Site& site, Routine& routine, bool sorts) {
+void run_on_numbers(const BindContext& node, Routine& routine, bool sorts) {
   const auto dictionary = std::make_shared<Dictionary>(sorts);
-  std::vector<Fact> facts(site.input_count());
-  std::vector<const Fact*> known(site.input_count());
-  std::vector<Operand> inputs(site.input_count());
+  std::vector<Fact> facts(node.input_count());
+  std::vector<const Fact*> known(node.input_count());
+  std::vector<Operand> inputs(node.input_count());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!site.has_input(i)) continue;
+    if (!node.has_input(i)) continue;
     inputs[i] =
-        site.type(i) == DType::string ? dictionary->stand_in(routine, site.in(i)) : site.in(i);
-    facts[i] = {inputs[i].type, site.shape(i), site.input(i).values};
+        node.type(i) == DType::string ? dictionary->stand_in(routine, node.in(i)) : node.in(i);
+    facts[i] = {inputs[i].type, node.shape(i), node.input(i).values};
     known[i] = &facts[i];
   }
   routine.add("strings", [=](const Call& call) { dictionary->encode(call); });
 
-  const Kernel& kernel = *find_kernel(site.node());
+  const Kernel& kernel = *find_kernel(node.node());
   std::vector<Operand> outputs;
   std::vector<bool> is_string;
-  for (size_t i = 0; i < site.node().outputs.size(); ++i) {
-    is_string.push_back(site.out(i).type == DType::string);
+  for (size_t i = 0; i < node.node().outputs.size(); ++i) {
+    is_string.push_back(node.out(i).type == DType::string);
     outputs.push_back(
-        routine.temporary(is_string[i] ? DType::int64 : site.out(i).type, site.out(i).shape));
+        routine.temporary(is_string[i] ? DType::int64 : node.out(i).type, node.out(i).shape));
   }
   if (kernel.allocates ||
       std::ranges::any_of(outputs, [](const Operand& y) { return y.size() > 0; }))
-    kernel.bind(Site(NodeView(site.node(), known), inputs, outputs, nullptr), routine);
+    kernel.bind(BindContext(NodeView(node.node(), known), inputs, outputs, nullptr), routine);
 
   routine.add("strings", [=, allocates = kernel.allocates](const Call& call) {
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -149,8 +149,8 @@ T number_in(const std::string& given) {
   throw Fault::in_data(format("cannot read {} as a number", quote(given)), 0);
 }
 
-void cast_to_strings(const Site& site, Routine& routine) {
-  const Operand& given = site.in(0);
+void cast_to_strings(const BindContext& node, Routine& routine) {
+  const Operand& given = node.in(0);
   const Operand x =
       routine.read_as(given, is_narrow(given.type) ? DType::float32 : compute_type(given.type));
   visit_compute_type(x.type, [&]<class T>(T) {
@@ -162,9 +162,9 @@ void cast_to_strings(const Site& site, Routine& routine) {
   });
 }
 
-void cast_from_strings(const Site& site, Routine& routine) {
-  const Operand& x = site.in(0);
-  const DType type = site.out().type;
+void cast_from_strings(const BindContext& node, Routine& routine) {
+  const Operand& x = node.in(0);
+  const DType type = node.out().type;
   const Operand numbers = routine.temporary(
       is_narrow(type) || type == DType::boolean ? DType::float64 : compute_type(type), x.shape);
   visit_compute_type(numbers.type, [&]<class T>(T) {
@@ -174,19 +174,19 @@ void cast_from_strings(const Site& site, Routine& routine) {
     });
   });
   const Operand y = routine.temporary(type, x.shape);
-  find_kernel(site.node())->bind(Site(site, {numbers}, {y}, nullptr), routine);
+  find_kernel(node.node())->bind(BindContext(node, {numbers}, {y}, nullptr), routine);
   routine.add("strings", [=](const Call& call) { call.results[0] = clone(y.tensor(call)); });
 }
 
-void bind(const Site& site, Routine& routine) {
-  const bool compares = std::ranges::count(comparing, site.node().op) > 0;
-  if (compares || only_moves(site)) return run_on_numbers(site, routine, compares);
-  if (!site.node().is("Cast") && !site.node().is("CastLike"))
+void bind(const BindContext& node, Routine& routine) {
+  const bool compares = std::ranges::count(comparing, node.node().op) > 0;
+  if (compares || only_moves(node)) return run_on_numbers(node, routine, compares);
+  if (!node.node().is("Cast") && !node.node().is("CastLike"))
     throw Fault::unsupported("is not supported for strings");
-  if (site.out().type != DType::string) return cast_from_strings(site, routine);
-  if (site.type(0) != DType::string) return cast_to_strings(site, routine);
+  if (node.out().type != DType::string) return cast_from_strings(node, routine);
+  if (node.type(0) != DType::string) return cast_to_strings(node, routine);
   routine.add("strings",
-              [x = site.in(0)](const Call& call) { call.results[0] = clone(x.tensor(call)); });
+              [x = node.in(0)](const Call& call) { call.results[0] = clone(x.tensor(call)); });
 }
 
 }  // namespace

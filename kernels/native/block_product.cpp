@@ -7,11 +7,11 @@ constexpr int64_t word_bits = 32;
 /// With more rows it is cheaper to make floats of a panel once, for all of them.
 constexpr int64_t most_direct_rows = 3;
 
-void finish(const Call& call, const Finisher& finisher, const Operand& y, const Tile& tile) {
+void finish(const Call& call, const Epilogue& epilogue, const Operand& y, const Tile& tile) {
   const int64_t left = tile.panels.front().column;
   const int64_t width = tile.panels.back().column + tile.panels.back().width - left;
-  finisher.apply_later_steps(call, call.at<float>(y.place), (tile.first * y.shape[1]) + left, width,
-                             tile.count, y.shape[1]);
+  epilogue.apply_post_ops(call, call.at<float>(y.place), (tile.first * y.shape[1]) + left, width,
+                          tile.count, y.shape[1]);
 }
 
 }  // namespace
@@ -67,14 +67,14 @@ simd::BlockPanel PackedBlocks::panel_at(const Panel& panel) const {
 }
 
 void PackedBlocks::add(Routine& routine, const Operand& x, const Operand& y,
-                       const Finisher& finisher, bool may_round) const {
+                       const Epilogue& epilogue, bool may_round) const {
   if (sizes_.bits == 4 && (may_round || x.shape[0] <= most_direct_rows))
-    return add_direct(routine, x, y, finisher, may_round);
-  add_dequantizing(routine, x, y, finisher);
+    return add_direct(routine, x, y, epilogue, may_round);
+  add_dequantizing(routine, x, y, epilogue);
 }
 
 void PackedBlocks::add_direct(Routine& routine, const Operand& x, const Operand& y,
-                              const Finisher& finisher, bool rounds) const {
+                              const Epilogue& epilogue, bool rounds) const {
   const int64_t count = x.shape[0];
   const int64_t group_size = std::min(sizes_.block_size, simd::longest_group);
   const int64_t group_count = layout_.depth / group_size;
@@ -94,15 +94,15 @@ void PackedBlocks::add_direct(Routine& routine, const Operand& x, const Operand&
         const int64_t offset = (tile.first * sizes_.columns) + panel.column;
         simd::multiply_nibbles(rows, tile.first, tile.count, panel_at(panel),
                                call.at<float>(y.place) + offset, sizes_.columns,
-                               finisher.in_registers(call, panel.column, offset));
+                               epilogue.in_registers(call, panel.column, offset));
       }
-      finish(call, finisher, y, tile);
+      finish(call, epilogue, y, tile);
     });
   });
 }
 
 void PackedBlocks::add_dequantizing(Routine& routine, const Operand& x, const Operand& y,
-                                    const Finisher& finisher) const {
+                                    const Epilogue& epilogue) const {
   const Tiling tiling(x.shape[0], layout_, most_tile_rows);
   const int64_t panel_size = layout_.depth * layout_.panels[0].padded_width;
   const Place buffers = routine.temporary(DType::float32, {tiling.threads(), panel_size}).place;
@@ -118,9 +118,9 @@ void PackedBlocks::add_dequantizing(Routine& routine, const Operand& x, const Op
                         .x_stride = sizes_.depth,
                         .y_stride = sizes_.columns,
                         .length = sizes_.depth},
-                       weights, panel.width, finisher.in_registers(call, panel.column, offset));
+                       weights, panel.width, epilogue.in_registers(call, panel.column, offset));
       }
-      finish(call, finisher, y, tile);
+      finish(call, epilogue, y, tile);
     });
   });
 }

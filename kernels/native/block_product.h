@@ -21,16 +21,16 @@ class PackedBlocks : public PackedWeights {
   bool holds(size_t input) const override { return input >= 1 && input <= 3; }
 
   /// `x` and `y` are row-major matrices of float32. It may round `x` to int8, block by block.
-  void add(Routine& routine, const Operand& x, const Operand& y, const Finisher& finisher,
+  void add(Routine& routine, const Operand& x, const Operand& y, const Epilogue& epilogue,
            bool may_round) const;
 
  private:
   simd::BlockPanel panel_at(const Panel& panel) const;
   void pack_parameters(const Panel& panel);
-  void add_direct(Routine& routine, const Operand& x, const Operand& y, const Finisher& finisher,
+  void add_direct(Routine& routine, const Operand& x, const Operand& y, const Epilogue& epilogue,
                   bool rounds) const;
   void add_dequantizing(Routine& routine, const Operand& x, const Operand& y,
-                        const Finisher& finisher) const;
+                        const Epilogue& epilogue) const;
 
   BlockMatrix sizes_;
   /// In weights, with the last block whole.

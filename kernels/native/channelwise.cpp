@@ -20,22 +20,21 @@ class Depthwise : public TunedConvolution {
 
   void pack() override { data_ = pack_channelwise(std::exchange(weights_, {})); }
 
-  void add(const Site& site, Routine& routine, const std::optional<Operand>& bias,
+  void add(const BindContext& node, Routine& routine, const std::optional<Operand>& bias,
            const Operand& y) const override {
     const Layout layout = channels_last(y.rank());
-    const Operand x = routine.read_as(site.in(0), DType::float32, layout);
-    add_channelwise(routine, width_ == 1 ? "depthwise" : "grouped", conv_window(site), x, y, 0,
-                    [this, finisher = Finisher(site, routine, bias, layout)](
-                        const Call& call, const simd::Rows& rows) {
-                      if (width_ == 1) {
-                        simd::convolve_depthwise(rows, data_.get(), finisher.in_registers(call));
-                      } else {
-                        simd::convolve_groups(rows, data_.get(), width_,
-                                              finisher.in_registers(call));
-                      }
-                      finisher.apply_later_steps(call, rows.y, rows.positions[0].target,
-                                                 rows.count * channels_);
-                    });
+    const Operand x = routine.read_as(node.in(0), DType::float32, layout);
+    add_channelwise(
+        routine, width_ == 1 ? "depthwise" : "grouped", conv_window(node), x, y, 0,
+        [this, epilogue = Epilogue(node, routine, bias, layout)](const Call& call,
+                                                                 const simd::Rows& rows) {
+          if (width_ == 1) {
+            simd::convolve_depthwise(rows, data_.get(), epilogue.in_registers(call));
+          } else {
+            simd::convolve_groups(rows, data_.get(), width_, epilogue.in_registers(call));
+          }
+          epilogue.apply_post_ops(call, rows.y, rows.positions[0].target, rows.count * channels_);
+        });
   }
 
  private:
@@ -54,25 +53,25 @@ void add_channelwise(Routine& routine, std::string_view implementation, const Wi
   const int64_t channels = x.shape[1];
   const Place padding =
       routine.constant(Tensor::of({channels}, std::vector(channels, filler))).place;
-  routine.add(
-      implementation, [=, walk = Walk(window, x, y), fold = std::move(fold)](const Call& call) {
-        const auto taps = std::ssize(walk.tap_offsets());
-        parallel_for(walk.size(), channels * (1 + (taps / 4)), [&](int64_t begin, int64_t end) {
-          std::array<simd::Position, channelwise_block> positions;
-          for (int64_t first = begin; first < end; first += channelwise_block) {
-            const int64_t count = std::min(channelwise_block, end - first);
-            walk.positions(first, count, positions.data());
-            fold(call, {.x = call.at<float>(x.place),
-                        .y = call.at<float>(y.place),
-                        .count = count,
-                        .positions = positions.data(),
-                        .tap_offsets = walk.tap_offsets().data(),
-                        .taps = taps,
-                        .length = channels,
-                        .padding = call.at<float>(padding)});
-          }
-        });
-      });
+  routine.add(implementation, [=, windows = WindowIterator(window, x, y),
+                               fold = std::move(fold)](const Call& call) {
+    const auto taps = std::ssize(windows.tap_offsets());
+    parallel_for(windows.size(), channels * (1 + (taps / 4)), [&](int64_t begin, int64_t end) {
+      std::array<simd::Position, channelwise_block> positions;
+      for (int64_t first = begin; first < end; first += channelwise_block) {
+        const int64_t count = std::min(channelwise_block, end - first);
+        windows.positions(first, count, positions.data());
+        fold(call, {.x = call.at<float>(x.place),
+                    .y = call.at<float>(y.place),
+                    .count = count,
+                    .positions = positions.data(),
+                    .tap_offsets = windows.tap_offsets().data(),
+                    .taps = taps,
+                    .length = channels,
+                    .padding = call.at<float>(padding)});
+      }
+    });
+  });
 }
 
 std::shared_ptr<float> pack_channelwise(const Tensor& weights) {

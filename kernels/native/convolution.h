@@ -11,7 +11,7 @@ namespace onnxrun {
 class TunedConvolution : public PackedWeights {
  public:
   /// Computes all of the node into `y`, which is channels-last float32. Its input is not empty.
-  virtual void add(const Site& site, Routine& routine, const std::optional<Operand>& bias,
+  virtual void add(const BindContext& node, Routine& routine, const std::optional<Operand>& bias,
                    const Operand& y) const = 0;
 };
 

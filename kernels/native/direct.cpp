@@ -15,37 +15,38 @@ class Direct : public TunedConvolution {
  public:
   explicit Direct(const ConvolutionFacts& facts)
       : groups_(facts.groups),
-        taken_(facts.weights.shape()[1]),
-        made_(facts.weights.shape()[0] / groups_),
+        in_channels_(facts.weights.shape()[1]),
+        out_channels_(facts.weights.shape()[0] / groups_),
         is_planar_(facts.taps() > most_masked_taps ||
-                   (facts.taps() > 1 && groups_ == 1 && taken_ < least_interleaved_channels)),
-        matrix_(facts.weights, {groups_, taken_ * facts.taps(), made_},
-                [depth = taken_ * facts.taps(), made = made_, taps = is_planar_ ? 1 : facts.taps()](
-                    const void* data, int64_t group) {
-                  return MatrixSource{data, 1, depth, taps}.advanced(group * made * depth);
+                   (facts.taps() > 1 && groups_ == 1 && in_channels_ < least_interleaved_channels)),
+        matrix_(facts.weights, {groups_, in_channels_ * facts.taps(), out_channels_},
+                [depth = in_channels_ * facts.taps(), out_channels = out_channels_,
+                 taps = is_planar_ ? 1 : facts.taps()](const void* data, int64_t group) {
+                  return MatrixSource{data, 1, depth, taps}.advanced(group * out_channels * depth);
                 }) {}
 
   void pack() override { matrix_.pack(); }
   bool takes_any_layout() const override { return is_planar_; }
 
-  void add(const Site& site, Routine& routine, const std::optional<Operand>& bias,
+  void add(const BindContext& node, Routine& routine, const std::optional<Operand>& bias,
            const Operand& y) const override {
     const Layout layout = channels_last(y.rank());
-    Window window = conv_window(site);
-    const Operand x = is_planar_ ? padded_planes(routine, site.in(0), window)
-                                 : routine.read_as(site.in(0), DType::float32, layout);
+    Window window = conv_window(node);
+    const Operand x = is_planar_ ? padded_planes(routine, node.in(0), window)
+                                 : routine.read_as(node.in(0), DType::float32, layout);
     PanelProduct product{.weights = matrix_.panels(),
                          .x = x.place,
                          .y = y.place,
                          .rows = y.size() / y.shape[1],
                          .x_stride = x.shape[1],
                          .y_stride = y.shape[1],
-                         .finisher = Finisher(site, routine, bias, layout)};
+                         .epilogue = Epilogue(node, routine, bias, layout)};
     for (int64_t group = 1; group < groups_; ++group)
-      product.groups.push_back({group * taken_ * x.strides[1], group * made_, group * made_});
+      product.groups.push_back(
+          {group * in_channels_ * x.strides[1], group * out_channels_, group * out_channels_});
     if (!is_pointwise(window)) {
-      const Walk& walk = product.walk.emplace(window, x, y);
-      product.run_offsets = is_planar_ ? planar_runs(walk, x) : walk.tap_offsets();
+      const WindowIterator& windows = product.windows.emplace(window, x, y);
+      product.run_offsets = is_planar_ ? planar_runs(windows, x) : windows.tap_offsets();
     }
     add_panel_product(routine, is_pointwise(window) ? "pointwise" : "direct", std::move(product));
   }
@@ -68,18 +69,18 @@ class Direct : public TunedConvolution {
     return padded;
   }
 
-  std::vector<int64_t> planar_runs(const Walk& walk, const Operand& x) const {
+  std::vector<int64_t> planar_runs(const WindowIterator& windows, const Operand& x) const {
     std::vector<int64_t> offsets;
-    for (int64_t channel = 0; channel < taken_; ++channel) {
-      for (const int64_t tap : walk.tap_offsets())
+    for (int64_t channel = 0; channel < in_channels_; ++channel) {
+      for (const int64_t tap : windows.tap_offsets())
         offsets.push_back((channel * x.strides[1]) + tap);
     }
     return offsets;
   }
 
   int64_t groups_;
-  int64_t taken_;
-  int64_t made_;
+  int64_t in_channels_;
+  int64_t out_channels_;
   bool is_planar_;
   PackedMatrix matrix_;
 };
@@ -88,32 +89,33 @@ class Direct : public TunedConvolution {
 class Upsampling : public TunedConvolution {
  public:
   explicit Upsampling(const ConvolutionFacts& facts)
-      : matrix_(
-            facts.weights, {facts.taps(), facts.weights.shape()[0], facts.weights.shape()[1]},
-            [taps = facts.taps(), made = facts.weights.shape()[1]](const void* data, int64_t tap) {
-              return MatrixSource{data, made * taps, taps}.advanced(tap);
-            }) {}
+      : matrix_(facts.weights, {facts.taps(), facts.weights.shape()[0], facts.weights.shape()[1]},
+                [taps = facts.taps(), out_channels = facts.weights.shape()[1]](const void* data,
+                                                                               int64_t tap) {
+                  return MatrixSource{data, out_channels * taps, taps}.advanced(tap);
+                }) {}
 
   void pack() override { matrix_.pack(); }
 
-  void add(const Site& site, Routine& routine, const std::optional<Operand>& bias,
+  void add(const BindContext& node, Routine& routine, const std::optional<Operand>& bias,
            const Operand& y) const override {
-    const Operand x = routine.read_as(site.in(0), DType::float32, channels_last(y.rank()));
-    const Window window = conv_transpose_window(site);
+    const Operand x = routine.read_as(node.in(0), DType::float32, channels_last(y.rank()));
+    const Window window = conv_transpose_window(node);
     Operand corners = y;
     for (size_t i = 0; i < window.size(); ++i)
       corners = corners.sliced(i + 2, 0, x.shape[i + 2], window[i].stride);
-    PanelProduct product{.weights = matrix_.panels(),
-                         .x = x.place,
-                         .y = y.place,
-                         .rows = x.size() / x.shape[1],
-                         .walk = Walk(Window(window.size(), {.kernel = 1}), x, corners),
-                         .groups = {},
-                         .finisher = Finisher(routine, bias)};
-    const Walk forward(window, y, x);
+    PanelProduct product{
+        .weights = matrix_.panels(),
+        .x = x.place,
+        .y = y.place,
+        .rows = x.size() / x.shape[1],
+        .windows = WindowIterator(Window(window.size(), {.kernel = 1}), x, corners),
+        .groups = {},
+        .epilogue = Epilogue(routine, bias)};
+    const WindowIterator forward(window, y, x);
     for (const int64_t offset : forward.tap_offsets()) product.groups.push_back({0, offset, 0});
     add_panel_product(routine, "upsampling", std::move(product));
-    add_epilogue(routine, site, y);
+    add_epilogue(routine, node, y);
   }
 
  private:

@@ -5,16 +5,16 @@
 
 namespace onnxrun {
 
-Finisher::Finisher(Routine& routine, const std::optional<Operand>& bias) {
+Epilogue::Epilogue(Routine& routine, const std::optional<Operand>& bias) {
   if (bias) bias_ = routine.read_as(*bias, DType::float32).place;
 }
 
-Finisher::Finisher(const Site& site, Routine& routine, const std::optional<Operand>& bias,
+Epilogue::Epilogue(const BindContext& node, Routine& routine, const std::optional<Operand>& bias,
                    const Layout& layout)
-    : Finisher(routine, bias) {
-  for (const PostOp& step : site.node().epilogue.steps) {
+    : Epilogue(routine, bias) {
+  for (const PostOp& step : node.node().epilogue.steps) {
     if (step.kind == PostOp::Kind::add) {
-      later_.push_back({routine.read_as(site.in(step.operand), DType::float32, layout).place});
+      later_.push_back({routine.read_as(node.in(step.operand), DType::float32, layout).place});
     } else {
       later_.push_back({std::nullopt, to_unary(step)});
     }
@@ -22,13 +22,13 @@ Finisher::Finisher(const Site& site, Routine& routine, const std::optional<Opera
   move_into_registers();
 }
 
-Finisher::Finisher(Routine& routine, const Expansion& expansion)
-    : Finisher(routine, routine.constant(expansion.bias)) {
+Epilogue::Epilogue(Routine& routine, const Expansion& expansion)
+    : Epilogue(routine, routine.constant(expansion.bias)) {
   for (const PostOp& step : expansion.steps) later_.push_back({std::nullopt, to_unary(step)});
   move_into_registers();
 }
 
-void Finisher::move_into_registers() {
+void Epilogue::move_into_registers() {
   const auto take_first = [&] { later_.erase(later_.begin()); };
   if (!later_.empty() && later_[0].addend) {
     residual_ = later_[0].addend;
@@ -42,13 +42,13 @@ void Finisher::move_into_registers() {
   take_first();
 }
 
-simd::Finish Finisher::in_registers(const Call& call, int64_t column, int64_t offset) const {
+simd::Epilogue Epilogue::in_registers(const Call& call, int64_t column, int64_t offset) const {
   return {bias_ ? call.at<float>(*bias_) + column : nullptr,
           residual_ ? call.at<float>(*residual_) + offset : nullptr, low_, high_};
 }
 
-void Finisher::apply_later_steps(const Call& call, float* y, int64_t offset, int64_t count,
-                                 int64_t rows, int64_t stride) const {
+void Epilogue::apply_post_ops(const Call& call, float* y, int64_t offset, int64_t count,
+                              int64_t rows, int64_t stride) const {
   if (count == stride) count *= std::exchange(rows, 1);
   for (const auto& [addend, function] : later_) {
     if (!addend) simd::unary(function, y + offset, y + offset, count, rows, stride);

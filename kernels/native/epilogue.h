@@ -10,25 +10,25 @@
 
 namespace onnxrun {
 
-class Finisher {
+class Epilogue {
  public:
   /// Leaves the result as it is.
-  Finisher() = default;
+  Epilogue() = default;
   /// `layout` is that of the result.
-  Finisher(const Site& site, Routine& routine, const std::optional<Operand>& bias,
+  Epilogue(const BindContext& node, Routine& routine, const std::optional<Operand>& bias,
            const Layout& layout);
   /// Adds a bias, and no more.
-  Finisher(Routine& routine, const std::optional<Operand>& bias);
+  Epilogue(Routine& routine, const std::optional<Operand>& bias);
 
-  Finisher(Routine& routine, const Expansion& expansion);
+  Epilogue(Routine& routine, const Expansion& expansion);
 
   /// For results that begin at `column`, and `offset` elements into the whole.
-  simd::Finish in_registers(const Call& call, int64_t column = 0, int64_t offset = 0) const;
+  simd::Epilogue in_registers(const Call& call, int64_t column = 0, int64_t offset = 0) const;
 
-  bool has_later_steps() const { return !later_.empty(); }
+  bool has_post_ops() const { return !later_.empty(); }
   /// Does the rest, on `rows` runs of `count` elements, `stride` apart from `offset` on.
-  void apply_later_steps(const Call& call, float* y, int64_t offset, int64_t count,
-                         int64_t rows = 1, int64_t stride = 0) const;
+  void apply_post_ops(const Call& call, float* y, int64_t offset, int64_t count, int64_t rows = 1,
+                      int64_t stride = 0) const;
 
  private:
   struct Step {
@@ -36,7 +36,7 @@ class Finisher {
     Unary function;
   };
 
-  /// Takes as many of the first steps as fit a `simd::Finish`.
+  /// Takes as many of the first steps as fit a `simd::Epilogue`.
   void move_into_registers();
 
   std::optional<Place> bias_;

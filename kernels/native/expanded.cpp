@@ -20,16 +20,16 @@ struct Lines {
 
 class Bands {
  public:
-  Bands(const Site& site, Routine& routine, Panels expansion, const float* filters,
+  Bands(const BindContext& node, Routine& routine, Panels expansion, const float* filters,
         const std::optional<Operand>& bias, Operand y)
-      : x_(routine.read_as(site.in(0), DType::float32, channels_last(y.rank()))),
+      : x_(routine.read_as(node.in(0), DType::float32, channels_last(y.rank()))),
         y_(std::move(y)),
         expansion_(std::move(expansion)),
         filters_(filters),
-        first_finisher_(routine, site.node().expansion.value()),
-        last_finisher_(site, routine, bias, channels_last(y_.rank())),
-        axis_(conv_window(site)[0]),
-        walk_(conv_window(site), wide_tensor(), y_),
+        first_epilogue_(routine, node.node().expansion.value()),
+        last_epilogue_(node, routine, bias, channels_last(y_.rank())),
+        axis_(conv_window(node)[0]),
+        windows_(conv_window(node), wide_tensor(), y_),
         zeros_(routine.constant(Tensor(DType::float32, {channels()})).place) {
     const double expanding = static_cast<double>(x_.size()) * static_cast<double>(channels());
     routine.flops += 2 * expanding;
@@ -96,9 +96,9 @@ class Bands {
                       .length = x_.shape[1],
                       .sums_in_order = true},
                      call.at<float>(expansion_.data) + panel.offset, panel.width,
-                     first_finisher_.in_registers(call, panel.column));
+                     first_epilogue_.in_registers(call, panel.column));
     }
-    first_finisher_.apply_later_steps(call, wide, 0, pixels * channels());
+    first_epilogue_.apply_post_ops(call, wide, 0, pixels * channels());
   }
 
   /// The pixels [begin, end) of the result. `buffer` holds the wide tensor from `origin` on.
@@ -108,18 +108,18 @@ class Bands {
     float* y = call.at<float>(y_.place);
     for (int64_t count = 0; begin < end; begin += count) {
       count = std::min(std::ssize(positions), end - begin);
-      walk_.positions(begin, count, positions.data());
+      windows_.positions(begin, count, positions.data());
       for (int64_t i = 0; i < count; ++i) positions[i].source -= origin;
       simd::convolve_depthwise({.x = buffer,
                                 .y = y,
                                 .count = count,
                                 .positions = positions.data(),
-                                .tap_offsets = walk_.tap_offsets().data(),
-                                .taps = std::ssize(walk_.tap_offsets()),
+                                .tap_offsets = windows_.tap_offsets().data(),
+                                .taps = std::ssize(windows_.tap_offsets()),
                                 .length = channels(),
                                 .padding = call.at<float>(zeros_)},
-                               filters_, last_finisher_.in_registers(call));
-      last_finisher_.apply_later_steps(call, y, begin * channels(), count * channels());
+                               filters_, last_epilogue_.in_registers(call));
+      last_epilogue_.apply_post_ops(call, y, begin * channels(), count * channels());
     }
   }
 
@@ -127,10 +127,10 @@ class Bands {
   Operand y_;
   Panels expansion_;
   const float* filters_;
-  Finisher first_finisher_;
-  Finisher last_finisher_;
+  Epilogue first_epilogue_;
+  Epilogue last_epilogue_;
   WindowAxis axis_;
-  Walk walk_;
+  WindowIterator windows_;
   Place zeros_;
   int64_t threads_;
   int64_t band_;  ///< In lines of the result.
@@ -141,8 +141,8 @@ class Expanded : public TunedConvolution {
  public:
   Expanded(const Tensor& expansion, const ConvolutionFacts& facts)
       : expansion_(expansion, {1, expansion.shape()[1], expansion.shape()[0]},
-                   [taken = expansion.shape()[1]](const void* data, int64_t) {
-                     return MatrixSource{data, 1, taken};
+                   [in_channels = expansion.shape()[1]](const void* data, int64_t) {
+                     return MatrixSource{data, 1, in_channels};
                    }),
         weights_(facts.weights) {}
 
@@ -151,10 +151,10 @@ class Expanded : public TunedConvolution {
     filters_ = pack_channelwise(std::exchange(weights_, {}));
   }
 
-  void add(const Site& site, Routine& routine, const std::optional<Operand>& bias,
+  void add(const BindContext& node, Routine& routine, const std::optional<Operand>& bias,
            const Operand& y) const override {
     routine.add("pointwise + depthwise",
-                Bands(site, routine, expansion_.panels(), filters_.get(), bias, y));
+                Bands(node, routine, expansion_.panels(), filters_.get(), bias, y));
   }
 
  private:

@@ -101,7 +101,7 @@ struct Inputs {
 /// Where the rows of a product lie, in elements.
 struct Geometry {
   int64_t rows;
-  std::optional<Walk> walk;
+  std::optional<WindowIterator> windows;
   int64_t x_stride = 0;
   int64_t y_stride = 0;
   /// From each group to the next.
@@ -183,28 +183,28 @@ class IntegerAction {
     }
   }
 
-  simd::IntegerFinish finish_of(const Call& call, int64_t column, int64_t offset) const {
-    using enum simd::IntegerFinish::Result;
-    simd::IntegerFinish finish{sums, call.at<int32_t>(offsets_) + column};
-    if (!rescaling_.scales) return finish;
-    finish.result = rescaling_.zero_point ? quantized : reals;
-    finish.scales = call.at<float>(rescaling_.scales->place) + column;
-    finish.real = rescaling_.finisher.in_registers(call, column, offset);
+  simd::IntegerEpilogue epilogue_of(const Call& call, int64_t column, int64_t offset) const {
+    using enum simd::IntegerEpilogue::Result;
+    simd::IntegerEpilogue epilogue{sums, call.at<int32_t>(offsets_) + column};
+    if (!rescaling_.scales) return epilogue;
+    epilogue.result = rescaling_.zero_point ? quantized : reals;
+    epilogue.scales = call.at<float>(rescaling_.scales->place) + column;
+    epilogue.real = rescaling_.epilogue.in_registers(call, column, offset);
     if (rescaling_.zero_point) {
-      finish.format = {rescaling_.scale ? *call.at<float>(rescaling_.scale->place) : 1,
-                       *call.at<int32_t>(rescaling_.zero_point->place), y_.type == DType::int8};
+      epilogue.format = {rescaling_.scale ? *call.at<float>(rescaling_.scale->place) : 1,
+                         *call.at<int32_t>(rescaling_.zero_point->place), y_.type == DType::int8};
     }
-    return finish;
+    return epilogue;
   }
 
   void run(const Call& call, const Tile& tile, bool is_symmetric) const {
-    const auto& [all_rows, walk, x_stride, y_stride, x_step, y_step, run_offsets] = geometry_;
+    const auto& [all_rows, windows, x_stride, y_stride, x_step, y_step, run_offsets] = geometry_;
     std::array<simd::Position, most_tile_rows> positions;
-    if (walk) walk->positions(tile.first, tile.count, positions.data());
-    const int64_t skipped = walk ? 0 : tile.first;
+    if (windows) windows->positions(tile.first, tile.count, positions.data());
+    const int64_t skipped = windows ? 0 : tile.first;
     simd::IntegerRows rows{.count = tile.count,
                            .per_word = per_word_,
-                           .positions = walk ? positions.data() : nullptr,
+                           .positions = windows ? positions.data() : nullptr,
                            .x_stride = x_stride,
                            .y_stride = y_stride,
                            .run_offsets = run_offsets.data(),
@@ -226,15 +226,15 @@ class IntegerAction {
       const std::array<simd::OuterProduct, 2> corrections = {
           {{row_zero_points.data(), column_sums(call) + column},
            {row_sums.data(), call.at<int32_t>(zero_points_) + column}}};
-      simd::IntegerFinish finish = finish_of(call, column, offset);
-      finish.corrections =
+      simd::IntegerEpilogue epilogue = epilogue_of(call, column, offset);
+      epilogue.corrections =
           std::span(corrections).first(is_symmetric ? 1 : 2).subspan(has_row_zero_points() ? 0 : 1);
       rows.y = call.at(y_.place) + (offset * size_of(y_.type));
       simd::multiply_integers(rows, {call.at<int8_t>(weights_.data) + panel.offset, panel.width},
-                              finish);
-      rescaling_.finisher.apply_later_steps(call, call.at<float>(y_.place),
-                                            (tile.first * y_stride) + target, panel.width,
-                                            tile.count, y_stride);
+                              epilogue);
+      rescaling_.epilogue.apply_post_ops(call, call.at<float>(y_.place),
+                                         (tile.first * y_stride) + target, panel.width, tile.count,
+                                         y_stride);
     }
   }
 
@@ -326,7 +326,7 @@ void add_integer_convolution(Routine& routine, const Operand& x, const Operand& 
                     .x_step = run,
                     .y_step = y.shape[1] / groups};
   if (!is_pointwise(window)) {
-    const std::vector<int64_t>& taps = geometry.walk.emplace(window, staged, y).tap_offsets();
+    const std::vector<int64_t>& taps = geometry.windows.emplace(window, staged, y).tap_offsets();
     // Taps that lie side by side are one run.
     const size_t merged =
         groups == 1 && window.back().dilation == 1 ? window.back().kernel.number() : 1;

@@ -30,7 +30,7 @@ struct Rescaling {
   std::optional<Operand> offsets;
   /// Without these, the result is the sums as int32.
   std::optional<Operand> scales;
-  Finisher finisher;
+  Epilogue epilogue;
   /// With this, the result is quantized to its type. Else it is float32.
   std::optional<Operand> zero_point;
   std::optional<Operand> scale;

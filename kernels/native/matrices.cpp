@@ -57,7 +57,7 @@ bool add_onednn_product(Routine& routine, Product product, Owner owner, int thre
     product.bias = routine.read_as(*product.bias, DType::float32).with_rank(product.y.rank());
   std::optional<PostOps> post_ops;
   if (owner.offers_epilogue)
-    post_ops.emplace(*owner.site, routine, Layout{},
+    post_ops.emplace(*owner.node, routine, Layout{},
                      [&](const Operand& operand) { return operand.reshaped(product.y.shape); });
   const ThreadScope threads(thread_count);
   const auto describe = [&](const dnnl::memory::desc& weights,
@@ -78,19 +78,19 @@ bool add_onednn_product(Routine& routine, Product product, Owner owner, int thre
   return add(true).value();
 }
 
-void add_packed_product(const Site& site, Routine& routine, const Product& product,
+void add_packed_product(const BindContext& node, Routine& routine, const Product& product,
                         bool with_epilogue) {
   const Operand a =
       product.a.strides[1] == 1 ? product.a : routine.read_as(product.a, DType::float32);
   add_panel_product(routine, "packed",
-                    {.weights = site.weights<PackedMatrix>()->panels(),
+                    {.weights = node.weights<PackedMatrix>()->panels(),
                      .x = a.place,
                      .y = product.y.place,
                      .rows = a.shape[0],
                      .x_stride = a.strides[0],
                      .y_stride = product.y.shape[1],
-                     .finisher = with_epilogue ? Finisher(site, routine, product.bias, {})
-                                               : Finisher(routine, product.bias)});
+                     .epilogue = with_epilogue ? Epilogue(node, routine, product.bias, {})
+                                               : Epilogue(routine, product.bias)});
 }
 
 }  // namespace
@@ -103,8 +103,8 @@ bool add_product(Routine& routine, const Product& product, Owner owner) {
     routine.copy(product.bias.value_or(routine.scalar(product.y.type, 0)), product.y);
     return false;
   }
-  if (owner.site != nullptr && owner.site->weights<PackedMatrix>() != nullptr) {
-    add_packed_product(*owner.site, routine, product, owner.offers_epilogue);
+  if (owner.node != nullptr && owner.node->weights<PackedMatrix>() != nullptr) {
+    add_packed_product(*owner.node, routine, product, owner.offers_epilogue);
     return owner.offers_epilogue;
   }
   if (product.y.type == DType::float32)

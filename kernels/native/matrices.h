@@ -21,7 +21,7 @@ struct Product {
 /// A node for which a product is the main work.
 struct Owner {
   /// Its packed weights, if any, stand in for `b`.
-  const Site* site = nullptr;
+  const BindContext* node = nullptr;
   bool offers_epilogue = false;
 };
 

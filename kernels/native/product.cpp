@@ -14,7 +14,7 @@ class ProductAction {
       : product_(std::move(product)),
         length_(layout().depth / std::ssize(product_.run_offsets)),
         tiling_(product_.rows, layout()) {
-    if (product_.walk && product_.walk->meets_padding())
+    if (product_.windows && product_.windows->meets_padding())
       padding_ = routine.constant(Tensor(DType::float32, {length_})).place;
   }
 
@@ -28,8 +28,8 @@ class ProductAction {
   void run_block(const Call& call, int64_t first, int64_t count,
                  std::span<const Panel> panels) const {
     std::array<simd::Position, most_tile_rows> positions;
-    if (product_.walk) product_.walk->positions(first, count, positions.data());
-    const int64_t skipped = product_.walk ? 0 : first;
+    if (product_.windows) product_.windows->positions(first, count, positions.data());
+    const int64_t skipped = product_.windows ? 0 : first;
     for (const Panel& panel : panels) {
       const auto [source, target, bias] = product_.groups[panel.group];
       const int64_t offset = (skipped * product_.y_stride) + target + panel.column;
@@ -37,7 +37,7 @@ class ProductAction {
           .x = call.at<float>(product_.x) + (skipped * product_.x_stride) + source,
           .y = call.at<float>(product_.y) + offset,
           .count = count,
-          .positions = product_.walk ? positions.data() : nullptr,
+          .positions = product_.windows ? positions.data() : nullptr,
           .x_stride = product_.x_stride,
           .y_stride = product_.y_stride,
           .tap_offsets = product_.run_offsets.data(),
@@ -45,9 +45,9 @@ class ProductAction {
           .length = length_,
           .padding = padding_ ? call.at<float>(*padding_) : nullptr};
       simd::multiply(rows, call.at<float>(product_.weights.data) + panel.offset, panel.width,
-                     product_.finisher.in_registers(call, bias + panel.column, offset));
+                     product_.epilogue.in_registers(call, bias + panel.column, offset));
     }
-    if (product_.finisher.has_later_steps()) finish(call, first, count, panels);
+    if (product_.epilogue.has_post_ops()) finish(call, first, count, panels);
   }
 
   void finish(const Call& call, int64_t first, int64_t count, std::span<const Panel> panels) const {
@@ -56,9 +56,9 @@ class ProductAction {
     };
     const int64_t left = column_of(panels.front());
     const int64_t width = column_of(panels.back()) + panels.back().width - left;
-    product_.finisher.apply_later_steps(call, call.at<float>(product_.y),
-                                        (first * product_.y_stride) + left, width, count,
-                                        product_.y_stride);
+    product_.epilogue.apply_post_ops(call, call.at<float>(product_.y),
+                                     (first * product_.y_stride) + left, width, count,
+                                     product_.y_stride);
   }
 
   PanelProduct product_;

@@ -47,8 +47,8 @@ struct PanelProduct {
   Place x;
   Place y;
   int64_t rows;
-  /// Without a walk, rows are evenly spaced.
-  std::optional<Walk> walk;
+  /// Without a windows, rows are evenly spaced.
+  std::optional<WindowIterator> windows;
   int64_t x_stride = 0;
   int64_t y_stride = 0;
   /// A row is read in equal runs, from these offsets.
@@ -63,7 +63,7 @@ struct PanelProduct {
   std::vector<Group> groups = {{0, 0, 0}};
 
   /// Later steps need a result of whole rows, `y_stride` apart.
-  Finisher finisher;
+  Epilogue epilogue;
 };
 
 void add_panel_product(Routine& routine, std::string_view implementation, PanelProduct product);

@@ -16,7 +16,7 @@ bool is_pointwise(const Window& window) {
   });
 }
 
-Walk::Walk(const Window& window, const Operand& x, const Operand& y)
+WindowIterator::WindowIterator(const Window& window, const Operand& x, const Operand& y)
     : size_(y.shape[0] * y.size(2)), tap_offsets_(tap_count(window)) {
   axes_.push_back({x.strides[0], y.strides[0], std::vector<uint64_t>(y.shape[0])});
   int64_t inner_taps = std::ssize(tap_offsets_);
@@ -46,7 +46,7 @@ Walk::Walk(const Window& window, const Operand& x, const Operand& y)
   }
 }
 
-void Walk::positions(int64_t first, int64_t count, simd::Position* out) const {
+void WindowIterator::positions(int64_t first, int64_t count, simd::Position* out) const {
   const Axis& inner = axes_.back();
   const auto columns = std::ssize(inner.outside);
   for (const int64_t end = first + count; first < end;) {

@@ -19,10 +19,10 @@ int64_t tap_count(const Window& window);
 /// Whether each position reads its own pixel alone.
 bool is_pointwise(const Window& window);
 
-class Walk {
+class WindowIterator {
  public:
   /// Over the images and pixels of `y`. Taps are in the order of ONNX's weights.
-  Walk(const Window& window, const Operand& x, const Operand& y);
+  WindowIterator(const Window& window, const Operand& x, const Operand& y);
 
   int64_t size() const { return size_; }
   bool meets_padding() const { return meets_padding_; }

@@ -32,7 +32,7 @@ constexpr std::array<std::array<float, 3>, side> filter_transform = [] {
 
 /// The transformed filters: for each point, panels over the taps in depth and the channels.
 struct Filters {
-  int64_t taken;
+  int64_t in_channels;
   int64_t depth_taps;
   PanelLayout layout;
   std::shared_ptr<float> data;
@@ -68,19 +68,19 @@ struct Volume {
 
 class WinogradAction {
  public:
-  WinogradAction(const Site& site, Routine& routine, const Filters& filters, const Operand& x,
-                 const Operand& y, Finisher finisher)
+  WinogradAction(const BindContext& node, Routine& routine, const Filters& filters,
+                 const Operand& x, const Operand& y, Epilogue epilogue)
       : filters_(&filters),
         x_(x),
         y_(y),
-        finisher_(std::move(finisher)),
+        epilogue_(std::move(epilogue)),
         x_run_(round_up(x_.channels, simd::registers().lanes)),
         y_run_(round_up(y_.channels, simd::registers().lanes)),
         tile_columns_(divide_up(y_.width, tile_side)),
         tiles_per_image_(tile_columns_ * divide_up(y_.height, tile_side)),
         tiles_(y.shape[0] * tiles_per_image_),
         zeros_(routine.constant(Tensor(DType::float32, {x_.channels})).place) {
-    const Window window = conv_window(site);
+    const Window window = conv_window(node);
     for (size_t i = 0; i < window.size(); ++i)
       pads_[3 - window.size() + i] = window[i].pad_begin.number();
     choose_blocks();
@@ -162,9 +162,9 @@ class WinogradAction {
       for (int64_t row = begin; row < end; ++row) {
         const simd::Patch tile = locate(y_, block, row, {}, tile_side);
         simd::winograd_output(products + (row * y_run_), y_stride_, y, tile,
-                              finisher_.in_registers(call));
-        finisher_.apply_later_steps(call, y, tile.origin, tile.right * tile.channels, tile.bottom,
-                                    tile.row_stride);
+                              epilogue_.in_registers(call));
+        epilogue_.apply_post_ops(call, y, tile.origin, tile.right * tile.channels, tile.bottom,
+                                 tile.row_stride);
       }
     });
   }
@@ -186,7 +186,7 @@ class WinogradAction {
                         .y_stride = y_run_,
                         .tap_offsets = offsets.data(),
                         .taps = filters_->depth_taps,
-                        .length = filters_->taken},
+                        .length = filters_->in_channels},
                        filters_->data.get() + (point * layout.size) + panel.offset,
                        panel.padded_width, {});
       }
@@ -196,7 +196,7 @@ class WinogradAction {
   const Filters* filters_;
   Volume x_;
   Volume y_;
-  Finisher finisher_;
+  Epilogue epilogue_;
   /// The channels, padded to whole vectors.
   int64_t x_run_;
   int64_t y_run_;
@@ -230,7 +230,7 @@ class Winograd : public TunedConvolution {
                  [&](int64_t begin, int64_t end) {
                    std::vector<float> taps;
                    for (const Panel& panel : std::span(layout.panels).subspan(begin, end - begin)) {
-                     const int64_t run = filters_.taken * panel.padded_width;
+                     const int64_t run = filters_.in_channels * panel.padded_width;
                      taps.resize(9 * filters_.depth_taps * run);
                      pack_panel({weights_.data(), 1, 9 * layout.depth, 9 * filters_.depth_taps},
                                 9 * layout.depth, panel, taps.data());
@@ -242,12 +242,12 @@ class Winograd : public TunedConvolution {
     weights_ = {};
   }
 
-  void add(const Site& site, Routine& routine, const std::optional<Operand>& bias,
+  void add(const BindContext& node, Routine& routine, const std::optional<Operand>& bias,
            const Operand& y) const override {
     const Layout layout = channels_last(y.rank());
-    const Operand x = routine.read_as(site.in(0), DType::float32, layout);
-    routine.add("winograd", WinogradAction(site, routine, filters_, x, y,
-                                           Finisher(site, routine, bias, layout)));
+    const Operand x = routine.read_as(node.in(0), DType::float32, layout);
+    routine.add("winograd", WinogradAction(node, routine, filters_, x, y,
+                                           Epilogue(node, routine, bias, layout)));
   }
 
  private:
@@ -282,9 +282,9 @@ bool pays_off(const ConvolutionFacts& facts) {
   // The filters are four times as large, and have to be used this often to repay their fetching.
   constexpr int64_t least_tiles = 12;
   constexpr double most_filters_at_unknown_sizes = 256 * 256;
-  const auto made = static_cast<double>(facts.weights.shape()[0]);
-  const auto taken = static_cast<double>(facts.weights.shape()[1]);
-  const double filters = made * taken * static_cast<double>(facts.taps()) / 9;
+  const auto out_channels = static_cast<double>(facts.weights.shape()[0]);
+  const auto in_channels = static_cast<double>(facts.weights.shape()[1]);
+  const double filters = out_channels * in_channels * static_cast<double>(facts.taps()) / 9;
   double pixels_per_tile = tile_side * tile_side;
   if (are_numbers(facts.result)) {
     const Shape sizes = numbers(facts.result);
@@ -294,10 +294,10 @@ bool pays_off(const ConvolutionFacts& facts) {
     if (plane_tiles * static_cast<double>(tiles[2]) < least_tiles) return false;
     pixels_per_tile =
         static_cast<double>(sizes.end()[-2]) * static_cast<double>(sizes.back()) / plane_tiles;
-  } else if (made * taken > most_filters_at_unknown_sizes) {
+  } else if (out_channels * in_channels > most_filters_at_unknown_sizes) {
     return false;
   }
-  return 1.5 * ((points * filters) + (transform_cost * (made + taken))) <
+  return 1.5 * ((points * filters) + (transform_cost * (out_channels + in_channels))) <
          9 * pixels_per_tile * filters;
 }
 

@@ -101,15 +101,15 @@ void add_primitive(Routine& routine, const dnnl::primitive_desc_base& primitive,
   routine.add(format("onednn {}", primitive.impl_info_str()), Execution(primitive, arguments));
 }
 
-PostOps::PostOps(const Site& site, Routine& routine, const Layout& layout,
+PostOps::PostOps(const BindContext& node, Routine& routine, const Layout& layout,
                  const std::function<Operand(const Operand&)>& view) {
-  for (const PostOp& step : site.node().epilogue.steps) {
+  for (const PostOp& step : node.node().epilogue.steps) {
     if (step.kind != PostOp::Kind::add) {
       append_activation(steps_, step);
       continue;
     }
     // In any layout but the result's, the operand would send oneDNN to its reference code.
-    const Operand operand = view(routine.read_as(site.in(step.operand), DType::float32, layout));
+    const Operand operand = view(routine.read_as(node.in(step.operand), DType::float32, layout));
     arguments_.push_back({DNNL_ARG_ATTR_MULTIPLE_POST_OP(steps_.len()) | DNNL_ARG_SRC_1,
                           descriptor(operand), operand.place});
     steps_.append_binary(algorithm::binary_add, descriptor(operand));

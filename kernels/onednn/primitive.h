@@ -40,7 +40,7 @@ void add_primitive(Routine& routine, const dnnl::primitive_desc_base& primitive,
 class PostOps {
  public:
   /// `view` presents a dense operand of the result's shape as the primitive sees the result.
-  PostOps(const Site& site, Routine& routine, const Layout& layout,
+  PostOps(const BindContext& node, Routine& routine, const Layout& layout,
           const std::function<Operand(const Operand&)>& view);
 
   dnnl::primitive_attr attributes() const;

@@ -16,13 +16,13 @@ namespace {
 /// equation, of size 1 where it lacks that label.
 class Einsum {
  public:
-  Einsum(const Site& site, Routine& routine)
+  Einsum(const BindContext& node, Routine& routine)
       : routine_(routine),
-        equation_(einsum_equation(site)),
-        type_(compute_type(site.type(0))),
-        y_(by_label(site.out(), equation_.output)) {
-    for (size_t i = site.input_count(); i-- > 0;)
-      pending_.push_back(by_label(site.in(i), equation_.inputs[i]));
+        equation_(einsum_equation(node)),
+        type_(compute_type(node.type(0))),
+        y_(by_label(node.out(), equation_.output)) {
+    for (size_t i = node.input_count(); i-- > 0;)
+      pending_.push_back(by_label(node.in(i), equation_.inputs[i]));
   }
 
   void add() {
@@ -125,7 +125,7 @@ class Einsum {
   std::vector<Operand> pending_;  ///< The next is last.
 };
 
-void einsum(const Site& site, Routine& routine) { Einsum(site, routine).add(); }
+void einsum(const BindContext& node, Routine& routine) { Einsum(node, routine).add(); }
 
 /// By Gaussian elimination with partial pivoting, which uses the matrix up.
 double determinant(double* matrix, int64_t side) {
@@ -148,10 +148,10 @@ double determinant(double* matrix, int64_t side) {
   return std::ldexp(result, exponent);
 }
 
-void det(const Site& site, Routine& routine) {
-  const Operand work = routine.temporary(DType::float64, site.in(0).shape);
-  routine.copy(site.in(0), work);
-  routine.write_as(site.out(), DType::float64, {}, [&](const Operand& y) {
+void det(const BindContext& node, Routine& routine) {
+  const Operand work = routine.temporary(DType::float64, node.in(0).shape);
+  routine.copy(node.in(0), work);
+  routine.write_as(node.out(), DType::float64, {}, [&](const Operand& y) {
     routine.add("loop", [=, side = work.shape.back()](const Call& call) {
       parallel_for(y.size(), side * side * side, [&](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i)
@@ -166,8 +166,8 @@ void det(const Site& site, Routine& routine) {
 
 std::vector<Kernel> algebra_kernels() {
   return {
-      {"Det", det, Layouts::any_input},
-      {"Einsum", einsum, Layouts::any_input},
+      {"Det", det, LayoutPolicy::any_input},
+      {"Einsum", einsum, LayoutPolicy::any_input},
   };
 }
 

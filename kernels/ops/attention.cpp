@@ -14,17 +14,17 @@ namespace {
 
 using Zeroing = Attention::Zeroing;
 
-void fused(const Site& site, Routine& routine) {
+void fused(const BindContext& node, Routine& routine) {
   Attention attention{
-      .q = site.in(0),
-      .k = site.in(1),
-      .v = site.in(2),
-      .y = site.out(),
-      .mask = site.has_input(3) ? std::optional(site.in(3)) : std::nullopt,
-      .scale = site.attributes().real("scale", 1),
-      .zeroing = site.attributes().flag("zeroes_nan") ? Zeroing::every_nan : Zeroing::none};
-  if (site.attributes().has("repeats")) {
-    const int64_t groups = site.in(1).shape[1];
+      .q = node.in(0),
+      .k = node.in(1),
+      .v = node.in(2),
+      .y = node.out(),
+      .mask = node.has_input(3) ? std::optional(node.in(3)) : std::nullopt,
+      .scale = node.attributes().real("scale", 1),
+      .zeroing = node.attributes().flag("zeroes_nan") ? Zeroing::every_nan : Zeroing::none};
+  if (node.attributes().has("repeats")) {
+    const int64_t groups = node.in(1).shape[1];
     for (Operand* operand : {&attention.q, &attention.k, &attention.v, &attention.y})
       *operand = grouped(*operand, groups);
     attention.k = transposed(attention.k);
@@ -57,79 +57,79 @@ Operand first_positions(Routine& routine, const Operand& lengths, int64_t querie
   return positions;
 }
 
-void attention(const Site& site, Routine& routine) {
-  const Heads heads = attention_heads(site);
+void attention(const BindContext& node, Routine& routine) {
+  const Heads heads = attention_heads(node);
   const int64_t groups = heads.key_heads.number();
   const int64_t query_heads = heads.query_heads.number();
-  const Operand keys = with_past(site, routine, by_head(site.in(1), groups), 4, 1);
-  const Operand values = with_past(site, routine, by_head(site.in(2), groups), 5, 2);
+  const Operand keys = with_past(node, routine, by_head(node.in(1), groups), 4, 1);
+  const Operand values = with_past(node, routine, by_head(node.in(2), groups), 5, 2);
   if (query_heads == 0) return;
 
-  Attention attention = attention_of(site, heads, by_head(site.in(0), query_heads), keys, values);
+  Attention attention = attention_of(node, heads, by_head(node.in(0), query_heads), keys, values);
   attention.zeroing = Zeroing::fully_masked;
-  if (site.has_input(3)) {
-    attention.mask = grouped(additive_mask(routine, site.in(3)).with_rank(4), groups);
+  if (node.has_input(3)) {
+    attention.mask = grouped(additive_mask(routine, node.in(3)).with_rank(4), groups);
     // Before masks could be short, a last axis of 1 was broadcast.
-    if (site.opset() >= 24 || site.in(3).shape.back() != 1)
-      attention.most_keys = site.in(3).shape.back();
+    if (node.opset() >= 24 || node.in(3).shape.back() != 1)
+      attention.most_keys = node.in(3).shape.back();
   }
-  if (site.has_input(6))
+  if (node.has_input(6))
     attention.lengths =
-        routine.read_as(site.in(6), DType::int64).reshaped({site.in(6).size(), 1, 1, 1, 1});
-  if (site.attributes().flag("is_causal")) {
+        routine.read_as(node.in(6), DType::int64).reshaped({node.in(6).size(), 1, 1, 1, 1});
+  if (node.attributes().flag("is_causal")) {
     attention.causal_offsets =
-        attention.lengths && !site.has_input(4)
+        attention.lengths && !node.has_input(4)
             ? first_positions(routine, *attention.lengths, heads.queries.number())
             : routine.scalar(DType::int64,
                              static_cast<double>(keys.shape[2] - heads.keys.number()));
   }
-  if (site.has_output(3)) {
-    const int64_t mode = site.attributes().integer("qk_matmul_output_mode", 0);
+  if (node.has_output(3)) {
+    const int64_t mode = node.attributes().integer("qk_matmul_output_mode", 0);
     if (mode < 0 || mode > 3)
       throw Fault::malformed(format("has the unknown qk_matmul_output_mode {}", mode));
-    attention.scores = grouped(site.out(3), groups);
+    attention.scores = grouped(node.out(3), groups);
     attention.stage = static_cast<Attention::Stage>(mode);
   }
   add_attention(routine, attention);
 }
 
-void scores(const Site& site, Routine& routine) {
-  const int64_t groups = site.in(1).shape[1];
-  routine.write_as(site.out(), compute_type(site.out().type), {}, [&](const Operand& y) {
-    add_matmul(routine, grouped(routine.read_as(site.in(0), y.type), groups),
-               transposed(grouped(routine.read_as(site.in(1), y.type), groups)),
+void scores(const BindContext& node, Routine& routine) {
+  const int64_t groups = node.in(1).shape[1];
+  routine.write_as(node.out(), compute_type(node.out().type), {}, [&](const Operand& y) {
+    add_matmul(routine, grouped(routine.read_as(node.in(0), y.type), groups),
+               transposed(grouped(routine.read_as(node.in(1), y.type), groups)),
                grouped(y, groups));
-    add_scaling(routine, y, scale_of(site, attention_heads(site)), y);
+    add_scaling(routine, y, scale_of(node, attention_heads(node)), y);
   });
 }
 
-void values(const Site& site, Routine& routine) {
-  const int64_t groups = site.in(1).shape[1];
-  add_matmul(routine, grouped(site.in(0), groups), grouped(site.in(1), groups),
-             grouped(site.out(), groups));
+void values(const BindContext& node, Routine& routine) {
+  const int64_t groups = node.in(1).shape[1];
+  add_matmul(routine, grouped(node.in(0), groups), grouped(node.in(1), groups),
+             grouped(node.out(), groups));
 }
 
-void rotary_embedding(const Site& site, Routine& routine) {
-  const Rotation sizes = rotary_sizes(site);
-  add_rotation(routine, by_head(site.in(0), sizes.heads.number()),
-               {.cosines = site.in(1),
-                .sines = site.in(2),
-                .positions = site.has_input(3) ? std::optional(site.in(3)) : std::nullopt,
+void rotary_embedding(const BindContext& node, Routine& routine) {
+  const Rotation sizes = rotary_sizes(node);
+  add_rotation(routine, by_head(node.in(0), sizes.heads.number()),
+               {.cosines = node.in(1),
+                .sines = node.in(2),
+                .positions = node.has_input(3) ? std::optional(node.in(3)) : std::nullopt,
                 .positions_input = 3,
                 .pairs = sizes.rotated.number() / 2,
-                .is_interleaved = site.attributes().flag("interleaved")},
-               by_head(site.out(), sizes.heads.number()));
+                .is_interleaved = node.attributes().flag("interleaved")},
+               by_head(node.out(), sizes.heads.number()));
 }
 
 }  // namespace
 
 std::vector<Kernel> attention_kernels() {
   return {
-      {"Attention", attention, Layouts::any_input},
-      {"RotaryEmbedding", rotary_embedding, Layouts::any_input},
-      {"ai.onnx.preview.FlexAttention", attention, Layouts::any_input},
-      {"onnxrun.Attention", fused, Layouts::follow},
-      {"onnxrun.AttentionScores", scores, Layouts::any_input},
+      {"Attention", attention, LayoutPolicy::any_input},
+      {"RotaryEmbedding", rotary_embedding, LayoutPolicy::any_input},
+      {"ai.onnx.preview.FlexAttention", attention, LayoutPolicy::any_input},
+      {"onnxrun.Attention", fused, LayoutPolicy::follow},
+      {"onnxrun.AttentionScores", scores, LayoutPolicy::any_input},
       {"onnxrun.AttentionValues", values},
   };
 }

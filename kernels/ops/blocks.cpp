@@ -16,17 +16,17 @@ using DType::float32;
 constexpr int64_t int8_accuracy = 4;
 
 /// The weights of a MatMulNBits as floats, for the forms that cannot be packed.
-Operand dequantized(const Site& site, Routine& routine, const BlockMatrix& sizes) {
+Operand dequantized(const BindContext& node, Routine& routine, const BlockMatrix& sizes) {
   const Operand weights = routine.temporary(float32, {sizes.columns, sizes.depth});
-  const Place stored = routine.read_as(site.in(1), DType::uint8).place;
-  const Place scales = routine.read_as(site.in(2), float32).place;
-  const bool has_real_zeros = site.has_input(3) && is_floating(site.type(3));
+  const Place stored = routine.read_as(node.in(1), DType::uint8).place;
+  const Place scales = routine.read_as(node.in(2), float32).place;
+  const bool has_real_zeros = node.has_input(3) && is_floating(node.type(3));
   const Place zeros =
-      site.has_input(3) ? routine.read_as(site.in(3), has_real_zeros ? float32 : DType::uint8).place
+      node.has_input(3) ? routine.read_as(node.in(3), has_real_zeros ? float32 : DType::uint8).place
                         : Place{};
-  const Place order = site.has_input(4) ? routine.read_as(site.in(4), DType::int64).place : Place{};
-  routine.add("loop", [=, has_zeros = site.has_input(3),
-                       has_order = site.has_input(4)](const Call& call) {
+  const Place order = node.has_input(4) ? routine.read_as(node.in(4), DType::int64).place : Place{};
+  routine.add("loop", [=, has_zeros = node.has_input(3),
+                       has_order = node.has_input(4)](const Call& call) {
     const auto zero_of = [&](int64_t column, int64_t block) -> float {
       if (has_real_zeros) return call.at<float>(zeros)[(column * sizes.blocks) + block];
       return has_zeros ? unpack(call.at<uint8_t>(zeros) + (column * sizes.zero_point_bytes()),
@@ -52,20 +52,20 @@ Operand dequantized(const Site& site, Routine& routine, const BlockMatrix& sizes
   return weights.permuted({1, 0});
 }
 
-void matmul_nbits(const Site& site, Routine& routine) {
-  const BlockMatrix sizes = block_matrix(site);
-  const int64_t rows = site.out().size() / sizes.columns;
-  const Operand x = routine.read_as(site.in(0), float32).reshaped({rows, sizes.depth});
-  const auto bias = site.has_input(5) ? std::optional(site.in(5)) : std::nullopt;
-  routine.write_as(site.out(), float32, {}, [&](const Operand& result) {
+void matmul_nbits(const BindContext& node, Routine& routine) {
+  const BlockMatrix sizes = block_matrix(node);
+  const int64_t rows = node.out().size() / sizes.columns;
+  const Operand x = routine.read_as(node.in(0), float32).reshaped({rows, sizes.depth});
+  const auto bias = node.has_input(5) ? std::optional(node.in(5)) : std::nullopt;
+  routine.write_as(node.out(), float32, {}, [&](const Operand& result) {
     const Operand y = result.reshaped({rows, sizes.columns});
-    if (const auto* packed = site.weights<PackedBlocks>()) {
+    if (const auto* packed = node.weights<PackedBlocks>()) {
       routine.flops = 2.0 * static_cast<double>(y.size()) * static_cast<double>(sizes.depth);
-      return packed->add(routine, x, y, Finisher(site, routine, bias, {}),
-                         site.attributes().integer("accuracy_level", 0) == int8_accuracy);
+      return packed->add(routine, x, y, Epilogue(node, routine, bias, {}),
+                         node.attributes().integer("accuracy_level", 0) == int8_accuracy);
     }
-    add_product(routine, {x, dequantized(site, routine, sizes), y, bias});
-    add_epilogue(routine, site, result);
+    add_product(routine, {x, dequantized(node, routine, sizes), y, bias});
+    add_epilogue(routine, node, result);
   });
 }
 
@@ -115,20 +115,20 @@ std::shared_ptr<PackedWeights> adopt_table(const NodeView& node, Constants const
              : nullptr;
 }
 
-void gather_blocks(const Site& site, Routine& routine) {
-  const BlockTable table = block_table(site);
-  const Operand all = Operand::dense(site.type(0), numbers(table.shape), {}, {});
-  const auto* packed = site.weights<PackedNibbles>();
-  const Place data = packed != nullptr ? packed->place() : site.in(0).place;
+void gather_blocks(const BindContext& node, Routine& routine) {
+  const BlockTable table = block_table(node);
+  const Operand all = Operand::dense(node.type(0), numbers(table.shape), {}, {});
+  const auto* packed = node.weights<PackedNibbles>();
+  const Place data = packed != nullptr ? packed->place() : node.in(0).place;
   const bool is_unpacked = is_narrow(all.type);
   const int data_bits = is_unpacked && packed == nullptr ? 8 : table.bits;
   // With its sign flipped, an int4 is a uint4 that is larger by 8.
   const int flip = all.type == DType::int4 ? 8 : 0;
   const int mask = (1 << table.bits) - 1;
-  const Operand scales = routine.read_as(site.in(2), site.type(2));
-  const auto zeros = site.has_input(3) ? std::optional(site.in(3)) : std::nullopt;
-  const Place positions = checked_positions(site, routine, table.gather_axis).place;
-  const int64_t count = site.in(1).size();
+  const Operand scales = routine.read_as(node.in(2), node.type(2));
+  const auto zeros = node.has_input(3) ? std::optional(node.in(3)) : std::nullopt;
+  const Place positions = checked_positions(node, routine, table.gather_axis).place;
+  const int64_t count = node.in(1).size();
   const int64_t inner = all.size(table.gather_axis + 1);
   const int64_t length = all.shape[table.block_axis];
   const int64_t stride = all.size(table.block_axis + 1);
@@ -140,7 +140,7 @@ void gather_blocks(const Site& site, Routine& routine) {
     if (is_unpacked) return (given[index] & mask) ^ flip;
     return int{unpack(given + (index / blocks * zeros->shape.back()), index % blocks, table.bits)};
   };
-  routine.write_as(site.out(), float32, {}, [&](const Operand& y) {
+  routine.write_as(node.out(), float32, {}, [&](const Operand& y) {
     routine.add("gather", [=](const Call& call) {
       parallel_for(y.size() / inner, 4 * inner, [&](int64_t begin, int64_t end) {
         for (int64_t slice = begin; slice < end; ++slice) {
@@ -179,7 +179,7 @@ std::vector<Kernel> block_kernels() {
       {.op = "com.microsoft.GatherBlockQuantized", .bind = gather_blocks, .adopt = adopt_table},
       {.op = "com.microsoft.MatMulNBits",
        .bind = matmul_nbits,
-       .layouts = Layouts::any_input,
+       .layouts = LayoutPolicy::any_input,
        .adopt = adopt_blocks},
   };
 }

@@ -41,12 +41,12 @@ void add_to_mask(Routine& routine, Attention& attention, const Operand& term) {
 }
 
 /// From the ends of the keys, their ends and then their starts, or a flag for each key.
-Operand padding_mask(const Site& site, Routine& routine, int64_t batch, int64_t keys) {
+Operand padding_mask(const BindContext& node, Routine& routine, int64_t batch, int64_t keys) {
   const Operand given = routine.read_as(
-      site.in(4).rank() == 2 ? site.in(4).broadcast_to({batch, keys}) : site.in(4), int64);
+      node.in(4).rank() == 2 ? node.in(4).broadcast_to({batch, keys}) : node.in(4), int64);
   const int64_t rows = given.rank() == 3 ? given.shape[1] : 1;
   return mask_where(
-      routine, {batch, 1, rows, keys}, site.attributes().real("mask_filter_value", -10000),
+      routine, {batch, 1, rows, keys}, node.attributes().real("mask_filter_value", -10000),
       [=](const Call& call, int64_t sample, int64_t query, int64_t key) {
         const auto* entries = call.at<int64_t>(given.place);
         if (given.rank() > 1) return entries[(((sample * rows) + query) * keys) + key] <= 0;
@@ -55,10 +55,10 @@ Operand padding_mask(const Site& site, Routine& routine, int64_t batch, int64_t 
 }
 
 /// The queries, the keys or the values of a MultiHeadAttention, by head and with their bias.
-Operand projection(const Site& site, Routine& routine, const Heads& heads, size_t which) {
+Operand projection(const BindContext& node, Routine& routine, const Heads& heads, size_t which) {
   const int64_t count = heads.query_heads.number();
-  const size_t input = site.has_input(which) ? which : size_t{site.has_input(1) ? 1U : 0U};
-  Operand x = site.in(input);
+  const size_t input = node.has_input(which) ? which : size_t{node.has_input(1) ? 1U : 0U};
+  Operand x = node.in(input);
   // Those that come by head have been cached, bias and all.
   if (x.rank() == 4) return x;
   if (x.rank() == 5) {
@@ -67,30 +67,30 @@ Operand projection(const Site& site, Routine& routine, const Heads& heads, size_
     x.strides.pop_back();
   }
   x = by_head(x, count);
-  if (!site.has_input(3) || x.size() == 0) return x;
+  if (!node.has_input(3) || x.size() == 0) return x;
   const int64_t first = static_cast<int64_t>(which) * count * heads.key_size.number();
   Operand sum = routine.temporary(x.type, x.shape);
   add_binary(routine, Binary::add, x,
-             site.in(3).sliced(0, first, count * x.shape[3]).split(0, x.shape[3]).unsqueezed(1),
+             node.in(3).sliced(0, first, count * x.shape[3]).split(0, x.shape[3]).unsqueezed(1),
              sum);
   return sum;
 }
 
-void multi_head_attention(const Site& site, Routine& routine) {
-  const Heads heads = multi_heads(site);
-  const Operand keys = with_past(site, routine, projection(site, routine, heads, 1), 6, 1);
-  const Operand values = with_past(site, routine, projection(site, routine, heads, 2), 7, 2);
+void multi_head_attention(const BindContext& node, Routine& routine) {
+  const Heads heads = multi_heads(node);
+  const Operand keys = with_past(node, routine, projection(node, routine, heads, 1), 6, 1);
+  const Operand values = with_past(node, routine, projection(node, routine, heads, 2), 7, 2);
   Attention attention =
-      attention_of(site, heads, projection(site, routine, heads, 0), keys, values);
+      attention_of(node, heads, projection(node, routine, heads, 0), keys, values);
   // One flag for all keys would shift their scores alike, and only cost them digits.
-  if (site.has_input(4) && (site.in(4).rank() != 2 || site.in(4).shape[1] != 1))
-    add_to_mask(routine, attention, padding_mask(site, routine, keys.shape[0], keys.shape[2]));
-  if (site.has_input(5)) add_to_mask(routine, attention, site.in(5));
-  if (site.attributes().flag("unidirectional") && heads.queries != 1)
+  if (node.has_input(4) && (node.in(4).rank() != 2 || node.in(4).shape[1] != 1))
+    add_to_mask(routine, attention, padding_mask(node, routine, keys.shape[0], keys.shape[2]));
+  if (node.has_input(5)) add_to_mask(routine, attention, node.in(5));
+  if (node.attributes().flag("unidirectional") && heads.queries != 1)
     attention.causal_offsets =
         routine.scalar(int64, static_cast<double>(keys.shape[2] - heads.keys.number()));
-  if (site.has_output(3)) {
-    attention.scores = grouped(site.out(3), keys.shape[1]);
+  if (node.has_output(3)) {
+    attention.scores = grouped(node.out(3), keys.shape[1]);
     attention.stage = Attention::Stage::masked;
   }
   add_attention(routine, attention);
@@ -108,32 +108,32 @@ void add_counting(Routine& routine, const Operand& given, const Operand& positio
 /// Its cache may be longer than what is in it, and each sample has a length of its own.
 class GroupQueryAttention {
  public:
-  GroupQueryAttention(const Site& site, Routine& routine)
-      : site_(site),
+  GroupQueryAttention(const BindContext& node, Routine& routine)
+      : node_(node),
         routine_(routine),
-        heads_(query_groups(site)),
+        heads_(query_groups(node)),
         batch_(heads_.batch.number()),
         count_(heads_.queries.number()),
-        earlier_(site.has_input(3) ? site.in(3).shape[2] : 0),
-        total_(site.integer(6).number()),
-        lengths_(routine.read_as(site.in(5), int64).place),
+        earlier_(node.has_input(3) ? node.in(3).shape[2] : 0),
+        total_(node.integer(6).number()),
+        lengths_(routine.read_as(node.in(5), int64).place),
         starts_(routine.temporary(int64, {batch_, 1, 1, 1, 1})),
         ends_(routine.temporary(int64, starts_.shape)),
         positions_(routine.temporary(int64, {batch_, count_})) {}
 
   void add() const {
     add_positions();
-    if (site_.has_input(9)) add_given_positions();
+    if (node_.has_input(9)) add_given_positions();
     const Operand keys = cached(rotated(projection(1)), 3, 1);
     const Operand values = cached(projection(2), 4, 2);
-    if (site_.out().size() == 0) return;
+    if (node_.out().size() == 0) return;
 
-    Attention attention = attention_of(site_, heads_, rotated(projection(0)), keys, values);
+    Attention attention = attention_of(node_, heads_, rotated(projection(0)), keys, values);
     attention.most_keys = total_;
     attention.lengths = ends_;
     attention.causal_offsets = starts_;
-    if (site_.has_input(10)) add_to_mask(routine_, attention, site_.in(10));
-    const int64_t window = site_.attributes().integer("local_window_size", -1);
+    if (node_.has_input(10)) add_to_mask(routine_, attention, node_.in(10));
+    const int64_t window = node_.attributes().integer("local_window_size", -1);
     if (window >= 0 && window < total_) {
       add_to_mask(routine_, attention,
                   mask_where(routine_, {batch_, 1, count_, total_}, -INFINITY,
@@ -172,29 +172,29 @@ class GroupQueryAttention {
 
   /// For a first prompt only the first one counts, and every sample goes on from it.
   void add_given_positions() const {
-    if (count_ != total_) return routine_.copy(site_.in(9), positions_);
-    add_counting(routine_, site_.in(9), positions_);
+    if (count_ != total_) return routine_.copy(node_.in(9), positions_);
+    add_counting(routine_, node_.in(9), positions_);
   }
 
   Operand projection(size_t which) const {
     const int64_t queries = heads_.query_heads.number();
     const int64_t keys = heads_.key_heads.number();
     const int64_t count = which == 0 ? queries : keys;
-    if (site_.has_input(1)) return by_head(site_.in(which), count);
-    return by_head(site_.in(0), queries + (2 * keys))
+    if (node_.has_input(1)) return by_head(node_.in(which), count);
+    return by_head(node_.in(0), queries + (2 * keys))
         .sliced(1, which == 0 ? 0 : queries + (which == 2 ? keys : 0), count);
   }
 
   Operand rotated(const Operand& x) const {
-    if (!site_.attributes().flag("do_rotary") || x.size() == 0) return x;
+    if (!node_.attributes().flag("do_rotary") || x.size() == 0) return x;
     Operand y = routine_.temporary(x.type, x.shape);
     add_rotation(routine_, x,
-                 {.cosines = site_.in(7),
-                  .sines = site_.in(8),
+                 {.cosines = node_.in(7),
+                  .sines = node_.in(8),
                   .positions = positions_,
-                  .positions_input = site_.has_input(9) ? 9U : 5U,
-                  .pairs = site_.in(7).shape[1],
-                  .is_interleaved = site_.attributes().flag("rotary_interleaved")},
+                  .positions_input = node_.has_input(9) ? 9U : 5U,
+                  .pairs = node_.in(7).shape[1],
+                  .is_interleaved = node_.attributes().flag("rotary_interleaved")},
                  y);
     return y;
   }
@@ -202,10 +202,10 @@ class GroupQueryAttention {
   Operand cached(const Operand& given, size_t past, size_t present) const {
     const int64_t length = std::max(earlier_, total_);
     Operand all =
-        site_.has_output(present)
-            ? site_.out(present)
+        node_.has_output(present)
+            ? node_.out(present)
             : routine_.temporary(given.type, {batch_, given.shape[1], length, given.shape[3]});
-    if (earlier_ > 0) routine_.copy(site_.in(past), all.sliced(2, 0, earlier_));
+    if (earlier_ > 0) routine_.copy(node_.in(past), all.sliced(2, 0, earlier_));
     routine_.copy(routine_.scalar(all.type, 0), all.sliced(2, earlier_, length - earlier_));
     const Operand fresh = given.strides[3] == 1 ? given : routine_.read_as(given, given.type);
     routine_.add("copy", [=, starts = starts_.place, width = size_of(all.type)](const Call& call) {
@@ -224,7 +224,7 @@ class GroupQueryAttention {
     return all;
   }
 
-  const Site& site_;
+  const BindContext& node_;
   Routine& routine_;
   Heads heads_;
   int64_t batch_;
@@ -237,22 +237,22 @@ class GroupQueryAttention {
   Operand positions_;
 };
 
-void contrib_rotary_embedding(const Site& site, Routine& routine) {
-  const Rotation sizes = contrib_rotary_sizes(site);
-  const Operand x = by_head(site.in(0), sizes.heads.number());
-  Operand positions = site.in(1);
+void contrib_rotary_embedding(const BindContext& node, Routine& routine) {
+  const Rotation sizes = contrib_rotary_sizes(node);
+  const Operand x = by_head(node.in(0), sizes.heads.number());
+  Operand positions = node.in(1);
   if (positions.rank() < 2) {
     positions = routine.temporary(int64, {x.shape[2]});
-    add_counting(routine, site.in(1), positions);
+    add_counting(routine, node.in(1), positions);
   }
   add_rotation(routine, x,
-               {.cosines = site.in(2),
-                .sines = site.in(3),
+               {.cosines = node.in(2),
+                .sines = node.in(3),
                 .positions = positions,
                 .positions_input = 1,
                 .pairs = sizes.rotated.number() / 2,
-                .is_interleaved = site.attributes().flag("interleaved")},
-               by_head(site.out(), sizes.heads.number()));
+                .is_interleaved = node.attributes().flag("interleaved")},
+               by_head(node.out(), sizes.heads.number()));
 }
 
 }  // namespace
@@ -260,10 +260,10 @@ void contrib_rotary_embedding(const Site& site, Routine& routine) {
 std::vector<Kernel> contrib_attention_kernels() {
   return {
       {"com.microsoft.GroupQueryAttention",
-       [](const Site& site, Routine& routine) { GroupQueryAttention(site, routine).add(); },
-       Layouts::any_input},
-      {"com.microsoft.MultiHeadAttention", multi_head_attention, Layouts::any_input},
-      {"com.microsoft.RotaryEmbedding", contrib_rotary_embedding, Layouts::any_input},
+       [](const BindContext& node, Routine& routine) { GroupQueryAttention(node, routine).add(); },
+       LayoutPolicy::any_input},
+      {"com.microsoft.MultiHeadAttention", multi_head_attention, LayoutPolicy::any_input},
+      {"com.microsoft.RotaryEmbedding", contrib_rotary_embedding, LayoutPolicy::any_input},
   };
 }
 

@@ -35,17 +35,17 @@ struct Geometry {
 /// them.
 class Convolution {
  public:
-  Convolution(const Site& site, Routine& routine, bool transposed)
-      : site_(site), routine_(routine), layout_(channels_last(site.rank(0))) {
-    const Operand& positions = transposed ? site.in(0) : site.out();
+  Convolution(const BindContext& node, Routine& routine, bool transposed)
+      : node_(node), routine_(routine), layout_(channels_last(node.rank(0))) {
+    const Operand& positions = transposed ? node.in(0) : node.out();
     routine.flops =
-        2.0 * static_cast<double>(positions.size()) * static_cast<double>(site.in(1).size(1));
-    if (site.has_input(2)) bias_ = routine.read_as(site.in(2), DType::float32);
-    if (is_bias_only() || site.weights<TunedConvolution>() != nullptr) return;
+        2.0 * static_cast<double>(positions.size()) * static_cast<double>(node.in(1).size(1));
+    if (node.has_input(2)) bias_ = routine.read_as(node.in(2), DType::float32);
+    if (is_bias_only() || node.weights<TunedConvolution>() != nullptr) return;
 
-    x_ = routine.read_as(site.in(0), DType::float32, layout_);
-    weights_ = routine.read_as(site.in(1), DType::float32);
-    const int64_t groups = site.attributes().integer("group", 1);
+    x_ = routine.read_as(node.in(0), DType::float32, layout_);
+    weights_ = routine.read_as(node.in(1), DType::float32);
+    const int64_t groups = node.attributes().integer("group", 1);
     if (groups > 1) weights_ = weights_.split(0, weights_.shape[0] / groups);
     if (!transposed) return;
     Layout order = spelled_out({}, weights_.rank());
@@ -56,12 +56,12 @@ class Convolution {
   /// Has `compute` fill a channels-last result, unless there is a better way or nothing to
   /// multiply.
   void write(const std::function<void(const Operand&)>& compute) {
-    routine_.write_as(site_.out(), DType::float32, layout_, [&](const Operand& y) {
-      const auto* tuned = site_.weights<TunedConvolution>();
+    routine_.write_as(node_.out(), DType::float32, layout_, [&](const Operand& y) {
+      const auto* tuned = node_.weights<TunedConvolution>();
       if (!is_bias_only())
-        return tuned != nullptr ? tuned->add(site_, routine_, bias_, y) : compute(y);
+        return tuned != nullptr ? tuned->add(node_, routine_, bias_, y) : compute(y);
       fill_with_bias(y);
-      add_epilogue(routine_, site_, y);
+      add_epilogue(routine_, node_, y);
     });
   }
 
@@ -81,7 +81,7 @@ class Convolution {
           bias_ ? descriptor(*bias_) : dnnl::memory::desc(), descriptor(y), geometry.strides,
           geometry.gaps, geometry.pad_begin, geometry.pad_end, attributes, true);
     };
-    return add_weighted(site_.weights<PackedWeights>(), routine_,
+    return add_weighted(node_.weights<PackedWeights>(), routine_,
                         {describe, x_, weights_, bias_, y}, post_ops, accept_slow);
   }
 
@@ -104,9 +104,9 @@ class Convolution {
   const Layout& layout() const { return layout_; }
 
  private:
-  bool is_bias_only() const { return site_.in(0).size() == 0; }
+  bool is_bias_only() const { return node_.in(0).size() == 0; }
 
-  const Site& site_;
+  const BindContext& node_;
   Routine& routine_;
   Layout layout_;
   Operand x_;
@@ -119,66 +119,66 @@ bool needs_unfolding(DType type, size_t rank) {
   return compute_type(type) != DType::float32 || rank > 5;
 }
 
-void add_with_bias(const Site& site, Routine& routine,
+void add_with_bias(const BindContext& node, Routine& routine,
                    const std::function<void(const Operand&)>& compute) {
-  routine.write_as(site.out(), compute_type(site.type(0)), {}, [&](const Operand& y) {
+  routine.write_as(node.out(), compute_type(node.type(0)), {}, [&](const Operand& y) {
     compute(y);
-    if (site.has_input(2))
-      add_binary(routine, Binary::add, y, per_channel(site.in(2), y.rank()), y);
-    add_epilogue(routine, site, y);
+    if (node.has_input(2))
+      add_binary(routine, Binary::add, y, per_channel(node.in(2), y.rank()), y);
+    add_epilogue(routine, node, y);
   });
 }
 
-void unfolded_conv(const Site& site, Routine& routine) {
-  add_with_bias(site, routine, [&](const Operand& y) {
-    add_filters(routine, unfolded(routine, site.in(0), conv_window(site)), site.in(1),
-                site.attributes().integer("group", 1), y);
+void unfolded_conv(const BindContext& node, Routine& routine) {
+  add_with_bias(node, routine, [&](const Operand& y) {
+    add_filters(routine, unfolded(routine, node.in(0), conv_window(node)), node.in(1),
+                node.attributes().integer("group", 1), y);
   });
 }
 
-void folded_conv_transpose(const Site& site, Routine& routine) {
-  add_with_bias(site, routine, [&](const Operand& y) {
-    const Operand x = routine.read_as(site.in(0), y.type);
-    const Operand weights = routine.read_as(site.in(1), y.type);
-    const int64_t groups = site.attributes().integer("group", 1);
+void folded_conv_transpose(const BindContext& node, Routine& routine) {
+  add_with_bias(node, routine, [&](const Operand& y) {
+    const Operand x = routine.read_as(node.in(0), y.type);
+    const Operand weights = routine.read_as(node.in(1), y.type);
+    const int64_t groups = node.attributes().integer("group", 1);
     const int64_t channels = x.shape[1] / groups;
     const Operand columns =
         routine.temporary(y.type, {x.shape[0], groups, weights.size(1), x.size(2)});
     add_matmul(routine, weights.reshaped({groups, channels, weights.size(1)}).permuted({0, 2, 1}),
                x.reshaped({x.shape[0], groups, channels, x.size(2)}), columns);
-    Window window = conv_transpose_window(site);
+    Window window = conv_transpose_window(node);
     for (size_t i = 2; WindowAxis& axis : window) axis.output = x.shape[i++];
     add_folding(routine, columns, window, y);
   });
 }
 
-void col2im(const Site& site, Routine& routine) {
-  add_folding(routine, site.in(0), col2im_window(site), site.out());
+void col2im(const BindContext& node, Routine& routine) {
+  add_folding(routine, node.in(0), col2im_window(node), node.out());
 }
 
-void conv(const Site& site, Routine& routine) {
-  if (needs_unfolding(site.type(0), site.rank(0))) return unfolded_conv(site, routine);
-  Convolution convolution(site, routine, false);
+void conv(const BindContext& node, Routine& routine) {
+  if (needs_unfolding(node.type(0), node.rank(0))) return unfolded_conv(node, routine);
+  Convolution convolution(node, routine, false);
   convolution.write([&](const Operand& y) {
-    const Window window = conv_window(site);
+    const Window window = conv_window(node);
     Geometry geometry(window);
     // oneDNN's fast kernels expect every window to touch the input.
     const bool wide_padding = std::ranges::any_of(window, [](const WindowAxis& axis) {
       return max(axis.pad_begin, axis.pad_end).number() >= axis.span().number();
     });
     if (wide_padding) convolution.pad_input(geometry);
-    const PostOps post_ops(site, routine, convolution.layout(), std::identity{});
+    const PostOps post_ops(node, routine, convolution.layout(), std::identity{});
     const auto fused = convolution.add<dnnl::convolution_forward>(
         dnnl::algorithm::convolution_direct, geometry, y, &post_ops, true);
-    if (fused == false) add_epilogue(routine, site, y);
+    if (fused == false) add_epilogue(routine, node, y);
   });
 }
 
-void conv_transpose(const Site& site, Routine& routine) {
-  if (needs_unfolding(site.type(0), site.rank(0))) return folded_conv_transpose(site, routine);
-  Convolution convolution(site, routine, true);
+void conv_transpose(const BindContext& node, Routine& routine) {
+  if (needs_unfolding(node.type(0), node.rank(0))) return folded_conv_transpose(node, routine);
+  Convolution convolution(node, routine, true);
   convolution.write([&](const Operand& y) {
-    const Window window = conv_transpose_window(site);
+    const Window window = conv_transpose_window(node);
     Geometry geometry(window);
     const auto add = [&](const Operand& result, const PostOps* post_ops, bool accept_slow) {
       return convolution.add<dnnl::deconvolution_forward>(dnnl::algorithm::deconvolution_direct,
@@ -188,7 +188,7 @@ void conv_transpose(const Site& site, Routine& routine) {
       return axis.pad_end.number() >= 0 &&
              max(axis.pad_begin, axis.pad_end).number() < axis.span().number();
     });
-    const PostOps post_ops(site, routine, convolution.layout(), std::identity{});
+    const PostOps post_ops(node, routine, convolution.layout(), std::identity{});
     const auto fused = plain_padding ? add(y, &post_ops, false) : std::nullopt;
     if (!fused) {
       // Compute without padding, and take the part that the result covers.
@@ -209,7 +209,7 @@ void conv_transpose(const Site& site, Routine& routine) {
       if (covered.size() < y.size()) convolution.fill_with_bias(y);
       routine.copy(whole, covered);
     }
-    if (fused != true) add_epilogue(routine, site, y);
+    if (fused != true) add_epilogue(routine, node, y);
   });
 }
 
@@ -237,11 +237,11 @@ std::shared_ptr<PackedWeights> adopt_filters(const NodeView& node, Constants con
 
 std::vector<Kernel> convolution_kernels() {
   return {
-      {"Col2Im", col2im, Layouts::any_input},
-      {.op = "Conv", .bind = conv, .layouts = Layouts::channels_last, .adopt = adopt_filters},
+      {"Col2Im", col2im, LayoutPolicy::any_input},
+      {.op = "Conv", .bind = conv, .layouts = LayoutPolicy::channels_last, .adopt = adopt_filters},
       {.op = "ConvTranspose",
        .bind = conv_transpose,
-       .layouts = Layouts::channels_last,
+       .layouts = LayoutPolicy::channels_last,
        .adopt = adopt_filters},
   };
 }

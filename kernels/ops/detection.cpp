@@ -31,12 +31,12 @@ struct Regions {
 
 /// Calls `pool(call, regions, region, row, column, result)` for each bin.
 template <class T, class Pool>
-void add_bins(const Site& site, Routine& routine, Pool pool) {
-  const Operand x = routine.read_as(site.in(0), dtype_of<T>, channels_last(4));
-  const Operand boxes = routine.read_as(site.in(1), x.type);
-  routine.write_as(site.out(), x.type, channels_last(4), [&](const Operand& y) {
+void add_bins(const BindContext& node, Routine& routine, Pool pool) {
+  const Operand x = routine.read_as(node.in(0), dtype_of<T>, channels_last(4));
+  const Operand boxes = routine.read_as(node.in(1), x.type);
+  routine.write_as(node.out(), x.type, channels_last(4), [&](const Operand& y) {
     routine.add("sample", [pool, regions = Regions<T>{x, y, boxes,
-                                                      site.attributes().real("spatial_scale", 1)}](
+                                                      node.attributes().real("spatial_scale", 1)}](
                               const Call& call) {
       const Shape& shape = regions.y.shape;
       parallel_for(regions.y.size() / shape[1], 16 * shape[1], [&](int64_t begin, int64_t end) {
@@ -51,13 +51,13 @@ void add_bins(const Site& site, Routine& routine, Pool pool) {
 template <class T>
 class RoiAligner {
  public:
-  RoiAligner(const Site& site, Routine& routine)
-      : images_(routine.read_as(site.in(2), DType::int64).place),
-        ratio_(site.attributes().integer("sampling_ratio", 0)),
-        averages_(site.attributes().choice("mode", {"avg", "max"}) == "avg"),
+  RoiAligner(const BindContext& node, Routine& routine)
+      : images_(routine.read_as(node.in(2), DType::int64).place),
+        ratio_(node.attributes().integer("sampling_ratio", 0)),
+        averages_(node.attributes().choice("mode", {"avg", "max"}) == "avg"),
         is_centred_(
-            site.attributes().choice("coordinate_transformation_mode",
-                                     {site.opset() < 16 ? "output_half_pixel" : "half_pixel",
+            node.attributes().choice("coordinate_transformation_mode",
+                                     {node.opset() < 16 ? "output_half_pixel" : "half_pixel",
                                       "half_pixel", "output_half_pixel"}) == "half_pixel") {}
 
   void operator()(const Call& call, const Regions<T>& regions, int64_t region, int64_t row,
@@ -136,9 +136,9 @@ class RoiAligner {
   bool is_centred_;
 };
 
-void roi_align(const Site& site, Routine& routine) {
-  visit_real_type(site.type(0),
-                  [&]<class T>(T) { add_bins<T>(site, routine, RoiAligner<T>(site, routine)); });
+void roi_align(const BindContext& node, Routine& routine) {
+  visit_real_type(node.type(0),
+                  [&]<class T>(T) { add_bins<T>(node, routine, RoiAligner<T>(node, routine)); });
 }
 
 template <class T>
@@ -170,8 +170,8 @@ void pool_region(const Call& call, const Regions<T>& regions, int64_t region, in
   }
 }
 
-void max_roi_pool(const Site& site, Routine& routine) {
-  visit_real_type(site.type(0), [&]<class T>(T) { add_bins<T>(site, routine, pool_region<T>); });
+void max_roi_pool(const BindContext& node, Routine& routine) {
+  visit_real_type(node.type(0), [&]<class T>(T) { add_bins<T>(node, routine, pool_region<T>); });
 }
 
 /// The boxes that have been kept, by coordinate, so that a new one meets many of them at once.
@@ -237,16 +237,16 @@ struct Suppression {
   }
 };
 
-void non_max_suppression(const Site& site, Routine& routine) {
+void non_max_suppression(const BindContext& node, Routine& routine) {
   const auto scalar = [&](size_t i, DType type) {
-    return routine.read_as(site.in_or(i, routine, type, 0), type).place;
+    return routine.read_as(node.in_or(i, routine, type, 0), type).place;
   };
-  routine.add("select", [boxes = routine.read_as(site.in(0), DType::float32).place,
-                         scores = routine.read_as(site.in(1), DType::float32),
+  routine.add("select", [boxes = routine.read_as(node.in(0), DType::float32).place,
+                         scores = routine.read_as(node.in(1), DType::float32),
                          most = scalar(2, DType::int64), overlap = scalar(3, DType::float32),
-                         least = scalar(4, DType::float32), has_least = site.has_input(4),
+                         least = scalar(4, DType::float32), has_least = node.has_input(4),
                          is_centred =
-                             site.attributes().flag("center_point_box")](const Call& call) {
+                             node.attributes().flag("center_point_box")](const Call& call) {
     const Suppression suppression{is_centred, *call.at<int64_t>(most), *call.at<float>(overlap),
                                   has_least ? std::optional(*call.at<float>(least)) : std::nullopt};
     const int64_t classes = scores.shape[1];
@@ -271,9 +271,9 @@ void non_max_suppression(const Site& site, Routine& routine) {
 
 std::vector<Kernel> detection_kernels() {
   return {
-      {"MaxRoiPool", max_roi_pool, Layouts::channels_last},
+      {"MaxRoiPool", max_roi_pool, LayoutPolicy::channels_last},
       {.op = "NonMaxSuppression", .bind = non_max_suppression, .allocates = true},
-      {"RoiAlign", roi_align, Layouts::channels_last},
+      {"RoiAlign", roi_align, LayoutPolicy::channels_last},
   };
 }
 

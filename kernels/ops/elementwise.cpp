@@ -15,45 +15,45 @@ namespace {
 
 using Kind = Unary::Kind;
 
-void apply(const Site& site, Routine& routine, const Unary& function) {
-  add_unary(routine, function, site.in(0), site.out());
+void apply(const BindContext& node, Routine& routine, const Unary& function) {
+  add_unary(routine, function, node.in(0), node.out());
 }
 
 template <Kind kind>
-void unary(const Site& site, Routine& routine) {
-  apply(site, routine, {kind});
+void unary(const BindContext& node, Routine& routine) {
+  apply(node, routine, {kind});
 }
 
 template <Kind kind>
-void unary_with_alpha(const Site& site, Routine& routine) {
-  apply(site, routine,
-        {kind, site.attributes().real("alpha", kind == Kind::leaky_relu ? 0.01F : 1), 1});
+void unary_with_alpha(const BindContext& node, Routine& routine) {
+  apply(node, routine,
+        {kind, node.attributes().real("alpha", kind == Kind::leaky_relu ? 0.01F : 1), 1});
 }
 
-void selu(const Site& site, Routine& routine) {
-  const Attributes& given = site.attributes();
-  apply(site, routine,
+void selu(const BindContext& node, Routine& routine) {
+  const Attributes& given = node.attributes();
+  apply(node, routine,
         {Kind::elu, given.real("alpha", 1.67326319F), given.real("gamma", 1.05070102F)});
 }
 
-void hard_sigmoid(const Site& site, Routine& routine) {
-  const Attributes& given = site.attributes();
-  apply(site, routine, {Kind::hard_sigmoid, given.real("alpha", 0.2F), given.real("beta", 0.5F)});
+void hard_sigmoid(const BindContext& node, Routine& routine) {
+  const Attributes& given = node.attributes();
+  apply(node, routine, {Kind::hard_sigmoid, given.real("alpha", 0.2F), given.real("beta", 0.5F)});
 }
 
-void shrink(const Site& site, Routine& routine) {
-  const Attributes& given = site.attributes();
-  apply(site, routine, {Kind::shrink, given.real("lambd", 0.5F), given.real("bias", 0)});
+void shrink(const BindContext& node, Routine& routine) {
+  const Attributes& given = node.attributes();
+  apply(node, routine, {Kind::shrink, given.real("lambd", 0.5F), given.real("bias", 0)});
 }
 
-void gelu(const Site& site, Routine& routine) {
-  apply(site, routine,
-        {site.attributes().text("approximate", "none") == "tanh" ? Kind::gelu_tanh : Kind::gelu});
+void gelu(const BindContext& node, Routine& routine) {
+  apply(node, routine,
+        {node.attributes().text("approximate", "none") == "tanh" ? Kind::gelu_tanh : Kind::gelu});
 }
 
 /// The value of a float32 scalar input, if it is known while binding.
-std::optional<float> known_scalar(const Site& site, size_t i) {
-  const Fact& fact = site.input(i);
+std::optional<float> known_scalar(const BindContext& node, size_t i) {
+  const Fact& fact = node.input(i);
   if (fact.type != DType::float32 || !fact.values || fact.values->size() != 1) return std::nullopt;
   return fact.values->front().real;
 }
@@ -69,88 +69,88 @@ std::optional<double> largest_finite(DType type) {
   }
 }
 
-void clip(const Site& site, Routine& routine) {
-  const DType type = site.type(0);
+void clip(const BindContext& node, Routine& routine) {
+  const DType type = node.type(0);
   const auto known_limit = [&](size_t i, std::string_view name, float none) {
-    if (site.opset() < 11) return std::optional(site.attributes().real(name, none));
-    if (site.has_input(i)) return known_scalar(site, i);
+    if (node.opset() < 11) return std::optional(node.attributes().real(name, none));
+    if (node.has_input(i)) return known_scalar(node, i);
     return type == DType::float32 ? std::optional(none) : std::nullopt;
   };
   const auto known_low = known_limit(1, "min", -FLT_MAX);
   const auto known_high = known_limit(2, "max", FLT_MAX);
   if (known_low && known_high && is_floating(type))
-    return apply(site, routine, {Kind::clip, *known_low, *known_high});
+    return apply(node, routine, {Kind::clip, *known_low, *known_high});
 
   const auto limit = [&](size_t i, double sign) -> std::optional<Operand> {
-    if (site.has_input(i)) return site.in(i);
+    if (node.has_input(i)) return node.in(i);
     if (const auto largest = largest_finite(type)) return routine.scalar(type, sign * *largest);
     return std::nullopt;
   };
   const auto low = limit(1, -1);
   const auto high = limit(2, 1);
   // A limit could be the very memory that the result takes over, so the first pass avoids that.
-  Operand current = site.in(0);
+  Operand current = node.in(0);
   if (low) {
-    current = high ? routine.temporary(type, current.shape, site.out().layout()) : site.out();
-    add_binary(routine, Binary::maximum, site.in(0), *low, current);
+    current = high ? routine.temporary(type, current.shape, node.out().layout()) : node.out();
+    add_binary(routine, Binary::maximum, node.in(0), *low, current);
   }
-  if (high) add_binary(routine, Binary::minimum, current, *high, site.out());
-  if (!low && !high) routine.copy(current, site.out());
+  if (high) add_binary(routine, Binary::minimum, current, *high, node.out());
+  if (!low && !high) routine.copy(current, node.out());
 }
 
 template <Binary function>
-void binary(const Site& site, Routine& routine) {
-  add_binary(routine, function, site.in(0), site.in(1), site.out());
+void binary(const BindContext& node, Routine& routine) {
+  add_binary(routine, function, node.in(0), node.in(1), node.out());
 }
 
-void combine_inputs(const Site& site, Routine& routine, Binary function, const Operand& y) {
-  if (site.input_count() == 1) routine.copy(site.in(0), y);
-  for (size_t i = 1; i < site.input_count(); ++i)
-    add_binary(routine, function, i == 1 ? site.in(0) : y, site.in(i), y);
+void combine_inputs(const BindContext& node, Routine& routine, Binary function, const Operand& y) {
+  if (node.input_count() == 1) routine.copy(node.in(0), y);
+  for (size_t i = 1; i < node.input_count(); ++i)
+    add_binary(routine, function, i == 1 ? node.in(0) : y, node.in(i), y);
 }
 
 template <Binary function>
-void extreme(const Site& site, Routine& routine) {
-  combine_inputs(site, routine, function, site.out());
+void extreme(const BindContext& node, Routine& routine) {
+  combine_inputs(node, routine, function, node.out());
 }
 
 template <bool averages>
-void sum(const Site& site, Routine& routine) {
+void sum(const BindContext& node, Routine& routine) {
   // A partial sum may be out of a narrow type's range where the result is not.
-  const Operand& result = site.out();
+  const Operand& result = node.out();
   routine.write_as(result, compute_type(result.type), result.layout(), [&](const Operand& y) {
-    combine_inputs(site, routine, Binary::add, y);
+    combine_inputs(node, routine, Binary::add, y);
     if (!averages) return;
-    const Operand count = routine.scalar(y.type, static_cast<double>(site.input_count()));
+    const Operand count = routine.scalar(y.type, static_cast<double>(node.input_count()));
     add_binary(routine, Binary::divide, y, count, y);
   });
 }
 
-void power(const Site& site, Routine& routine) {
-  const auto exponent = site.type(0) == DType::float32 ? known_scalar(site, 1) : std::nullopt;
-  if (exponent == 2) return apply(site, routine, {Kind::square});
-  if (exponent == 3) return apply(site, routine, {Kind::cube});
-  binary<Binary::power>(site, routine);
+void power(const BindContext& node, Routine& routine) {
+  const auto exponent = node.type(0) == DType::float32 ? known_scalar(node, 1) : std::nullopt;
+  if (exponent == 2) return apply(node, routine, {Kind::square});
+  if (exponent == 3) return apply(node, routine, {Kind::cube});
+  binary<Binary::power>(node, routine);
 }
 
-void modulo(const Site& site, Routine& routine) {
-  const bool truncates = site.attributes().flag("fmod");
-  add_binary(routine, truncates ? Binary::remainder : Binary::modulo, site.in(0), site.in(1),
-             site.out());
+void modulo(const BindContext& node, Routine& routine) {
+  const bool truncates = node.attributes().flag("fmod");
+  add_binary(routine, truncates ? Binary::remainder : Binary::modulo, node.in(0), node.in(1),
+             node.out());
 }
 
-void bit_shift(const Site& site, Routine& routine) {
-  const bool left = site.attributes().required<std::string>("direction") == "LEFT";
-  add_binary(routine, left ? Binary::shift_left : Binary::shift_right, site.in(0), site.in(1),
-             site.out());
+void bit_shift(const BindContext& node, Routine& routine) {
+  const bool left = node.attributes().required<std::string>("direction") == "LEFT";
+  add_binary(routine, left ? Binary::shift_left : Binary::shift_right, node.in(0), node.in(1),
+             node.out());
 }
 
 /// A test of the first and the last input, which are the same for a unary one.
 template <class T, class Test>
-void add_test(const Site& site, Routine& routine, Test test) {
-  const std::vector<MapOperand> inputs = {{site.in(0), dtype_of<T>},
-                                          {site.in(site.input_count() - 1), dtype_of<T>}};
-  add_map(routine, "loop", inputs, {site.out(), DType::boolean},
+void add_test(const BindContext& node, Routine& routine, Test test) {
+  const std::vector<MapOperand> inputs = {{node.in(0), dtype_of<T>},
+                                          {node.in(node.input_count() - 1), dtype_of<T>}};
+  add_map(routine, "loop", inputs, {node.out(), DType::boolean},
           [test](const void* const* in, void* out, int64_t count) {
             const auto* a = static_cast<const T*>(in[0]);
             std::transform(a, a + count, static_cast<const T*>(in[1]), static_cast<bool*>(out),
@@ -159,34 +159,34 @@ void add_test(const Site& site, Routine& routine, Test test) {
 }
 
 template <class Test>
-void comparison(const Site& site, Routine& routine) {
-  visit_compute_type(site.type(0), [&]<class T>(T) { add_test<T>(site, routine, Test{}); });
+void comparison(const BindContext& node, Routine& routine) {
+  visit_compute_type(node.type(0), [&]<class T>(T) { add_test<T>(node, routine, Test{}); });
 }
 
 template <class Test>
-void logical(const Site& site, Routine& routine) {
-  add_test<bool>(site, routine, Test{});
+void logical(const BindContext& node, Routine& routine) {
+  add_test<bool>(node, routine, Test{});
 }
 
-void logical_not(const Site& site, Routine& routine) {
-  add_test<bool>(site, routine, [](bool x, bool) { return !x; });
+void logical_not(const BindContext& node, Routine& routine) {
+  add_test<bool>(node, routine, [](bool x, bool) { return !x; });
 }
 
 template <class Test>
-void add_float_test(const Site& site, Routine& routine, Test test) {
-  visit_real_type(is_narrow(site.type(0)) ? DType::float32 : site.type(0), [&]<class T>(T) {
-    add_test<T>(site, routine, [test](T x, T) { return test(x); });
+void add_float_test(const BindContext& node, Routine& routine, Test test) {
+  visit_real_type(is_narrow(node.type(0)) ? DType::float32 : node.type(0), [&]<class T>(T) {
+    add_test<T>(node, routine, [test](T x, T) { return test(x); });
   });
 }
 
-void is_nan(const Site& site, Routine& routine) {
-  add_float_test(site, routine, [](auto x) { return std::isnan(x); });
+void is_nan(const BindContext& node, Routine& routine) {
+  add_float_test(node, routine, [](auto x) { return std::isnan(x); });
 }
 
-void is_inf(const Site& site, Routine& routine) {
-  const bool positive = site.attributes().flag("detect_positive", true);
-  const bool negative = site.attributes().flag("detect_negative", true);
-  add_float_test(site, routine,
+void is_inf(const BindContext& node, Routine& routine) {
+  const bool positive = node.attributes().flag("detect_positive", true);
+  const bool negative = node.attributes().flag("detect_negative", true);
+  add_float_test(node, routine,
                  [=](auto x) { return std::isinf(x) && (x > 0 ? positive : negative); });
 }
 
@@ -199,11 +199,11 @@ void choose(const void* const* inputs, void* output, int64_t count) {
   }
 }
 
-void where(const Site& site, Routine& routine) {
-  const DType type = site.out().type;
+void where(const BindContext& node, Routine& routine) {
+  const DType type = node.out().type;
   constexpr std::array by_width = {choose<1>, choose<2>, choose<4>, choose<8>, choose<16>};
-  add_map(routine, "loop", {{site.in(0), DType::boolean}, {site.in(1), type}, {site.in(2), type}},
-          {site.out(), type}, by_width.at(std::countr_zero(size_of(type))));
+  add_map(routine, "loop", {{node.in(0), DType::boolean}, {node.in(1), type}, {node.in(2), type}},
+          {node.out(), type}, by_width.at(std::countr_zero(size_of(type))));
 }
 
 }  // namespace
@@ -283,7 +283,7 @@ std::vector<Kernel> elementwise_kernels() {
                                     {"Min", extreme<Binary::minimum>},
                                     {"Sum", sum<false>},
                                 });
-  for (Kernel& kernel : kernels) kernel.layouts = Layouts::follow;
+  for (Kernel& kernel : kernels) kernel.layouts = LayoutPolicy::follow;
   return kernels;
 }
 

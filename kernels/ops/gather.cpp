@@ -8,14 +8,14 @@
 namespace onnxrun {
 namespace {
 
-void gather(const Site& site, Routine& routine) {
-  const size_t axis = site.axis(0);
-  const Operand& x = site.in(0);
-  const Place positions = checked_positions(site, routine, axis).place;
-  const int64_t count = site.in(1).size();
+void gather(const BindContext& node, Routine& routine) {
+  const size_t axis = node.axis(0);
+  const Operand& x = node.in(0);
+  const Place positions = checked_positions(node, routine, axis).place;
+  const int64_t count = node.in(1).size();
   const int64_t inner = x.size(axis + 1);
   const size_t bytes = inner * size_of(x.type);
-  routine.add("gather", [=, y = site.out().place](const Call& call) {
+  routine.add("gather", [=, y = node.out().place](const Call& call) {
     parallel_for(x.size(0, axis) * count, inner, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t row = (i / count * x.shape[axis]) + call.at<int64_t>(positions)[i % count];
@@ -25,19 +25,19 @@ void gather(const Site& site, Routine& routine) {
   });
 }
 
-void gather_elements(const Site& site, Routine& routine) {
-  routine.add("gather", [indices = ElementIndices(site, routine, site.in(0)), x = site.in(0).place,
-                         y = site.out().place, width = size_of(site.type(0))](const Call& call) {
+void gather_elements(const BindContext& node, Routine& routine) {
+  routine.add("gather", [indices = ElementIndices(node, routine, node.in(0)), x = node.in(0).place,
+                         y = node.out().place, width = size_of(node.type(0))](const Call& call) {
     indices.for_each(call, [width, from = call.at(x), to = call.at(y)](int64_t i, int64_t offset) {
       copy_bytes(from + (offset * width), to + (i * width), width);
     });
   });
 }
 
-void gather_nd(const Site& site, Routine& routine) {
-  const Slices slices = checked_slices(site, routine);
-  const size_t bytes = slices.length * size_of(site.type(0));
-  routine.add("gather", [=, x = site.in(0).place, y = site.out().place](const Call& call) {
+void gather_nd(const BindContext& node, Routine& routine) {
+  const Slices slices = checked_slices(node, routine);
+  const size_t bytes = slices.length * size_of(node.type(0));
+  routine.add("gather", [=, x = node.in(0).place, y = node.out().place](const Call& call) {
     parallel_for(slices.count, slices.length, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
         copy_bytes(call.at(x) + (call.at<int64_t>(slices.numbers)[i] * bytes),
@@ -46,13 +46,13 @@ void gather_nd(const Site& site, Routine& routine) {
   });
 }
 
-void reverse_sequence(const Site& site, Routine& routine) {
-  const bool is_batch_first = site.attributes().integer("batch_axis", 1) == 0;
-  const Operand& x = site.in(0);
-  const Place lengths = routine.read_as(site.in(1), DType::int64).place;
+void reverse_sequence(const BindContext& node, Routine& routine) {
+  const bool is_batch_first = node.attributes().integer("batch_axis", 1) == 0;
+  const Operand& x = node.in(0);
+  const Place lengths = routine.read_as(node.in(1), DType::int64).place;
   const int64_t times = x.shape[is_batch_first ? 1 : 0];
   const int64_t time_stride = is_batch_first ? 1 : x.shape[1];
-  routine.add("gather", [=, y = site.out().place,
+  routine.add("gather", [=, y = node.out().place,
                          bytes = x.size(2) * size_of(x.type)](const Call& call) {
     parallel_for(x.size(0, 2), x.size(2), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
@@ -74,7 +74,7 @@ void reverse_sequence(const Site& site, Routine& routine) {
 std::vector<Kernel> gather_kernels() {
   return {
       {"Gather", gather},
-      {"GatherElements", gather_elements, Layouts::any_input},
+      {"GatherElements", gather_elements, LayoutPolicy::any_input},
       {"GatherND", gather_nd},
       {"ReverseSequence", reverse_sequence},
   };

@@ -19,31 +19,31 @@ Operand grouped(const Operand& x, int64_t key_heads) {
 
 Operand transposed(const Operand& grouped_keys) { return grouped_keys.permuted({0, 1, 2, 4, 3}); }
 
-double scale_of(const Site& site, const Heads& heads) {
-  const auto* given = site.attributes().find<float>("scale");
-  const bool is_given = given != nullptr && (*given != 0 || site.node().domain != "com.microsoft");
+double scale_of(const BindContext& node, const Heads& heads) {
+  const auto* given = node.attributes().find<float>("scale");
+  const bool is_given = given != nullptr && (*given != 0 || node.node().domain != "com.microsoft");
   return is_given ? *given : 1 / std::sqrt(heads.key_size.number());
 }
 
-Attention attention_of(const Site& site, const Heads& heads, const Operand& q, const Operand& k,
-                       const Operand& v) {
+Attention attention_of(const BindContext& node, const Heads& heads, const Operand& q,
+                       const Operand& k, const Operand& v) {
   const int64_t groups = heads.key_heads.number();
   return {.q = grouped(q, groups),
           .k = transposed(grouped(k, groups)),
           .v = grouped(v, groups),
-          .y = grouped(by_head(site.out(), heads.query_heads.number()), groups),
-          .scale = scale_of(site, heads),
-          .cap = site.attributes().real("softcap", 0)};
+          .y = grouped(by_head(node.out(), heads.query_heads.number()), groups),
+          .scale = scale_of(node, heads),
+          .cap = node.attributes().real("softcap", 0)};
 }
 
-Operand with_past(const Site& site, Routine& routine, const Operand& fresh, size_t past,
+Operand with_past(const BindContext& node, Routine& routine, const Operand& fresh, size_t past,
                   size_t present) {
-  if (!site.has_input(past) && !site.has_output(present)) return fresh;
-  const int64_t earlier = site.has_input(past) ? site.in(past).shape[2] : 0;
+  if (!node.has_input(past) && !node.has_output(present)) return fresh;
+  const int64_t earlier = node.has_input(past) ? node.in(past).shape[2] : 0;
   Shape shape = fresh.shape;
   shape[2] += earlier;
-  Operand all = site.has_output(present) ? site.out(present) : routine.temporary(fresh.type, shape);
-  if (earlier > 0) routine.copy(site.in(past), all.sliced(2, 0, earlier));
+  Operand all = node.has_output(present) ? node.out(present) : routine.temporary(fresh.type, shape);
+  if (earlier > 0) routine.copy(node.in(past), all.sliced(2, 0, earlier));
   routine.copy(fresh, all.sliced(2, earlier, fresh.shape[2]));
   return all;
 }

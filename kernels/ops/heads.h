@@ -15,14 +15,14 @@ Operand grouped(const Operand& x, int64_t key_heads);
 Operand transposed(const Operand& grouped_keys);
 
 /// The node's attribute, or else the usual one.
-double scale_of(const Site& site, const Heads& heads);
+double scale_of(const BindContext& node, const Heads& heads);
 
 /// All three are [batch, heads, time, size]. The result goes to output 0, which is not empty.
-Attention attention_of(const Site& site, const Heads& heads, const Operand& q, const Operand& k,
-                       const Operand& v);
+Attention attention_of(const BindContext& node, const Heads& heads, const Operand& q,
+                       const Operand& k, const Operand& v);
 
 /// `fresh` behind input `past`, which is output `present` too. The node may have neither.
-Operand with_past(const Site& site, Routine& routine, const Operand& fresh, size_t past,
+Operand with_past(const BindContext& node, Routine& routine, const Operand& fresh, size_t past,
                   size_t present);
 
 }  // namespace onnxrun

@@ -7,43 +7,43 @@
 namespace onnxrun {
 namespace {
 
-void matmul(const Site& site, Routine& routine) {
-  routine.write_as(site.out(), compute_type(site.type(0)), {}, [&](const Operand& y) {
-    Product product = matmul_product(routine, site.in(0), site.in(1), y);
-    if (site.has_input(2)) product.bias = site.in(2);
-    if (!add_product(routine, product, {&site, true})) add_epilogue(routine, site, y);
+void matmul(const BindContext& node, Routine& routine) {
+  routine.write_as(node.out(), compute_type(node.type(0)), {}, [&](const Operand& y) {
+    Product product = matmul_product(routine, node.in(0), node.in(1), y);
+    if (node.has_input(2)) product.bias = node.in(2);
+    if (!add_product(routine, product, {&node, true})) add_epilogue(routine, node, y);
   });
 }
 
-void gemm(const Site& site, Routine& routine) {
+void gemm(const BindContext& node, Routine& routine) {
   const auto oriented = [&](size_t i, std::string_view flag) {
-    return site.attributes().flag(flag) ? site.in(i).permuted({1, 0}) : site.in(i).with_rank(2);
+    return node.attributes().flag(flag) ? node.in(i).permuted({1, 0}) : node.in(i).with_rank(2);
   };
-  const float alpha = site.attributes().real("alpha", 1);
-  const float beta = site.attributes().real("beta", 1);
-  const bool has_c = site.has_input(2) && beta != 0;
-  routine.write_as(site.out(), compute_type(site.type(0)), {}, [&](const Operand& y) {
+  const float alpha = node.attributes().real("alpha", 1);
+  const float beta = node.attributes().real("beta", 1);
+  const bool has_c = node.has_input(2) && beta != 0;
+  routine.write_as(node.out(), compute_type(node.type(0)), {}, [&](const Operand& y) {
     Product product{oriented(0, "transA"), oriented(1, "transB"), y};
     const bool c_is_bias =
-        has_c && alpha == 1 && beta == 1 && site.in(2).with_rank(2).shape == Shape{1, y.shape[1]};
-    if (c_is_bias) product.bias = site.in(2);
-    if (add_product(routine, product, {&site, alpha == 1 && (!has_c || c_is_bias)})) return;
+        has_c && alpha == 1 && beta == 1 && node.in(2).with_rank(2).shape == Shape{1, y.shape[1]};
+    if (c_is_bias) product.bias = node.in(2);
+    if (add_product(routine, product, {&node, alpha == 1 && (!has_c || c_is_bias)})) return;
 
     if (alpha != 1) add_unary(routine, {Unary::Kind::affine, alpha}, y, y);
     if (has_c && !c_is_bias) {
-      const Operand scaled = beta == 1 ? site.in(2) : routine.temporary(y.type, site.in(2).shape);
-      if (beta != 1) add_unary(routine, {Unary::Kind::affine, beta}, site.in(2), scaled);
+      const Operand scaled = beta == 1 ? node.in(2) : routine.temporary(y.type, node.in(2).shape);
+      if (beta != 1) add_unary(routine, {Unary::Kind::affine, beta}, node.in(2), scaled);
       add_binary(routine, Binary::add, y, scaled, y);
     }
-    add_epilogue(routine, site, y);
+    add_epilogue(routine, node, y);
   });
 }
 
-void fused_matmul(const Site& site, Routine& routine) {
-  const auto oriented = [&](size_t i) { return site.in(i).permuted(fused_matmul_order(site, i)); };
-  routine.write_as(site.out(), compute_type(site.type(0)), {}, [&](const Operand& y) {
-    add_product(routine, matmul_product(routine, oriented(0), oriented(1), y), {&site});
-    if (const float alpha = site.attributes().real("alpha", 1); alpha != 1)
+void fused_matmul(const BindContext& node, Routine& routine) {
+  const auto oriented = [&](size_t i) { return node.in(i).permuted(fused_matmul_order(node, i)); };
+  routine.write_as(node.out(), compute_type(node.type(0)), {}, [&](const Operand& y) {
+    add_product(routine, matmul_product(routine, oriented(0), oriented(1), y), {&node});
+    if (const float alpha = node.attributes().real("alpha", 1); alpha != 1)
       add_scaling(routine, y, alpha, y);
   });
 }
@@ -65,11 +65,11 @@ std::shared_ptr<PackedWeights> adopt_matrix(const NodeView& node, Constants cons
 
 std::vector<Kernel> matmul_kernels() {
   return {
-      {.op = "Gemm", .bind = gemm, .layouts = Layouts::any_input, .adopt = adopt_matrix},
-      {.op = "MatMul", .bind = matmul, .layouts = Layouts::any_input, .adopt = adopt_matrix},
+      {.op = "Gemm", .bind = gemm, .layouts = LayoutPolicy::any_input, .adopt = adopt_matrix},
+      {.op = "MatMul", .bind = matmul, .layouts = LayoutPolicy::any_input, .adopt = adopt_matrix},
       {.op = "com.microsoft.FusedMatMul",
        .bind = fused_matmul,
-       .layouts = Layouts::any_input,
+       .layouts = LayoutPolicy::any_input,
        .adopt = adopt_matrix},
   };
 }

@@ -11,43 +11,43 @@
 namespace onnxrun {
 namespace {
 
-void transpose(const Site& site, Routine& routine) {
-  routine.copy(site.in(0).permuted(permutation(site)), site.out());
+void transpose(const BindContext& node, Routine& routine) {
+  routine.copy(node.in(0).permuted(permutation(node)), node.out());
 }
 
-void expand(const Site& site, Routine& routine) { routine.copy(site.in(0), site.out()); }
+void expand(const BindContext& node, Routine& routine) { routine.copy(node.in(0), node.out()); }
 
-void concat(const Site& site, Routine& routine) {
-  const size_t axis = site.axis(1);
+void concat(const BindContext& node, Routine& routine) {
+  const size_t axis = node.axis(1);
   int64_t offset = 0;
-  for (size_t i = 0; i < site.input_count(); ++i) {
-    const int64_t count = site.in(i).shape[axis];
-    routine.copy(site.in(i), site.out().sliced(axis, offset, count));
+  for (size_t i = 0; i < node.input_count(); ++i) {
+    const int64_t count = node.in(i).shape[axis];
+    routine.copy(node.in(i), node.out().sliced(axis, offset, count));
     offset += count;
   }
 }
 
-void split(const Site& site, Routine& routine) {
-  const size_t axis = site.axis(0);
+void split(const BindContext& node, Routine& routine) {
+  const size_t axis = node.axis(0);
   int64_t offset = 0;
-  for (size_t i = 0; i < site.node().outputs.size(); ++i) {
-    const int64_t count = site.out(i).shape[axis];
-    if (site.has_output(i)) routine.copy(site.in(0).sliced(axis, offset, count), site.out(i));
+  for (size_t i = 0; i < node.node().outputs.size(); ++i) {
+    const int64_t count = node.out(i).shape[axis];
+    if (node.has_output(i)) routine.copy(node.in(0).sliced(axis, offset, count), node.out(i));
     offset += count;
   }
 }
 
-void slice(const Site& site, Routine& routine) {
-  Operand view = site.in(0);
-  for (size_t axis = 0; const auto& [start, count, step] : slice_axes(site)) {
+void slice(const BindContext& node, Routine& routine) {
+  Operand view = node.in(0);
+  for (size_t axis = 0; const auto& [start, count, step] : slice_axes(node)) {
     view = view.sliced(axis++, start.number(), count.number(), step);
   }
-  routine.copy(view, site.out());
+  routine.copy(view, node.out());
 }
 
-void tile(const Site& site, Routine& routine) {
-  Operand from = site.in(0);
-  Operand to = site.out();
+void tile(const BindContext& node, Routine& routine) {
+  Operand from = node.in(0);
+  Operand to = node.out();
   for (size_t axis = from.rank(); axis-- > 0;) {
     to = to.split(axis, from.shape[axis]);
     from = from.unsqueezed(axis);
@@ -55,20 +55,20 @@ void tile(const Site& site, Routine& routine) {
   routine.copy(from, to);
 }
 
-void depth_to_space(const Site& site, Routine& routine) {
-  const int64_t block = site.attributes().integer("blocksize", 1);
-  const int64_t channels = site.out().shape[1];
+void depth_to_space(const BindContext& node, Routine& routine) {
+  const int64_t block = node.attributes().integer("blocksize", 1);
+  const int64_t channels = node.out().shape[1];
   const Operand from =
-      site.attributes().text("mode", "DCR") == "CRD"
-          ? site.in(0).split(1, block * block).split(2, block).permuted({0, 1, 4, 2, 5, 3})
-          : site.in(0).split(1, channels).split(1, block).permuted({0, 3, 4, 1, 5, 2});
-  routine.copy(from, site.out().split(3, block).split(2, block));
+      node.attributes().text("mode", "DCR") == "CRD"
+          ? node.in(0).split(1, block * block).split(2, block).permuted({0, 1, 4, 2, 5, 3})
+          : node.in(0).split(1, channels).split(1, block).permuted({0, 3, 4, 1, 5, 2});
+  routine.copy(from, node.out().split(3, block).split(2, block));
 }
 
-void space_to_depth(const Site& site, Routine& routine) {
-  const int64_t block = site.attributes().integer("blocksize", 1);
-  routine.copy(site.in(0).split(3, block).split(2, block).permuted({0, 3, 5, 1, 2, 4}),
-               site.out().split(1, site.in(0).shape[1]).split(1, block));
+void space_to_depth(const BindContext& node, Routine& routine) {
+  const int64_t block = node.attributes().integer("blocksize", 1);
+  routine.copy(node.in(0).split(3, block).split(2, block).permuted({0, 3, 5, 1, 2, 4}),
+               node.out().split(1, node.in(0).shape[1]).split(1, block));
 }
 
 /// Where position `i` of an axis of `size` elements takes its value from, if it is outside.
@@ -79,17 +79,17 @@ int64_t padding_source(std::string_view mode, int64_t i, int64_t size) {
   return phase < size ? phase : period - phase;
 }
 
-Operand pad_value(const Site& site, Routine& routine) {
-  if (site.has_input(2) && site.in(2).size() > 0) return site.in(2).broadcast_to({});
-  return routine.scalar(site.type(0), site.attributes().real("value", 0));
+Operand pad_value(const BindContext& node, Routine& routine) {
+  if (node.has_input(2) && node.in(2).size() > 0) return node.in(2).broadcast_to({});
+  return routine.scalar(node.type(0), node.attributes().real("value", 0));
 }
 
-void pad(const Site& site, Routine& routine) {
-  const std::string_view mode = site.attributes().text("mode", "constant");
-  Operand kept = site.in(0);
-  Operand interior = site.out();
+void pad(const BindContext& node, Routine& routine) {
+  const std::string_view mode = node.attributes().text("mode", "constant");
+  Operand kept = node.in(0);
+  Operand interior = node.out();
   std::vector<AxisSampling> samplings;
-  for (size_t axis = 0; const PadAxis& amounts : pad_axes(site)) {
+  for (size_t axis = 0; const PadAxis& amounts : pad_axes(node)) {
     const int64_t begin = amounts.begin.number();
     const int64_t cropped =
         std::min<int64_t>(begin, 0) + std::min<int64_t>(amounts.end.number(), 0);
@@ -97,34 +97,34 @@ void pad(const Site& site, Routine& routine) {
     const int64_t added = std::max<int64_t>(begin, 0);
     kept = kept.sliced(axis, std::max<int64_t>(-begin, 0), count);
     interior = interior.sliced(axis, added, count);
-    if (mode != "constant" && count != site.out().shape[axis]) {
+    if (mode != "constant" && count != node.out().shape[axis]) {
       AxisSampling& sampling = samplings.emplace_back(axis);
-      for (int64_t i = 0; i < site.out().shape[axis]; ++i) {
+      for (int64_t i = 0; i < node.out().shape[axis]; ++i) {
         sampling.sources.push_back(padding_source(mode, i - added, count));
       }
     }
     ++axis;
   }
-  if (mode != "constant") return add_resampling(routine, kept, samplings, site.out());
-  if (interior.size() < site.out().size()) routine.copy(pad_value(site, routine), site.out());
+  if (mode != "constant") return add_resampling(routine, kept, samplings, node.out());
+  if (interior.size() < node.out().size()) routine.copy(pad_value(node, routine), node.out());
   routine.copy(kept, interior);
 }
 
-void center_crop_pad(const Site& site, Routine& routine) {
-  Operand from = site.in(0);
-  Operand to = site.out();
+void center_crop_pad(const BindContext& node, Routine& routine) {
+  Operand from = node.in(0);
+  Operand to = node.out();
   for (size_t axis = 0; axis < to.rank(); ++axis) {
     const int64_t count = std::min(from.shape[axis], to.shape[axis]);
     from = from.sliced(axis, (from.shape[axis] - count) / 2, count);
     to = to.sliced(axis, (to.shape[axis] - count) / 2, count);
   }
-  if (to.size() < site.out().size()) routine.copy(routine.scalar(to.type, 0), site.out());
+  if (to.size() < node.out().size()) routine.copy(routine.scalar(to.type, 0), node.out());
   routine.copy(from, to);
 }
 
-void eye_like(const Site& site, Routine& routine) {
-  const Operand& y = site.out();
-  const int64_t k = std::clamp(site.attributes().integer("k", 0), -y.shape[0], y.shape[1]);
+void eye_like(const BindContext& node, Routine& routine) {
+  const Operand& y = node.out();
+  const int64_t k = std::clamp(node.attributes().integer("k", 0), -y.shape[0], y.shape[1]);
   Operand diagonal = y.sliced(k < 0 ? 0 : 1, std::abs(k), y.shape[k < 0 ? 0 : 1] - std::abs(k));
   diagonal.shape = {std::ranges::min(diagonal.shape)};
   diagonal.strides = {y.strides[0] + y.strides[1]};
@@ -132,14 +132,14 @@ void eye_like(const Site& site, Routine& routine) {
   routine.copy(routine.scalar(y.type, 1), diagonal);
 }
 
-void trilu(const Site& site, Routine& routine) {
-  const Operand& y = site.out();
-  const Operand diagonal = site.has_input(1) ? routine.read_as(site.in(1), DType::int64)
+void trilu(const BindContext& node, Routine& routine) {
+  const Operand& y = node.out();
+  const Operand diagonal = node.has_input(1) ? routine.read_as(node.in(1), DType::int64)
                                              : routine.scalar(DType::int64, 0);
   const int64_t rows = y.shape[y.rank() - 2];
   const int64_t columns = y.shape.back();
-  routine.copy(site.in(0), y);
-  routine.add("loop", [=, upper = site.attributes().flag("upper", true),
+  routine.copy(node.in(0), y);
+  routine.add("loop", [=, upper = node.attributes().flag("upper", true),
                        width = size_of(y.type)](const Call& call) {
     const int64_t k = std::clamp(*call.at<int64_t>(diagonal.place), -rows - 1, columns + 1);
     parallel_for(y.size() / columns, columns, [&](int64_t begin, int64_t end) {
@@ -152,17 +152,17 @@ void trilu(const Site& site, Routine& routine) {
   });
 }
 
-void constant_of_shape(const Site& site, Routine& routine) {
-  const auto* value = site.attributes().find<Tensor>("value");
+void constant_of_shape(const BindContext& node, Routine& routine) {
+  const auto* value = node.attributes().find<Tensor>("value");
   routine.copy(value != nullptr ? routine.constant(*value) : routine.scalar(DType::float32, 0),
-               site.out());
+               node.out());
 }
 
 template <class T>
-void add_range(const Site& site, Routine& routine) {
-  const Operand start = routine.read_as(site.in(0), dtype_of<T>);
-  const Operand delta = routine.read_as(site.in(2), dtype_of<T>);
-  routine.write_as(site.out(), dtype_of<T>, {}, [&](const Operand& y) {
+void add_range(const BindContext& node, Routine& routine) {
+  const Operand start = routine.read_as(node.in(0), dtype_of<T>);
+  const Operand delta = routine.read_as(node.in(2), dtype_of<T>);
+  routine.write_as(node.out(), dtype_of<T>, {}, [&](const Operand& y) {
     routine.add("loop", [=](const Call& call) {
       for (int64_t i = 0; i < y.shape[0]; ++i) {
         call.at<T>(y.place)[i] =
@@ -172,36 +172,36 @@ void add_range(const Site& site, Routine& routine) {
   });
 }
 
-void range(const Site& site, Routine& routine) {
-  return is_floating(site.type(0)) ? add_range<double>(site, routine)
-                                   : add_range<int64_t>(site, routine);
+void range(const BindContext& node, Routine& routine) {
+  return is_floating(node.type(0)) ? add_range<double>(node, routine)
+                                   : add_range<int64_t>(node, routine);
 }
 
 }  // namespace
 
 std::vector<Kernel> movement_kernels() {
   return {
-      {"CenterCropPad", center_crop_pad, Layouts::follow},
-      {"Concat", concat, Layouts::follow},
+      {"CenterCropPad", center_crop_pad, LayoutPolicy::follow},
+      {"Concat", concat, LayoutPolicy::follow},
       {"ConstantOfShape", constant_of_shape},
-      {"DepthToSpace", depth_to_space, Layouts::follow},
-      {"Expand", expand, Layouts::any_input},
-      {"EyeLike", eye_like, Layouts::any_input},
-      {"Flatten", nullptr, Layouts::alias},
-      {"Identity", nullptr, Layouts::alias},
-      {"OptionalGetElement", nullptr, Layouts::alias},
-      {"Pad", pad, Layouts::follow},
+      {"DepthToSpace", depth_to_space, LayoutPolicy::follow},
+      {"Expand", expand, LayoutPolicy::any_input},
+      {"EyeLike", eye_like, LayoutPolicy::any_input},
+      {"Flatten", nullptr, LayoutPolicy::alias},
+      {"Identity", nullptr, LayoutPolicy::alias},
+      {"OptionalGetElement", nullptr, LayoutPolicy::alias},
+      {"Pad", pad, LayoutPolicy::follow},
       {"Range", range},
-      {"Reshape", nullptr, Layouts::alias},
-      {"Slice", slice, Layouts::follow},
-      {"SpaceToDepth", space_to_depth, Layouts::follow},
-      {"Split", split, Layouts::follow},
-      {"Squeeze", nullptr, Layouts::alias},
-      {"Tile", tile, Layouts::follow},
-      {"Transpose", transpose, Layouts::any_input},
-      {"Trilu", trilu, Layouts::any_input},
-      {"Unsqueeze", nullptr, Layouts::alias},
-      {"onnxrun.Align", nullptr, Layouts::alias},
+      {"Reshape", nullptr, LayoutPolicy::alias},
+      {"Slice", slice, LayoutPolicy::follow},
+      {"SpaceToDepth", space_to_depth, LayoutPolicy::follow},
+      {"Split", split, LayoutPolicy::follow},
+      {"Squeeze", nullptr, LayoutPolicy::alias},
+      {"Tile", tile, LayoutPolicy::follow},
+      {"Transpose", transpose, LayoutPolicy::any_input},
+      {"Trilu", trilu, LayoutPolicy::any_input},
+      {"Unsqueeze", nullptr, LayoutPolicy::alias},
+      {"onnxrun.Align", nullptr, LayoutPolicy::alias},
   };
 }
 

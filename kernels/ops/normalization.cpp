@@ -15,7 +15,7 @@ namespace {
 
 using DType::float32;
 
-float epsilon_of(const Site& site) { return site.attributes().real("epsilon", 1e-5F); }
+float epsilon_of(const BindContext& node) { return node.attributes().real("epsilon", 1e-5F); }
 
 /// Row-major data stays so; all else becomes channels-last.
 Layout channel_layout(const Operand& x) {
@@ -94,21 +94,21 @@ Statistics add_statistics(Routine& routine, const Place& x, const PixelBlocks& b
 }
 
 /// A normalisation's epilogue has no operands, so it can run on each block while that is cached.
-std::vector<Unary> activations_of(const Site& site) {
+std::vector<Unary> activations_of(const BindContext& node) {
   std::vector<Unary> functions;
-  for (const PostOp& step : site.node().epilogue.steps) functions.push_back(to_unary(step));
+  for (const PostOp& step : node.node().epilogue.steps) functions.push_back(to_unary(step));
   return functions;
 }
 
 /// Normalises channels-last data.
-void normalize_pixels(const Site& site, Routine& routine, const Place& x, const Place& y,
+void normalize_pixels(const BindContext& node, Routine& routine, const Place& x, const Place& y,
                       const PixelBlocks& blocks, const Statistics& statistics) {
-  const Place shift = routine.read_as(site.in(2), float32).place;
+  const Place shift = routine.read_as(node.in(2), float32).place;
   const Operand factors = routine.temporary(float32, statistics.variance.shape);
-  add_unary(routine, {Unary::Kind::affine, 1, epsilon_of(site)}, statistics.variance, factors);
+  add_unary(routine, {Unary::Kind::affine, 1, epsilon_of(node)}, statistics.variance, factors);
   add_unary(routine, {Unary::Kind::sqrt}, factors, factors);
-  add_binary(routine, Binary::divide, routine.read_as(site.in(1), float32), factors, factors);
-  routine.add("simd", [=, activations = activations_of(site)](const Call& call) {
+  add_binary(routine, Binary::divide, routine.read_as(node.in(1), float32), factors, factors);
+  routine.add("simd", [=, activations = activations_of(node)](const Call& call) {
     blocks.for_each([&](int64_t block, int64_t offset) {
       const int64_t image = block / blocks.per_image() * blocks.channels;
       const int64_t rows = blocks.rows_in(block);
@@ -136,23 +136,23 @@ void add_rows(Routine& routine, const Operand& x, const Operand& y, int64_t leng
   });
 }
 
-bool is_float64(const Site& site) { return site.type(0) == DType::float64; }
+bool is_float64(const BindContext& node) { return node.type(0) == DType::float64; }
 
 /// Normalises row-major data in groups of channels.
-void normalize_groups(const Site& site, Routine& routine, const Operand& x, int64_t groups,
+void normalize_groups(const BindContext& node, Routine& routine, const Operand& x, int64_t groups,
                       const Operand& y) {
   const int64_t channels = x.shape[1];
   const int64_t members = channels / groups;
   const int64_t pixels = x.size(2);
   const auto parameter = [&](size_t i) {
     return routine
-        .read_as(site.in(i).split(0, site.in(i).size() / groups).broadcast_to({groups, members}),
+        .read_as(node.in(i).split(0, node.in(i).size() / groups).broadcast_to({groups, members}),
                  float32)
         .place;
   };
   add_rows(routine, x, y, members * pixels,
-           [=, scale = parameter(1), shift = parameter(2), epsilon = epsilon_of(site),
-            activations = activations_of(site)](const Call& call, int64_t row, const float* from,
+           [=, scale = parameter(1), shift = parameter(2), epsilon = epsilon_of(node),
+            activations = activations_of(node)](const Call& call, int64_t row, const float* from,
                                                 float* to) {
              const auto [mean, variance] = simd::moments(from, members * pixels);
              const int64_t first = row % groups * members;
@@ -165,66 +165,66 @@ void normalize_groups(const Site& site, Routine& routine, const Operand& x, int6
            });
 }
 
-void group_normalization(const Site& site, Routine& routine) {
-  const int64_t groups = site.attributes().positive("num_groups");
-  if (is_float64(site)) return plain_group_normalization(site, routine, groups);
-  const Operand x = routine.read_as(site.in(0), float32);
-  routine.write_as(site.out(), float32, {},
-                   [&](const Operand& y) { normalize_groups(site, routine, x, groups, y); });
+void group_normalization(const BindContext& node, Routine& routine) {
+  const int64_t groups = node.attributes().positive("num_groups");
+  if (is_float64(node)) return plain_group_normalization(node, routine, groups);
+  const Operand x = routine.read_as(node.in(0), float32);
+  routine.write_as(node.out(), float32, {},
+                   [&](const Operand& y) { normalize_groups(node, routine, x, groups, y); });
 }
 
-void instance_normalization(const Site& site, Routine& routine) {
-  if (is_float64(site)) return plain_group_normalization(site, routine, site.in(1).size());
-  const Layout layout = channel_layout(site.in(0));
-  const Operand x = routine.read_as(site.in(0), float32, layout);
-  routine.write_as(site.out(), float32, layout, [&](const Operand& y) {
-    if (layout.empty()) return normalize_groups(site, routine, x, x.shape[1], y);
+void instance_normalization(const BindContext& node, Routine& routine) {
+  if (is_float64(node)) return plain_group_normalization(node, routine, node.in(1).size());
+  const Layout layout = channel_layout(node.in(0));
+  const Operand x = routine.read_as(node.in(0), float32, layout);
+  routine.write_as(node.out(), float32, layout, [&](const Operand& y) {
+    if (layout.empty()) return normalize_groups(node, routine, x, x.shape[1], y);
     const PixelBlocks blocks{x.shape[0], x.size(2), x.shape[1]};
-    normalize_pixels(site, routine, x.place, y.place, blocks,
+    normalize_pixels(node, routine, x.place, y.place, blocks,
                      add_statistics(routine, x.place, blocks));
   });
 }
 
-void batch_normalization(const Site& site, Routine& routine) {
-  if (is_float64(site) || is_training(site.node()) || is_per_activation(site.node()))
-    return plain_batch_normalization(site, routine);
-  const int64_t channels = site.in(1).size();
+void batch_normalization(const BindContext& node, Routine& routine) {
+  if (is_float64(node) || is_training(node.node()) || is_per_activation(node.node()))
+    return plain_batch_normalization(node, routine);
+  const int64_t channels = node.in(1).size();
 
   // At any rank, memory is [N, C, S], or one long row of channels-last pixels.
-  const Layout layout = channel_layout(site.in(0));
-  const Operand x = routine.read_as(site.in(0), float32, layout);
+  const Layout layout = channel_layout(node.in(0));
+  const Operand x = routine.read_as(node.in(0), float32, layout);
   const dnnl::memory::desc data = descriptor(
       layout.empty() && x.size(2) > 1
           ? x.reshaped({x.shape[0], channels, x.size(2)})
           : Operand::dense(float32, {1, channels, x.size() / channels}, channels_last(3), {}));
-  routine.write_as(site.out(), float32, layout, [&](const Operand& y) {
-    if (!layout.empty() && !site.node().epilogue.steps.empty()) {
+  routine.write_as(node.out(), float32, layout, [&](const Operand& y) {
+    if (!layout.empty() && !node.node().epilogue.steps.empty()) {
       return normalize_pixels(
-          site, routine, x.place, y.place, {1, x.size() / channels, channels},
-          {routine.read_as(site.in(3), float32), routine.read_as(site.in(4), float32)});
+          node, routine, x.place, y.place, {1, x.size() / channels, channels},
+          {routine.read_as(node.in(3), float32), routine.read_as(node.in(4), float32)});
     }
     using Flags = dnnl::normalization_flags;
     const dnnl::batch_normalization_forward::primitive_desc primitive(
-        cpu_engine(), dnnl::prop_kind::forward_inference, data, data, epsilon_of(site),
+        cpu_engine(), dnnl::prop_kind::forward_inference, data, data, epsilon_of(node),
         Flags::use_global_stats | Flags::use_scale | Flags::use_shift, base_attributes());
     std::vector<Argument> arguments = {{DNNL_ARG_SRC, data, x.place},
                                        {DNNL_ARG_DST, data, y.place}};
     for (size_t i = 1;
          const int role : {DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE}) {
-      const Operand parameter = routine.read_as(site.in(i++), float32);
+      const Operand parameter = routine.read_as(node.in(i++), float32);
       arguments.push_back({role, descriptor(parameter), parameter.place});
     }
     add_primitive(routine, primitive, arguments);
-    add_epilogue(routine, site, y);
+    add_epilogue(routine, node, y);
   });
 }
 
 /// Unless it centres, it divides by the root of the mean square.
 template <bool centres>
-void layer_normalization(const Site& site, Routine& routine) {
-  if (is_float64(site)) return plain_layer_normalization(site, routine, centres);
-  const size_t axis = site.axis(-1);
-  const Operand x = routine.read_as(site.in(0), float32);
+void layer_normalization(const BindContext& node, Routine& routine) {
+  if (is_float64(node)) return plain_layer_normalization(node, routine, centres);
+  const size_t axis = node.axis(-1);
+  const Operand x = routine.read_as(node.in(0), float32);
   const int64_t length = x.size(axis);
   if (length == 0) throw Fault("has nothing to take a mean of");
   const Shape row_shape(x.shape.begin() + static_cast<ptrdiff_t>(axis), x.shape.end());
@@ -236,15 +236,15 @@ void layer_normalization(const Site& site, Routine& routine) {
         routine.read_as(given.broadcast_to(per_row ? x.shape : row_shape), float32).place,
         per_row ? length : 0);
   };
-  const auto scale = parameter(site.in(1));
-  const auto shift = parameter(site.in_or(2, routine, float32, 0));
-  const bool keeps_statistics = site.node().outputs.size() > 1;
+  const auto scale = parameter(node.in(1));
+  const auto shift = parameter(node.in_or(2, routine, float32, 0));
+  const bool keeps_statistics = node.node().outputs.size() > 1;
   const int64_t rows = x.size(0, axis);
   const Operand statistics = routine.temporary(float32, {2, keeps_statistics ? rows : 0});
 
-  routine.write_as(site.out(), float32, {}, [&](const Operand& y) {
+  routine.write_as(node.out(), float32, {}, [&](const Operand& y) {
     add_rows(routine, x, y, length,
-             [=, epsilon = epsilon_of(site)](const Call& call, int64_t row, const float* from,
+             [=, epsilon = epsilon_of(node)](const Call& call, int64_t row, const float* from,
                                              float* to) {
                const auto [mean, variance] = simd::moments(from, length);
                const float factor = 1 / std::sqrt(variance + (centres ? 0 : mean * mean) + epsilon);
@@ -257,9 +257,9 @@ void layer_normalization(const Site& site, Routine& routine) {
              });
   });
   for (const size_t i : {1, 2}) {
-    if (site.has_output(i))
-      routine.copy(statistics.sliced(0, i == 1 ? 0 : 1, 1).reshaped(site.out(i).shape),
-                   site.out(i));
+    if (node.has_output(i))
+      routine.copy(statistics.sliced(0, i == 1 ? 0 : 1, 1).reshaped(node.out(i).shape),
+                   node.out(i));
   }
 }
 
@@ -267,14 +267,14 @@ void layer_normalization(const Site& site, Routine& routine) {
 
 std::vector<Kernel> normalization_kernels() {
   return {
-      {"BatchNormalization", batch_normalization, Layouts::follow},
-      {"GroupNormalization", group_normalization, Layouts::any_input, true},
-      {"InstanceNormalization", instance_normalization, Layouts::follow, true},
-      {"LayerNormalization", layer_normalization<true>, Layouts::any_input, true},
-      {"LpNormalization", lp_normalization, Layouts::follow},
-      {"LRN", local_response_normalization, Layouts::follow},
-      {"MeanVarianceNormalization", mean_variance_normalization, Layouts::follow},
-      {"RMSNormalization", layer_normalization<false>, Layouts::any_input, true},
+      {"BatchNormalization", batch_normalization, LayoutPolicy::follow},
+      {"GroupNormalization", group_normalization, LayoutPolicy::any_input, true},
+      {"InstanceNormalization", instance_normalization, LayoutPolicy::follow, true},
+      {"LayerNormalization", layer_normalization<true>, LayoutPolicy::any_input, true},
+      {"LpNormalization", lp_normalization, LayoutPolicy::follow},
+      {"LRN", local_response_normalization, LayoutPolicy::follow},
+      {"MeanVarianceNormalization", mean_variance_normalization, LayoutPolicy::follow},
+      {"RMSNormalization", layer_normalization<false>, LayoutPolicy::any_input, true},
   };
 }
 

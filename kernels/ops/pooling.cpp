@@ -53,18 +53,19 @@ T lowest(DType type) {
 template <class T>
 class PlainPooling {
  public:
-  PlainPooling(const Site& site, Pooling kind, Operand x, Operand y, std::optional<Place> indices)
+  PlainPooling(const BindContext& node, Pooling kind, Operand x, Operand y,
+               std::optional<Place> indices)
       : kind_(kind),
-        start_(kind == Pooling::maximum ? lowest<T>(site.type(0)) : 0),
+        start_(kind == Pooling::maximum ? lowest<T>(node.type(0)) : 0),
         x_(std::move(x)),
         y_(std::move(y)),
         indices_(indices) {
-    for (size_t axis = 2; const WindowAxis& along : pool_window(site)) {
+    for (size_t axis = 2; const WindowAxis& along : pool_window(node)) {
       reaches_.push_back(reaches(along, x_.shape[axis++]));
       dilations_.push_back(along.dilation);
     }
     Layout numbering = spelled_out({}, x_.rank());
-    if (site.attributes().flag("storage_order"))
+    if (node.attributes().flag("storage_order"))
       std::reverse(numbering.begin() + 2, numbering.end());
     index_strides_ = strides_of(x_.shape, numbering);
   }
@@ -135,12 +136,12 @@ class PlainPooling {
   Shape index_strides_;
 };
 
-bool try_vectors(const Site& site, Routine& routine, Pooling kind, const Operand& x,
+bool try_vectors(const BindContext& node, Routine& routine, Pooling kind, const Operand& x,
                  const Operand& y) {
-  const Window window = pool_window(site);
+  const Window window = pool_window(node);
   // What ceil_mode adds to the padding does not count in an average.
   const bool counts_some_padding =
-      kind == Pooling::average_with_padding && site.attributes().flag("ceil_mode");
+      kind == Pooling::average_with_padding && node.attributes().flag("ceil_mode");
   if (x.type != DType::float32 || x.size() == 0 || tap_count(window) > most_masked_taps ||
       counts_some_padding)
     return false;
@@ -153,7 +154,7 @@ bool try_vectors(const Site& site, Routine& routine, Pooling kind, const Operand
   return true;
 }
 
-bool try_onednn(const Site& site, Routine& routine, Pooling kind, const Operand& x,
+bool try_onednn(const BindContext& node, Routine& routine, Pooling kind, const Operand& x,
                 const Operand& y) {
   // The code that it writes grows with the window.
   constexpr int64_t most_unrolled_taps = 1024;
@@ -162,7 +163,7 @@ bool try_onednn(const Site& site, Routine& routine, Pooling kind, const Operand&
   Shape strides;
   Shape pad_begin;
   Shape pad_end;
-  for (size_t i = 2; const WindowAxis& axis : pool_window(site)) {
+  for (size_t i = 2; const WindowAxis& axis : pool_window(node)) {
     // oneDNN has no ceil_mode. More padding does the same, unless padding counts in an average.
     const Dim needed =
         ((axis.output - 1) * axis.stride) + axis.kernel - x.shape[i++] - axis.pad_begin;
@@ -190,7 +191,7 @@ bool try_onednn(const Site& site, Routine& routine, Pooling kind, const Operand&
   if (kind != Pooling::maximum) return true;
 
   // oneDNN starts from -FLT_MAX, so that is what it gives for a window of -inf, as masks make.
-  routine.add("check", [y, exact = PlainPooling<float>(site, kind, x, y, {})](const Call& call) {
+  routine.add("check", [y, exact = PlainPooling<float>(node, kind, x, y, {})](const Call& call) {
     std::atomic<bool> suspect = false;
     parallel_for(y.size(), 1, [&](int64_t begin, int64_t end) {
       if (simd::fold(Binary::minimum, call.at<float>(y.place) + begin, end - begin) <= -FLT_MAX)
@@ -201,23 +202,23 @@ bool try_onednn(const Site& site, Routine& routine, Pooling kind, const Operand&
   return true;
 }
 
-void pool(const Site& site, Routine& routine, Pooling kind) {
-  const Layout layout = channels_last(site.rank(0));
+void pool(const BindContext& node, Routine& routine, Pooling kind) {
+  const Layout layout = channels_last(node.rank(0));
   // Float32 holds every byte exactly, and has the fast kernels.
-  const bool has_bytes = is_byte(site.type(0));
-  const DType type = has_bytes ? DType::float32 : compute_type(site.type(0));
-  const Operand x = routine.read_as(site.in(0), type, layout);
+  const bool has_bytes = is_byte(node.type(0));
+  const DType type = has_bytes ? DType::float32 : compute_type(node.type(0));
+  const Operand x = routine.read_as(node.in(0), type, layout);
   const auto compute = [&](const Operand& y, std::optional<Place> indices) {
     if (!indices &&
-        (try_vectors(site, routine, kind, x, y) || try_onednn(site, routine, kind, x, y)))
+        (try_vectors(node, routine, kind, x, y) || try_onednn(node, routine, kind, x, y)))
       return;
     visit_compute_type(x.type, [&]<class T>(T) {
-      routine.add("loop", PlainPooling<T>(site, kind, x, y, indices));
+      routine.add("loop", PlainPooling<T>(node, kind, x, y, indices));
     });
   };
-  routine.write_as(site.out(), x.type, layout, [&](const Operand& y) {
-    if (site.has_output(1)) {
-      routine.write_as(site.out(1), DType::int64, layout,
+  routine.write_as(node.out(), x.type, layout, [&](const Operand& y) {
+    if (node.has_output(1)) {
+      routine.write_as(node.out(1), DType::int64, layout,
                        [&](const Operand& indices) { compute(y, indices.place); });
     } else {
       compute(y, {});
@@ -225,42 +226,42 @@ void pool(const Site& site, Routine& routine, Pooling kind) {
     // A window of padding alone has given an infinity.
     if (has_bytes)
       add_binary(routine, Binary::maximum, y,
-                 routine.scalar(type, integer_range(site.type(0))->first), y);
+                 routine.scalar(type, integer_range(node.type(0))->first), y);
   });
 }
 
-void max_pool(const Site& site, Routine& routine) { pool(site, routine, Pooling::maximum); }
+void max_pool(const BindContext& node, Routine& routine) { pool(node, routine, Pooling::maximum); }
 
-void average_pool(const Site& site, Routine& routine) {
-  const bool with_padding = site.attributes().flag("count_include_pad");
-  pool(site, routine, with_padding ? Pooling::average_with_padding : Pooling::average_of_data);
+void average_pool(const BindContext& node, Routine& routine) {
+  const bool with_padding = node.attributes().flag("count_include_pad");
+  pool(node, routine, with_padding ? Pooling::average_with_padding : Pooling::average_of_data);
 }
 
 /// Has `sum` add up the powers of the input, and takes the root of that.
-void add_norms(const Site& site, Routine& routine,
+void add_norms(const BindContext& node, Routine& routine,
                const std::function<void(const Operand&, const Operand&)>& sum) {
-  const double p = site.opset() < 2 ? site.attributes().real("p", 2)
-                                    : static_cast<double>(site.attributes().positive("p", 2));
-  const DType type = compute_type(site.type(0));
-  const Operand powers = routine.temporary(type, site.in(0).shape);
-  add_unary(routine, {p == 2 ? Unary::Kind::square : Unary::Kind::abs}, site.in(0), powers);
+  const double p = node.opset() < 2 ? node.attributes().real("p", 2)
+                                    : static_cast<double>(node.attributes().positive("p", 2));
+  const DType type = compute_type(node.type(0));
+  const Operand powers = routine.temporary(type, node.in(0).shape);
+  add_unary(routine, {p == 2 ? Unary::Kind::square : Unary::Kind::abs}, node.in(0), powers);
   if (p != 2) add_binary(routine, Binary::power, powers, routine.scalar(type, p), powers);
-  const Operand sums = routine.temporary(type, site.out().shape);
+  const Operand sums = routine.temporary(type, node.out().shape);
   sum(powers, sums);
-  if (p == 2) return add_unary(routine, {Unary::Kind::sqrt}, sums, site.out());
-  add_binary(routine, Binary::power, sums, routine.scalar(type, 1 / p), site.out());
+  if (p == 2) return add_unary(routine, {Unary::Kind::sqrt}, sums, node.out());
+  add_binary(routine, Binary::power, sums, routine.scalar(type, 1 / p), node.out());
 }
 
-void lp_pool(const Site& site, Routine& routine) {
-  add_norms(site, routine, [&](const Operand& powers, Operand sums) {
-    const Operand windows = unfolded(routine, powers, pool_window(site));
+void lp_pool(const BindContext& node, Routine& routine) {
+  add_norms(node, routine, [&](const Operand& powers, Operand sums) {
+    const Operand windows = unfolded(routine, powers, pool_window(node));
     while (sums.rank() < windows.rank()) sums = sums.unsqueezed(2);
     add_reduction(routine, Binary::add, routine.read_as(windows, windows.type), sums);
   });
 }
 
-void global_lp_pool(const Site& site, Routine& routine) {
-  add_norms(site, routine, [&](const Operand& powers, const Operand& sums) {
+void global_lp_pool(const BindContext& node, Routine& routine) {
+  add_norms(node, routine, [&](const Operand& powers, const Operand& sums) {
     add_reduction(routine, Binary::add, powers, sums);
   });
 }
@@ -269,10 +270,10 @@ void global_lp_pool(const Site& site, Routine& routine) {
 
 std::vector<Kernel> pooling_kernels() {
   return {
-      {"AveragePool", average_pool, Layouts::channels_last},
-      {"GlobalLpPool", global_lp_pool, Layouts::any_input},
-      {"LpPool", lp_pool, Layouts::any_input},
-      {"MaxPool", max_pool, Layouts::channels_last},
+      {"AveragePool", average_pool, LayoutPolicy::channels_last},
+      {"GlobalLpPool", global_lp_pool, LayoutPolicy::any_input},
+      {"LpPool", lp_pool, LayoutPolicy::any_input},
+      {"MaxPool", max_pool, LayoutPolicy::channels_last},
   };
 }
 

@@ -18,20 +18,20 @@ using Conversion = void (*)(Routine&, const Operand&, const Quantization&, const
 
 /// Lines the scales and the zero points up with the elements that they serve.
 template <Conversion conversion>
-void by_granule(const Site& site, Routine& routine) {
-  const Operand& x = site.in(0);
-  const Operand& scale = site.in(1);
-  const Operand zero_point = site.in_or(2, routine, DType::float32, 0);
+void by_granule(const BindContext& node, Routine& routine) {
+  const Operand& x = node.in(0);
+  const Operand& scale = node.in(1);
+  const Operand zero_point = node.in_or(2, routine, DType::float32, 0);
   const auto add = [&](const auto& data_view, const auto& parameter_view) {
     const Quantization by{
         parameter_view(scale),
         zero_point.size() == 1 ? zero_point.broadcast_to({}) : parameter_view(zero_point),
-        site.attributes().element_type("precision", scale.type),
-        site.attributes().flag("saturate", true)};
-    conversion(routine, data_view(x), by, data_view(site.out()));
+        node.attributes().element_type("precision", scale.type),
+        node.attributes().flag("saturate", true)};
+    conversion(routine, data_view(x), by, data_view(node.out()));
   };
 
-  const Granularity granules = granularity(site);
+  const Granularity granules = granularity(node);
   if (!granules.axis)
     return add(std::identity{}, [](const Operand& given) { return given.broadcast_to({}); });
   const size_t axis = *granules.axis;
@@ -56,8 +56,8 @@ void by_granule(const Site& site, Routine& routine) {
   }
 }
 
-void dynamic_quantize(const Site& site, Routine& routine) {
-  const Operand x = routine.read_as(site.in(0), DType::float32, site.out().layout());
+void dynamic_quantize(const BindContext& node, Routine& routine) {
+  const Operand x = routine.read_as(node.in(0), DType::float32, node.out().layout());
   const Quantization by{routine.temporary(DType::float32, {}), routine.temporary(DType::uint8, {})};
   routine.add("simd", [x, by](const Call& call) {
     float low = 0;
@@ -76,17 +76,17 @@ void dynamic_quantize(const Site& site, Routine& routine) {
     *call.at<uint8_t>(by.zero_point.place) =
         convert<uint8_t>(std::nearbyint(std::clamp(-low / scale, 0.0F, 255.0F)));
   });
-  add_quantize(routine, x, by, site.out());
-  if (site.has_output(1)) routine.copy(by.scale, site.out(1));
-  if (site.has_output(2)) routine.copy(by.zero_point, site.out(2));
+  add_quantize(routine, x, by, node.out());
+  if (node.has_output(1)) routine.copy(by.scale, node.out(1));
+  if (node.has_output(2)) routine.copy(by.zero_point, node.out(2));
 }
 
-void quantized_add(const Site& site, Routine& routine) {
-  const Operand& a = site.in(0);
-  const Operand& b = site.in(1);
-  const Operand& y = site.out();
-  const auto& scales = site.attributes().required<std::vector<float>>("scales");
-  const auto& zero_points = site.attributes().required<Shape>("zero_points");
+void quantized_add(const BindContext& node, Routine& routine) {
+  const Operand& a = node.in(0);
+  const Operand& b = node.in(1);
+  const Operand& y = node.out();
+  const auto& scales = node.attributes().required<std::vector<float>>("scales");
+  const auto& zero_points = node.attributes().required<Shape>("zero_points");
   std::array<simd::ByteFormat, 3> formats;
   for (size_t i = 0; const DType type : {a.type, b.type, y.type}) {
     formats.at(i) = {scales.at(i), static_cast<int32_t>(zero_points.at(i)), type == DType::int8};
@@ -104,10 +104,10 @@ void quantized_add(const Site& site, Routine& routine) {
 
 std::vector<Kernel> quantization_kernels() {
   return {
-      {"DequantizeLinear", by_granule<add_dequantize>, Layouts::follow},
-      {"DynamicQuantizeLinear", dynamic_quantize, Layouts::follow},
-      {"QuantizeLinear", by_granule<add_quantize>, Layouts::follow},
-      {"onnxrun.QuantizedAdd", quantized_add, Layouts::follow, true},
+      {"DequantizeLinear", by_granule<add_dequantize>, LayoutPolicy::follow},
+      {"DynamicQuantizeLinear", dynamic_quantize, LayoutPolicy::follow},
+      {"QuantizeLinear", by_granule<add_quantize>, LayoutPolicy::follow},
+      {"onnxrun.QuantizedAdd", quantized_add, LayoutPolicy::follow, true},
   };
 }
 

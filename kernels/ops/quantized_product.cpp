@@ -50,20 +50,20 @@ bool is_depthwise(const Shape& weights, int64_t groups) {
 
 class QuantizedProduct {
  public:
-  QuantizedProduct(const Site& site, Routine& routine, const Inputs& at)
-      : site_(site),
+  QuantizedProduct(const BindContext& node, Routine& routine, const Inputs& at)
+      : node_(node),
         routine_(routine),
         at_(at),
-        x_(site.in(0)),
-        weights_(site.in(at.weights)),
-        is_quantized_(size_of(site.out().type) == 1) {}
+        x_(node.in(0)),
+        weights_(node.in(at.weights)),
+        is_quantized_(size_of(node.out().type) == 1) {}
 
   void multiply() {
     const size_t row_axis = weights_.rank() > 1 ? 2 : 1;
     const Operand x_zero_point = parameter(at_.data_zero_point, 2);
     const Operand weights_zero_point = parameter(at_.weights_zero_point, 1);
     if (is_narrow(x_.type) || is_narrow(weights_.type) || x_.size() == 0) {
-      const Operand sums = routine_.temporary(float32, site_.out().shape);
+      const Operand sums = routine_.temporary(float32, node_.out().shape);
       add_matmul(routine_, centred(x_, x_zero_point), centred(weights_, weights_zero_point), sums);
       return finish(sums, row_axis, 1);
     }
@@ -73,20 +73,20 @@ class QuantizedProduct {
     const auto compute = [&](const Rescaling& rescaling, const Operand& y) {
       add_matrices(x_zero_point, weights_zero_point, rescaling, y);
     };
-    if (scales_are_columns && weights_.rank() <= 2 && !is_narrow(site_.out().type))
+    if (scales_are_columns && weights_.rank() <= 2 && !is_narrow(node_.out().type))
       return write({}, compute);
-    const Operand sums = routine_.temporary(DType::int32, site_.out().shape);
+    const Operand sums = routine_.temporary(DType::int32, node_.out().shape);
     compute({}, sums);
     finish(sums, row_axis, 1);
   }
 
   void convolve() {
-    const Window window = conv_window(site_, at_.weights);
-    const int64_t groups = site_.attributes().integer("group", 1);
+    const Window window = conv_window(node_, at_.weights);
+    const int64_t groups = node_.attributes().integer("group", 1);
     const Layout layout = channels_last(x_.rank());
     const Operand x_zero_point = parameter(at_.data_zero_point, 1);
     if (x_.size() == 0 || is_depthwise(weights_.shape, groups)) {
-      const Operand sums = routine_.temporary(float32, site_.out().shape, layout);
+      const Operand sums = routine_.temporary(float32, node_.out().shape, layout);
       if (x_.size() == 0) {
         routine_.copy(routine_.scalar(float32, 0), sums);
       } else {
@@ -95,7 +95,7 @@ class QuantizedProduct {
       return finish(sums, 1, sums.rank() - 1);
     }
 
-    const auto* packed = site_.weights<PackedIntegers>();
+    const auto* packed = node_.weights<PackedIntegers>();
     const Operand filters = filter_matrices(
         packed != nullptr ? weights_ : routine_.read_as(weights_, weights_.type), groups);
     write(layout, [&](const Rescaling& rescaling, const Operand& y) {
@@ -108,7 +108,7 @@ class QuantizedProduct {
  private:
   /// Input `i` as a scalar, or else with a vector of it lying along the axis `back` from the end.
   Operand parameter(size_t i, size_t back) const {
-    Operand given = site_.in_or(i, routine_, DType::int8, 0);
+    Operand given = node_.in_or(i, routine_, DType::int8, 0);
     if (given.size() == 1) return given.broadcast_to({});
     for (size_t missing = given.rank() == 1 ? back - 1 : 0; missing > 0; --missing)
       given = given.unsqueezed(given.rank());
@@ -116,7 +116,7 @@ class QuantizedProduct {
   }
 
   std::optional<Operand> optional(size_t i) const {
-    return site_.has_input(i) ? std::optional(site_.in(i)) : std::nullopt;
+    return node_.has_input(i) ? std::optional(node_.in(i)) : std::nullopt;
   }
 
   Operand centred(const Operand& x, const Operand& zero_point, const Layout& layout = {}) const {
@@ -147,31 +147,31 @@ class QuantizedProduct {
     if (at_.data_scale != absent) {
       rescaling.scales = routine_.temporary(float32, parameter(at_.weights_scale, 1).shape);
       add_factors(1, 1, *rescaling.scales);
-      rescaling.finisher = Finisher(site_, routine_, optional(at_.real_bias), layout);
+      rescaling.epilogue = Epilogue(node_, routine_, optional(at_.real_bias), layout);
     }
-    if (is_quantized_) rescaling.zero_point = site_.in(at_.result_zero_point);
-    if (is_quantized_ && !scales_once()) rescaling.scale = site_.in(at_.result_scale);
-    const DType type = site_.out().type;
-    routine_.write_as(site_.out(), is_floating(type) ? float32 : type, layout,
+    if (is_quantized_) rescaling.zero_point = node_.in(at_.result_zero_point);
+    if (is_quantized_ && !scales_once()) rescaling.scale = node_.in(at_.result_scale);
+    const DType type = node_.out().type;
+    routine_.write_as(node_.out(), is_floating(type) ? float32 : type, layout,
                       [&](const Operand& y) { compute(rescaling, y); });
   }
 
   /// Does the same in passes over the sums. The axes count from the end.
   void finish(const Operand& sums, size_t row_axis, size_t column_axis) const {
-    if (at_.data_scale == absent) return routine_.copy(sums, site_.out());
+    if (at_.data_scale == absent) return routine_.copy(sums, node_.out());
     const Layout layout = sums.layout();
     const Operand real = routine_.temporary(float32, sums.shape, layout);
     add_factors(row_axis, column_axis, real);
-    if (site_.has_input(at_.integer_bias))
+    if (node_.has_input(at_.integer_bias))
       add_binary(routine_, Binary::add, sums, parameter(at_.integer_bias, column_axis), sums);
     add_binary(routine_, Binary::multiply, real, sums, real);
-    if (site_.has_input(at_.real_bias))
+    if (node_.has_input(at_.real_bias))
       add_binary(routine_, Binary::add, real, parameter(at_.real_bias, column_axis), real);
-    add_epilogue(routine_, site_, real);
-    if (!is_quantized_) return routine_.copy(real, site_.out());
+    add_epilogue(routine_, node_, real);
+    if (!is_quantized_) return routine_.copy(real, node_.out());
     const Operand scale =
         scales_once() ? routine_.scalar(float32, 1) : parameter(at_.result_scale, 1);
-    add_quantize(routine_, real, {scale, parameter(at_.result_zero_point, 1)}, site_.out());
+    add_quantize(routine_, real, {scale, parameter(at_.result_zero_point, 1)}, node_.out());
   }
 
   /// Each matrix of the weights is a group. With only one, the batch is only more rows.
@@ -202,7 +202,7 @@ class QuantizedProduct {
     add_integer_matmul(
         routine_, stacked(a, height, depth),
         x_zero_point.rank() > 0 ? stacked(x_zero_point, height, 1) : x_zero_point,
-        {matrices.unsqueezed(1), site_.weights<PackedIntegers>(), zero_points, rescaling}, y);
+        {matrices.unsqueezed(1), node_.weights<PackedIntegers>(), zero_points, rescaling}, y);
   }
 
   void add_depthwise(const Window& window, const Operand& x, const Operand& sums) const {
@@ -216,7 +216,7 @@ class QuantizedProduct {
                     });
   }
 
-  const Site& site_;
+  const BindContext& node_;
   Routine& routine_;
   const Inputs& at_;
   const Operand& x_;
@@ -225,8 +225,8 @@ class QuantizedProduct {
 };
 
 template <const Inputs& at, bool is_convolution>
-void bind(const Site& site, Routine& routine) {
-  QuantizedProduct product(site, routine, at);
+void bind(const BindContext& node, Routine& routine) {
+  QuantizedProduct product(node, routine, at);
   return is_convolution ? product.convolve() : product.multiply();
 }
 
@@ -254,7 +254,7 @@ template <const Inputs& at, bool is_convolution>
 Kernel kernel(std::string_view op) {
   return {.op = op,
           .bind = bind<at, is_convolution>,
-          .layouts = is_convolution ? Layouts::channels_last : Layouts::any_input,
+          .layouts = is_convolution ? LayoutPolicy::channels_last : LayoutPolicy::any_input,
           .adopt = adopt<at, is_convolution>};
 }
 

@@ -61,8 +61,8 @@ std::shared_ptr<PackedWeights> adopt_generator(const NodeView& node, Constants /
 
 /// Sets each element of `y` to `draw(call, generator, position, index)`.
 template <class Draw>
-void add_draws(const Site& site, Routine& routine, const Operand& y, Draw draw) {
-  auto* generator = site.weights<Generator>();
+void add_draws(const BindContext& node, Routine& routine, const Operand& y, Draw draw) {
+  auto* generator = node.weights<Generator>();
   if (generator == nullptr)
     throw Fault::unsupported("gets an input whose type differs from run to run");
   routine.write_as(y, DType::float64, {}, [&](const Operand& result) {
@@ -76,20 +76,20 @@ void add_draws(const Site& site, Routine& routine, const Operand& y, Draw draw) 
   });
 }
 
-void normal(const Site& site, Routine& routine) {
-  const double mean = site.attributes().real("mean", 0);
-  const double scale = site.attributes().real("scale", 1);
-  add_draws(site, routine, site.out(),
+void normal(const BindContext& node, Routine& routine) {
+  const double mean = node.attributes().real("mean", 0);
+  const double scale = node.attributes().real("scale", 1);
+  add_draws(node, routine, node.out(),
             [=](const Call&, const Generator& generator, uint64_t position, int64_t) {
               return mean + (scale * generator.normal(position));
             });
 }
 
-void uniform(const Site& site, Routine& routine) {
-  const double low = site.attributes().real("low", 0);
-  const double high = site.attributes().real("high", 1);
-  add_draws(site, routine, site.out(),
-            [=, type = site.out().type](const Call&, const Generator& generator, uint64_t position,
+void uniform(const BindContext& node, Routine& routine) {
+  const double low = node.attributes().real("low", 0);
+  const double high = node.attributes().real("high", 1);
+  add_draws(node, routine, node.out(),
+            [=, type = node.out().type](const Call&, const Generator& generator, uint64_t position,
                                         int64_t) {
               const double value = low + ((high - low) * generator.uniform(position));
               // Rounding to the type must not reach the upper end, which is excluded.
@@ -99,20 +99,20 @@ void uniform(const Site& site, Routine& routine) {
             });
 }
 
-void bernoulli(const Site& site, Routine& routine) {
-  const Place chances = routine.read_as(site.in(0), DType::float64).place;
-  add_draws(site, routine, site.out(),
+void bernoulli(const BindContext& node, Routine& routine) {
+  const Place chances = routine.read_as(node.in(0), DType::float64).place;
+  add_draws(node, routine, node.out(),
             [=](const Call& call, const Generator& generator, uint64_t position, int64_t i) {
               return generator.uniform(position) < call.at<double>(chances)[i];
             });
 }
 
-void multinomial(const Site& site, Routine& routine) {
-  const Operand chances = routine.temporary(DType::float64, site.in(0).shape);
-  add_softmax(routine, routine.read_as(site.in(0), DType::float64), 1, 2, chances);
+void multinomial(const BindContext& node, Routine& routine) {
+  const Operand chances = routine.temporary(DType::float64, node.in(0).shape);
+  add_softmax(routine, routine.read_as(node.in(0), DType::float64), 1, 2, chances);
   add_cumulation(routine, Binary::add, chances, 1, false, false, chances);
-  add_draws(site, routine, site.out(),
-            [=, classes = chances.shape[1], samples = site.out().shape[1]](
+  add_draws(node, routine, node.out(),
+            [=, classes = chances.shape[1], samples = node.out().shape[1]](
                 const Call& call, const Generator& generator, uint64_t position, int64_t i) {
               const double* row = call.at<double>(chances.place) + (i / samples * classes);
               if (std::isnan(row[classes - 1]))
@@ -124,18 +124,18 @@ void multinomial(const Site& site, Routine& routine) {
             });
 }
 
-void dropout(const Site& site, Routine& routine) {
-  const Operand& x = site.in(0);
-  if (!site.has_input(2)) {
-    routine.copy(x, site.out());
-    if (site.has_output(1)) routine.copy(routine.scalar(site.out(1).type, 1), site.out(1));
+void dropout(const BindContext& node, Routine& routine) {
+  const Operand& x = node.in(0);
+  if (!node.has_input(2)) {
+    routine.copy(x, node.out());
+    if (node.has_output(1)) routine.copy(routine.scalar(node.out(1).type, 1), node.out(1));
     return;
   }
   const Place ratio =
-      routine.read_as(site.in_or(1, routine, DType::float64, 0.5), DType::float64).place;
-  const Place training = routine.read_as(site.in(2), DType::boolean).place;
+      routine.read_as(node.in_or(1, routine, DType::float64, 0.5), DType::float64).place;
+  const Place training = routine.read_as(node.in(2), DType::boolean).place;
   const Operand factors = routine.temporary(compute_type(x.type), x.shape);
-  add_draws(site, routine, factors,
+  add_draws(node, routine, factors,
             [=](const Call& call, const Generator& generator, uint64_t position, int64_t) {
               const double dropped = *call.at<bool>(training) ? *call.at<double>(ratio) : 0;
               if (std::isnan(dropped) || dropped < 0 || dropped >= 1)
@@ -143,14 +143,14 @@ void dropout(const Site& site, Routine& routine) {
                                      1);
               return generator.uniform(position) >= dropped ? 1 / (1 - dropped) : 0;
             });
-  add_binary(routine, Binary::multiply, x, factors, site.out());
-  if (site.has_output(1)) routine.copy(factors, site.out(1));
+  add_binary(routine, Binary::multiply, x, factors, node.out());
+  if (node.has_output(1)) routine.copy(factors, node.out(1));
 }
 
 Kernel random_kernel(std::string_view op, decltype(Kernel::bind) bind) {
   return {.op = op,
           .bind = bind,
-          .layouts = Layouts::follow,
+          .layouts = LayoutPolicy::follow,
           .is_random = true,
           .adopt = adopt_generator};
 }

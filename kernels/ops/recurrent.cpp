@@ -44,11 +44,11 @@ struct RecurrentWeights : PackedWeights {
   std::vector<PackedMatrix> matrices;
 };
 
-Panels panels_of(const Site& site, Routine& routine, size_t input, int64_t gates) {
-  if (const auto* packed = site.weights<RecurrentWeights>())
+Panels panels_of(const BindContext& node, Routine& routine, size_t input, int64_t gates) {
+  if (const auto* packed = node.weights<RecurrentWeights>())
     return packed->matrices[input - 1].panels();
-  const PanelLayout layout = layout_of(site.in(input).shape, gates);
-  return add_packing(routine, routine.read_as(site.in(input), float32).place, layout,
+  const PanelLayout layout = layout_of(node.in(input).shape, gates);
+  return add_packing(routine, routine.read_as(node.in(input), float32).place, layout,
                      locate_gates(layout));
 }
 
@@ -61,32 +61,32 @@ class Unrolling {
 
  public:
   /// `y` is [time, direction, batch, hidden], and each state is [direction, batch, hidden].
-  Unrolling(const Site& site, Routine& routine, const Recurrence& sizes, Operand y,
+  Unrolling(const BindContext& node, Routine& routine, const Recurrence& sizes, Operand y,
             std::array<Operand, 2> states)
-      : gates_(site, sizes.hidden.number()),
+      : gates_(node, sizes.hidden.number()),
         width_(sizes.gates * gates_.hidden()),
-        is_reversed_(site.attributes().text("direction", "") == "reverse"),
+        is_reversed_(node.attributes().text("direction", "") == "reverse"),
         y_(std::move(y)),
         states_(std::move(states)) {
     const int64_t directions = y_.shape[1];
     const int64_t batch = y_.shape[2];
-    bias_ = routine.read_as(site.in_or(3, routine, type, 0).broadcast_to({directions, 2 * width_}),
+    bias_ = routine.read_as(node.in_or(3, routine, type, 0).broadcast_to({directions, 2 * width_}),
                             type);
-    if (site.has_input(4)) lengths_ = routine.read_as(site.in(4), DType::int64).place;
-    if (site.has_input(7)) peepholes_ = routine.read_as(site.in(7), type).place;
+    if (node.has_input(4)) lengths_ = routine.read_as(node.in(4), DType::int64).place;
+    if (node.has_input(7)) peepholes_ = routine.read_as(node.in(7), type).place;
     from_input_ = routine.temporary(type, {y_.shape[0], batch, directions, width_});
     from_state_ = routine.temporary(type, {directions, batch, width_});
     spare_ = routine.temporary(type, states_[0].shape);
 
     const Operand x =
-        routine.read_as(sizes.batch_first ? site.in(0).permuted({1, 0, 2}) : site.in(0), type);
+        routine.read_as(sizes.batch_first ? node.in(0).permuted({1, 0, 2}) : node.in(0), type);
     if constexpr (packs) {
-      weights_ = panels_of(site, routine, 2, sizes.gates);
-      project_inputs_in_panels(site, routine, x);
+      weights_ = panels_of(node, routine, 2, sizes.gates);
+      project_inputs_in_panels(node, routine, x);
     } else {
-      weights_.data = routine.read_as(site.in(2), type).place;
+      weights_.data = routine.read_as(node.in(2), type).place;
       add_matmul(routine, x,
-                 routine.read_as(site.in(1), type)
+                 routine.read_as(node.in(1), type)
                      .reshaped({directions * width_, x.shape[2]})
                      .permuted({1, 0}),
                  from_input_.reshaped({y_.shape[0], batch, directions * width_}));
@@ -113,16 +113,16 @@ class Unrolling {
   }
 
  private:
-  void project_inputs_in_panels(const Site& site, Routine& routine, const Operand& x) const {
+  void project_inputs_in_panels(const BindContext& node, Routine& routine, const Operand& x) const {
     const int64_t directions = y_.shape[1];
-    PanelProduct product{.weights = panels_of(site, routine, 1, gates_.count()),
+    PanelProduct product{.weights = panels_of(node, routine, 1, gates_.count()),
                          .x = x.place,
                          .y = from_input_.place,
                          .rows = x.size(0, 2),
                          .x_stride = x.shape[2],
                          .y_stride = directions * width_,
                          .groups = {},
-                         .finisher = Finisher(routine, bias_)};
+                         .epilogue = Epilogue(routine, bias_)};
     for (int64_t column = 0; column < directions * width_; column += gates_.hidden()) {
       product.groups.push_back({0, column, column + (column / width_ * width_)});
     }
@@ -238,10 +238,10 @@ class Unrolling {
   int64_t threads_;
 };
 
-void recurrent(const Site& site, Routine& routine) {
-  const DType type = compute_type(site.type(0));
-  if (site.in(1).size() == 0) throw Fault::unsupported("is not supported without features");
-  const Recurrence sizes = recurrence(site);
+void recurrent(const BindContext& node, Routine& routine) {
+  const DType type = compute_type(node.type(0));
+  if (node.in(1).size() == 0) throw Fault::unsupported("is not supported without features");
+  const Recurrence sizes = recurrence(node);
   const auto time_first = [&](const Operand& state) {
     return sizes.batch_first ? state.permuted({1, 0, 2}) : state;
   };
@@ -249,17 +249,17 @@ void recurrent(const Site& site, Routine& routine) {
   for (size_t i = 0; i < states.size(); ++i) {
     states[i] =
         routine.temporary(type, {sizes.directions, sizes.batch.number(), sizes.hidden.number()});
-    routine.copy(site.has_input(5 + i) ? time_first(site.in(5 + i)) : routine.scalar(type, 0),
+    routine.copy(node.has_input(5 + i) ? time_first(node.in(5 + i)) : routine.scalar(type, 0),
                  states[i]);
   }
-  routine.write_as(sizes.batch_first ? site.out().permuted({1, 2, 0, 3}) : site.out(), type, {},
+  routine.write_as(sizes.batch_first ? node.out().permuted({1, 2, 0, 3}) : node.out(), type, {},
                    [&](const Operand& y) {
                      visit_real_type(type, [&]<class T>(T) {
-                       routine.add("simd", Unrolling<T>(site, routine, sizes, y, states));
+                       routine.add("simd", Unrolling<T>(node, routine, sizes, y, states));
                      });
                    });
   for (size_t i = 0; i < states.size(); ++i) {
-    if (site.has_output(1 + i)) routine.copy(states[i], time_first(site.out(1 + i)));
+    if (node.has_output(1 + i)) routine.copy(states[i], time_first(node.out(1 + i)));
   }
 }
 
@@ -278,7 +278,7 @@ std::vector<Kernel> recurrent_kernels() {
   std::vector<Kernel> kernels;
   for (const char* op : {"GRU", "LSTM", "RNN"})
     kernels.push_back(
-        {.op = op, .bind = recurrent, .layouts = Layouts::any_input, .adopt = adopt_gates});
+        {.op = op, .bind = recurrent, .layouts = LayoutPolicy::any_input, .adopt = adopt_gates});
   return kernels;
 }
 

@@ -13,30 +13,31 @@ namespace {
 using Kind = Unary::Kind;
 
 /// Of input 0, or of `x` in its place.
-Reduction reduction_of(const Site& site, Routine& routine, const std::optional<Operand>& x = {}) {
-  Operand y = site.out();
-  for (size_t axis = 0; const bool is_reduced : reduced_axes(site)) {
-    if (is_reduced && y.rank() < site.rank(0)) y = y.unsqueezed(axis);
+Reduction reduction_of(const BindContext& node, Routine& routine,
+                       const std::optional<Operand>& x = {}) {
+  Operand y = node.out();
+  for (size_t axis = 0; const bool is_reduced : reduced_axes(node)) {
+    if (is_reduced && y.rank() < node.rank(0)) y = y.unsqueezed(axis);
     ++axis;
   }
-  return {routine, x.value_or(site.in(0)), y};
+  return {routine, x.value_or(node.in(0)), y};
 }
 
 template <Binary function>
-void fold(const Site& site, Routine& routine) {
-  Reduction reduction = reduction_of(site, routine);
+void fold(const BindContext& node, Routine& routine) {
+  Reduction reduction = reduction_of(node, routine);
   reduction.finish([&](const Operand& y) { reduction.fold(function, reduction.input(), y); });
 }
 
-void mean(const Site& site, Routine& routine) {
-  Reduction reduction = reduction_of(site, routine);
+void mean(const BindContext& node, Routine& routine) {
+  Reduction reduction = reduction_of(node, routine);
   reduction.finish([&](const Operand& y) { reduction.average(reduction.input(), y); });
 }
 
 /// after(sum(before(x)))
-void sum_between(const Site& site, Routine& routine, std::optional<Kind> before,
+void sum_between(const BindContext& node, Routine& routine, std::optional<Kind> before,
                  std::optional<Kind> after) {
-  Reduction reduction = reduction_of(site, routine);
+  Reduction reduction = reduction_of(node, routine);
   reduction.finish([&](const Operand& y) {
     const Operand terms = before ? reduction.like_input() : reduction.input();
     if (before) add_unary(routine, {*before}, reduction.input(), terms);
@@ -45,19 +46,21 @@ void sum_between(const Site& site, Routine& routine, std::optional<Kind> before,
   });
 }
 
-void l1(const Site& site, Routine& routine) { sum_between(site, routine, Kind::abs, {}); }
-void l2(const Site& site, Routine& routine) {
-  sum_between(site, routine, Kind::square, Kind::sqrt);
+void l1(const BindContext& node, Routine& routine) { sum_between(node, routine, Kind::abs, {}); }
+void l2(const BindContext& node, Routine& routine) {
+  sum_between(node, routine, Kind::square, Kind::sqrt);
 }
-void log_sum(const Site& site, Routine& routine) { sum_between(site, routine, {}, Kind::log); }
-void sum_square(const Site& site, Routine& routine) {
-  sum_between(site, routine, Kind::square, {});
+void log_sum(const BindContext& node, Routine& routine) {
+  sum_between(node, routine, {}, Kind::log);
+}
+void sum_square(const BindContext& node, Routine& routine) {
+  sum_between(node, routine, Kind::square, {});
 }
 
-void log_sum_exp(const Site& site, Routine& routine) {
-  const bool is_real = is_floating(site.type(0));
+void log_sum_exp(const BindContext& node, Routine& routine) {
+  const bool is_real = is_floating(node.type(0));
   Reduction reduction = reduction_of(
-      site, routine, is_real ? site.in(0) : routine.read_as(site.in(0), DType::float64));
+      node, routine, is_real ? node.in(0) : routine.read_as(node.in(0), DType::float64));
   reduction.finish([&](const Operand& y) {
     // Shifting by the largest term keeps exp in range. The shift stays finite, as inf - inf is NaN.
     const Operand shift = reduction.like_result();
@@ -76,15 +79,15 @@ void log_sum_exp(const Site& site, Routine& routine) {
 }
 
 template <bool largest>
-void arg_extreme(const Site& site, Routine& routine) {
-  reduction_of(site, routine).find_extreme(largest, site.attributes().flag("select_last_index"));
+void arg_extreme(const BindContext& node, Routine& routine) {
+  reduction_of(node, routine).find_extreme(largest, node.attributes().flag("select_last_index"));
 }
 
 template <Binary function>
-void cumulative(const Site& site, Routine& routine) {
+void cumulative(const BindContext& node, Routine& routine) {
   add_cumulation(
-      routine, function, site.in(0), normalize_axis(site.integer(1).number(), site.rank(0)),
-      site.attributes().flag("exclusive"), site.attributes().flag("reverse"), site.out());
+      routine, function, node.in(0), normalize_axis(node.integer(1).number(), node.rank(0)),
+      node.attributes().flag("exclusive"), node.attributes().flag("reverse"), node.out());
 }
 
 }  // namespace
@@ -108,7 +111,7 @@ std::vector<Kernel> reduction_kernels() {
       {"ReduceSum", fold<Binary::add>},
       {"ReduceSumSquare", sum_square},
   };
-  for (Kernel& kernel : kernels) kernel.layouts = Layouts::follow;
+  for (Kernel& kernel : kernels) kernel.layouts = LayoutPolicy::follow;
   return kernels;
 }
 

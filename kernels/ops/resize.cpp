@@ -17,17 +17,17 @@ namespace {
 /// float32, as in the frameworks that export them, since rounding decides which pixel is nearest.
 class AxisMap {
  public:
-  AxisMap(const Site& site, size_t axis, const ResizeAxis& geometry)
-      : given_(site.attributes()),
-        legacy_(site.opset() < 11 || site.node().is("Upsample")),
+  AxisMap(const BindContext& node, size_t axis, const ResizeAxis& geometry)
+      : given_(node.attributes()),
+        legacy_(node.opset() < 11 || node.node().is("Upsample")),
         transform_(legacy_ ? "asymmetric"
                            : given_.text("coordinate_transformation_mode", "half_pixel")),
         axis_(axis),
-        before_(site.in(0).shape[axis]),
-        after_(site.out().shape[axis]),
+        before_(node.in(0).shape[axis]),
+        after_(node.out().shape[axis]),
         scale_(geometry.scale.value_or(static_cast<float>(after_) / static_cast<float>(before_))) {
     if (!crops() || !geometry.listed_at) return;
-    const std::vector<double> roi = site.reals(1);
+    const std::vector<double> roi = node.reals(1);
     if (roi.size() % 2 != 0 || *geometry.listed_at >= roi.size() / 2) {
       throw Fault(format("has {} values in roi, but needs two for each axis", roi.size()));
     }
@@ -134,21 +134,21 @@ class AxisMap {
   float roi_end_ = 1;
 };
 
-void resize(const Site& site, Routine& routine) {
-  const Operand& y = site.out();
+void resize(const BindContext& node, Routine& routine) {
+  const Operand& y = node.out();
   std::vector<AxisSampling> samplings;
   std::vector<Operand> outside;
-  for (size_t axis = 0; const ResizeAxis& geometry : resize_axes(site)) {
-    const AxisMap map(site, axis, geometry);
+  for (size_t axis = 0; const ResizeAxis& geometry : resize_axes(node)) {
+    const AxisMap map(node, axis, geometry);
     if (!map.is_identity()) samplings.push_back(map.sampling());
     for (int64_t i = 0; !map.is_identity() && i < y.shape[axis]; ++i) {
       if (map.is_outside(i)) outside.push_back(y.sliced(axis, i, 1));
     }
     ++axis;
   }
-  add_resampling(routine, site.in(0), std::move(samplings), y);
+  add_resampling(routine, node.in(0), std::move(samplings), y);
   if (outside.empty()) return;
-  const Operand filler = routine.scalar(y.type, site.attributes().real("extrapolation_value", 0));
+  const Operand filler = routine.scalar(y.type, node.attributes().real("extrapolation_value", 0));
   for (const Operand& slice : outside) routine.copy(filler, slice);
 }
 
@@ -156,8 +156,8 @@ void resize(const Site& site, Routine& routine) {
 
 std::vector<Kernel> resize_kernels() {
   return {
-      {"Resize", resize, Layouts::follow},
-      {"Upsample", resize, Layouts::follow},
+      {"Resize", resize, LayoutPolicy::follow},
+      {"Upsample", resize, LayoutPolicy::follow},
   };
 }
 

@@ -70,15 +70,15 @@ class GridAxis {
 };
 
 template <class T>
-void add_grid_sample(const Site& site, Routine& routine) {
-  const Layout layout = channels_last(site.rank(0));
-  const Operand x = routine.read_as(site.in(0), dtype_of<T>, layout);
-  const Place grid = routine.read_as(site.in(1), x.type).place;
+void add_grid_sample(const BindContext& node, Routine& routine) {
+  const Layout layout = channels_last(node.rank(0));
+  const Operand x = routine.read_as(node.in(0), dtype_of<T>, layout);
+  const Place grid = routine.read_as(node.in(1), x.type).place;
   // The grid names the axes from last to first.
   std::vector<GridAxis<T>> axes;
   for (size_t axis = x.rank(); axis-- > 2;)
-    axes.emplace_back(site.attributes(), x.shape[axis], x.strides[axis]);
-  routine.write_as(site.out(), x.type, layout, [&](const Operand& y) {
+    axes.emplace_back(node.attributes(), x.shape[axis], x.strides[axis]);
+  routine.write_as(node.out(), x.type, layout, [&](const Operand& y) {
     routine.add("sample", [=, channels = y.shape[1], points = y.size(2)](const Call& call) {
       parallel_for(y.shape[0] * points, 4 * (channels + 16), [&](int64_t begin, int64_t end) {
         std::vector<Taps<T>> taps(axes.size());
@@ -95,16 +95,16 @@ void add_grid_sample(const Site& site, Routine& routine) {
   });
 }
 
-void grid_sample(const Site& site, Routine& routine) {
-  visit_real_type(is_floating(site.type(0)) ? site.type(0) : DType::float64,
-                  [&]<class T>(T) { add_grid_sample<T>(site, routine); });
+void grid_sample(const BindContext& node, Routine& routine) {
+  visit_real_type(is_floating(node.type(0)) ? node.type(0) : DType::float64,
+                  [&]<class T>(T) { add_grid_sample<T>(node, routine); });
 }
 
-void affine_grid(const Site& site, Routine& routine) {
-  const Operand& y = site.out();
+void affine_grid(const BindContext& node, Routine& routine) {
+  const Operand& y = node.out();
   const int64_t axes = y.shape.back();
   const Shape sizes(y.shape.begin() + 1, y.shape.end() - 1);
-  const double inset = site.attributes().flag("align_corners") ? 0 : 1;
+  const double inset = node.attributes().flag("align_corners") ? 0 : 1;
   // Each point in homogeneous coordinates, last axis first.
   std::vector<double> points;
   Shape index(axes, 0);
@@ -120,7 +120,7 @@ void affine_grid(const Site& site, Routine& routine) {
   const int64_t count = std::ssize(points) / (axes + 1);
   routine.write_as(y, DType::float64, {}, [&](const Operand& result) {
     add_matmul(routine, routine.constant(Tensor::of({count, axes + 1}, points)),
-               site.in(0).permuted({0, 2, 1}), result.reshaped({y.shape[0], count, axes}));
+               node.in(0).permuted({0, 2, 1}), result.reshaped({y.shape[0], count, axes}));
   });
 }
 
@@ -128,13 +128,13 @@ void affine_grid(const Site& site, Routine& routine) {
 template <class T>
 class Deformer {
  public:
-  Deformer(const Site& site, Routine& routine, Operand columns)
-      : x_(routine.read_as(site.in(0), dtype_of<T>, channels_last(site.rank(0)))),
+  Deformer(const BindContext& node, Routine& routine, Operand columns)
+      : x_(routine.read_as(node.in(0), dtype_of<T>, channels_last(node.rank(0)))),
         columns_(std::move(columns)),
-        groups_(site.attributes().positive("offset_group", 1)),
-        window_(conv_window(site)),
-        offsets_(routine.read_as(site.in(2), x_.type).place) {
-    if (site.has_input(4)) mask_ = routine.read_as(site.in(4), x_.type).place;
+        groups_(node.attributes().positive("offset_group", 1)),
+        window_(conv_window(node)),
+        offsets_(routine.read_as(node.in(2), x_.type).place) {
+    if (node.has_input(4)) mask_ = routine.read_as(node.in(4), x_.type).place;
   }
 
   void operator()(const Call& call) const {
@@ -185,16 +185,16 @@ class Deformer {
   std::optional<Place> mask_;
 };
 
-void deform_conv(const Site& site, Routine& routine) {
-  const Operand& x = site.in(0);
-  routine.write_as(site.out(), compute_type(x.type), {}, [&](const Operand& y) {
+void deform_conv(const BindContext& node, Routine& routine) {
+  const Operand& x = node.in(0);
+  routine.write_as(node.out(), compute_type(x.type), {}, [&](const Operand& y) {
     const Operand columns = routine.temporary(
-        y.type, {x.shape[0], x.shape[1], site.in(1).size(2), y.size(2)}, {0, 3, 2, 1});
+        y.type, {x.shape[0], x.shape[1], node.in(1).size(2), y.size(2)}, {0, 3, 2, 1});
     visit_real_type(
-        x.type, [&]<class T>(T) { routine.add("sample", Deformer<T>(site, routine, columns)); });
-    add_filters(routine, columns, site.in(1), site.attributes().integer("group", 1), y);
-    if (site.has_input(3))
-      add_binary(routine, Binary::add, y, per_channel(site.in(3), y.rank()), y);
+        x.type, [&]<class T>(T) { routine.add("sample", Deformer<T>(node, routine, columns)); });
+    add_filters(routine, columns, node.in(1), node.attributes().integer("group", 1), y);
+    if (node.has_input(3))
+      add_binary(routine, Binary::add, y, per_channel(node.in(3), y.rank()), y);
   });
 }
 
@@ -203,8 +203,8 @@ void deform_conv(const Site& site, Routine& routine) {
 std::vector<Kernel> sampling_kernels() {
   return {
       {"AffineGrid", affine_grid},
-      {"DeformConv", deform_conv, Layouts::any_input},
-      {"GridSample", grid_sample, Layouts::channels_last},
+      {"DeformConv", deform_conv, LayoutPolicy::any_input},
+      {"GridSample", grid_sample, LayoutPolicy::channels_last},
   };
 }
 

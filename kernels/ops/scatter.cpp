@@ -11,9 +11,9 @@ namespace {
 /// Puts updates into a copy of input 0, or combines them with what is there.
 class Updater {
  public:
-  Updater(const Site& site, Routine& routine) : type_(site.type(0)) {
+  Updater(const BindContext& node, Routine& routine) : type_(node.type(0)) {
     const std::string_view name =
-        site.attributes().choice("reduction", {"none", "add", "mul", "min", "max"});
+        node.attributes().choice("reduction", {"none", "add", "mul", "min", "max"});
     if (name != "none") {
       const Binary extreme = name == "min" ? Binary::minimum : Binary::maximum;
       type_ = compute_type(type_);
@@ -21,13 +21,13 @@ class Updater {
           name == "add" ? Binary::add : (name == "mul" ? Binary::multiply : extreme), type_);
     }
     width_ = size_of(type_);
-    updates_ = routine.read_as(site.in(2), type_).place;
+    updates_ = routine.read_as(node.in(2), type_).place;
   }
 
-  void write(const Site& site, Routine& routine,
+  void write(const BindContext& node, Routine& routine,
              const std::function<void(const Operand&)>& update) const {
-    routine.write_as(site.out(), type_, {}, [&](const Operand& y) {
-      routine.copy(site.in(0), y);
+    routine.write_as(node.out(), type_, {}, [&](const Operand& y) {
+      routine.copy(node.in(0), y);
       update(y);
     });
   }
@@ -47,10 +47,10 @@ class Updater {
   Place updates_;
 };
 
-void scatter_elements(const Site& site, Routine& routine) {
-  const Updater updater(site, routine);
-  updater.write(site, routine, [&](const Operand& y) {
-    routine.add("scatter", [=, indices = ElementIndices(site, routine, y)](const Call& call) {
+void scatter_elements(const BindContext& node, Routine& routine) {
+  const Updater updater(node, routine);
+  updater.write(node, routine, [&](const Operand& y) {
+    routine.add("scatter", [=, indices = ElementIndices(node, routine, y)](const Call& call) {
       indices.for_each(call, [&, result = call.at(y.place)](int64_t i, int64_t offset) {
         updater.apply(call, i, result, offset, 1);
       });
@@ -58,10 +58,10 @@ void scatter_elements(const Site& site, Routine& routine) {
   });
 }
 
-void scatter_nd(const Site& site, Routine& routine) {
-  const Slices slices = checked_slices(site, routine);
-  const Updater updater(site, routine);
-  updater.write(site, routine, [&](const Operand& y) {
+void scatter_nd(const BindContext& node, Routine& routine) {
+  const Slices slices = checked_slices(node, routine);
+  const Updater updater(node, routine);
+  updater.write(node, routine, [&](const Operand& y) {
     // In order, since indices may repeat.
     routine.add("scatter", [=](const Call& call) {
       for (int64_t i = 0; i < slices.count; ++i)
@@ -71,16 +71,16 @@ void scatter_nd(const Site& site, Routine& routine) {
   });
 }
 
-void tensor_scatter(const Site& site, Routine& routine) {
-  const Operand& y = site.out();
-  const Operand& update = site.in(1);
-  const size_t axis = site.axis(-2);
-  const bool wraps = site.attributes().choice("mode", {"linear", "circular"}) == "circular";
+void tensor_scatter(const BindContext& node, Routine& routine) {
+  const Operand& y = node.out();
+  const Operand& update = node.in(1);
+  const size_t axis = node.axis(-2);
+  const bool wraps = node.attributes().choice("mode", {"linear", "circular"}) == "circular";
   const Place starts =
       routine
-          .read_as(site.in_or(2, routine, DType::int64, 0).broadcast_to({y.shape[0]}), DType::int64)
+          .read_as(node.in_or(2, routine, DType::int64, 0).broadcast_to({y.shape[0]}), DType::int64)
           .place;
-  routine.copy(site.in(0), y);
+  routine.copy(node.in(0), y);
   routine.add("scatter", [=, count = update.shape[axis], size = y.shape[axis],
                           bytes = y.size(axis + 1) * size_of(y.type)](const Call& call) {
     for (int64_t row = 0; row < y.size(0, axis); ++row) {
@@ -98,10 +98,10 @@ void tensor_scatter(const Site& site, Routine& routine) {
   });
 }
 
-void max_unpool(const Site& site, Routine& routine) {
-  const Operand& x = site.in(0);
-  const Operand& y = site.out();
-  const Place indices = routine.read_as(site.in(1), DType::int64).place;
+void max_unpool(const BindContext& node, Routine& routine) {
+  const Operand& x = node.in(0);
+  const Operand& y = node.out();
+  const Place indices = routine.read_as(node.in(1), DType::int64).place;
   routine.copy(routine.scalar(y.type, 0), y);
   routine.add(
       "scatter", [=, count = x.size(), size = y.size(), width = size_of(y.type)](const Call& call) {
@@ -116,15 +116,15 @@ void max_unpool(const Site& site, Routine& routine) {
 }
 
 /// An index outside the depth leaves all its positions off.
-void one_hot(const Site& site, Routine& routine) {
-  const Operand& y = site.out();
-  const size_t axis = normalize_axis(site.attributes().integer("axis", -1), y.rank());
-  const Operand indices = routine.read_as(site.in(0), DType::int64);
-  const Operand values = site.in(2).reshaped({2});
+void one_hot(const BindContext& node, Routine& routine) {
+  const Operand& y = node.out();
+  const size_t axis = normalize_axis(node.attributes().integer("axis", -1), y.rank());
+  const Operand indices = routine.read_as(node.in(0), DType::int64);
+  const Operand values = node.in(2).reshaped({2});
   routine.copy(values.sliced(0, 0, 1), y);
   routine.add(
       "scatter", [=, depth = y.shape[axis], inner = y.size(axis + 1), count = indices.size(),
-                  counts_back = site.opset() >= 11 && site.type(0) != DType::uint64,
+                  counts_back = node.opset() >= 11 && node.type(0) != DType::uint64,
                   width = size_of(y.type)](const Call& call) {
         for (int64_t i = 0; i < count; ++i) {
           int64_t index = call.at<int64_t>(indices.place)[i];
@@ -144,8 +144,8 @@ std::vector<Kernel> scatter_kernels() {
   return {
       {"MaxUnpool", max_unpool},
       {"OneHot", one_hot},
-      {"Scatter", scatter_elements, Layouts::any_input},
-      {"ScatterElements", scatter_elements, Layouts::any_input},
+      {"Scatter", scatter_elements, LayoutPolicy::any_input},
+      {"ScatterElements", scatter_elements, LayoutPolicy::any_input},
       {"ScatterND", scatter_nd},
       {"TensorScatter", tensor_scatter},
   };

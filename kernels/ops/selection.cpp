@@ -13,8 +13,8 @@
 namespace onnxrun {
 namespace {
 
-void non_zero(const Site& site, Routine& routine) {
-  const Operand x = routine.read_as(site.in(0), DType::boolean);
+void non_zero(const BindContext& node, Routine& routine) {
+  const Operand x = routine.read_as(node.in(0), DType::boolean);
   routine.add("loop", [=](const Call& call) {
     const std::span flags(call.at<const bool>(x.place), x.size());
     const int64_t count = std::ranges::count(flags, true);
@@ -30,11 +30,11 @@ void non_zero(const Site& site, Routine& routine) {
   });
 }
 
-void compress(const Site& site, Routine& routine) {
-  const bool has_axis = site.attributes().has("axis");
-  const Operand x = has_axis ? site.in(0) : site.in(0).reshaped({site.in(0).size()});
-  routine.add("gather", [x, axis = has_axis ? site.axis(0) : 0,
-                         condition = site.in(1)](const Call& call) {
+void compress(const BindContext& node, Routine& routine) {
+  const bool has_axis = node.attributes().has("axis");
+  const Operand x = has_axis ? node.in(0) : node.in(0).reshaped({node.in(0).size()});
+  routine.add("gather", [x, axis = has_axis ? node.axis(0) : 0,
+                         condition = node.in(1)](const Call& call) {
     std::vector<int64_t> kept;
     for (int64_t i = 0; i < condition.shape[0]; ++i) {
       if (!call.at<bool>(condition.place)[i]) continue;
@@ -95,14 +95,14 @@ void find_least(std::span<const uint64_t> keys, uint64_t flip, int64_t k, Ranked
   std::ranges::sort(best);
 }
 
-void top_k(const Site& site, Routine& routine) {
-  const size_t axis = site.axis(-1);
-  const Layout layout = site.in(0).layout_ending_in(axis, axis + 1);
-  const Operand x = routine.read_as(site.in(0), site.type(0), layout);
+void top_k(const BindContext& node, Routine& routine) {
+  const size_t axis = node.axis(-1);
+  const Layout layout = node.in(0).layout_ending_in(axis, axis + 1);
+  const Operand x = routine.read_as(node.in(0), node.type(0), layout);
   const Place keys = sort_keys(routine, x, layout).place;
-  const uint64_t flip = site.attributes().flag("largest", true) ? UINT64_MAX : 0;
-  const Operand indices = routine.temporary(DType::int64, site.out().shape, layout);
-  routine.write_as(site.out(), x.type, layout, [&](const Operand& y) {
+  const uint64_t flip = node.attributes().flag("largest", true) ? UINT64_MAX : 0;
+  const Operand indices = routine.temporary(DType::int64, node.out().shape, layout);
+  routine.write_as(node.out(), x.type, layout, [&](const Operand& y) {
     routine.add("select", [=, length = x.shape[axis], k = y.shape[axis],
                            width = size_of(x.type)](const Call& call) {
       parallel_for(y.size() / k, length + (16 * k), [&](int64_t begin, int64_t end) {
@@ -118,7 +118,7 @@ void top_k(const Site& site, Routine& routine) {
       });
     });
   });
-  if (site.has_output(1)) routine.copy(indices, site.out(1));
+  if (node.has_output(1)) routine.copy(indices, node.out(1));
 }
 
 /// The runs of equal rows among as many as `order` has room for. Each is a part of that.
@@ -139,15 +139,15 @@ std::vector<std::span<const int64_t>> equal_rows(const uint64_t* keys, int64_t l
   return runs;
 }
 
-void unique(const Site& site, Routine& routine) {
-  const bool has_axis = site.attributes().has("axis");
-  const Operand x = has_axis ? site.in(0) : site.in(0).reshaped({site.in(0).size()});
-  const size_t axis = has_axis ? site.axis(0) : 0;
+void unique(const BindContext& node, Routine& routine) {
+  const bool has_axis = node.attributes().has("axis");
+  const Operand x = has_axis ? node.in(0) : node.in(0).reshaped({node.in(0).size()});
+  const size_t axis = has_axis ? node.axis(0) : 0;
   Layout layout = spelled_out({}, x.rank());
   std::ranges::stable_partition(layout, [&](size_t each) { return each == axis; });
   routine.add("select", [=, keys = sort_keys(routine, x, layout),
-                         sorts = site.attributes().flag("sorted", true),
-                         wanted = site.node().outputs.size()](const Call& call) {
+                         sorts = node.attributes().flag("sorted", true),
+                         wanted = node.node().outputs.size()](const Call& call) {
     std::vector<int64_t> order(x.shape[axis]);
     auto runs =
         equal_rows(call.at<uint64_t>(keys.place), x.size(0, axis) * x.size(axis + 1), order);
@@ -174,8 +174,8 @@ void unique(const Site& site, Routine& routine) {
 std::vector<Kernel> selection_kernels() {
   return {
       {.op = "Compress", .bind = compress, .allocates = true},
-      {.op = "NonZero", .bind = non_zero, .layouts = Layouts::any_input, .allocates = true},
-      {"TopK", top_k, Layouts::any_input},
+      {.op = "NonZero", .bind = non_zero, .layouts = LayoutPolicy::any_input, .allocates = true},
+      {"TopK", top_k, LayoutPolicy::any_input},
       {.op = "Unique", .bind = unique, .allocates = true},
   };
 }

@@ -16,8 +16,8 @@ std::span<const Tensor> items_of(const Call& call, const Operand& sequence) {
 }
 
 /// Reads the position in input `i`, which may count from the back, and is `last` if left out.
-auto position_reader(const Site& site, size_t i, int64_t last) {
-  return [given = site.has_input(i) ? site.in(i) : Operand{}, length = site.in(0).shape[0], i,
+auto position_reader(const BindContext& node, size_t i, int64_t last) {
+  return [given = node.has_input(i) ? node.in(i) : Operand{}, length = node.in(0).shape[0], i,
           last](const Call& call) {
     if (given.type == DType::undefined) return last;
     const auto position = read_element<int64_t>(given.type, call.at(given.place), 0);
@@ -33,9 +33,9 @@ void add_result(Routine& routine, const Make& make) {
 }
 
 /// With no inputs, it makes an empty one.
-void construct(const Site& site, Routine& routine) {
+void construct(const BindContext& node, Routine& routine) {
   std::vector<Operand> inputs;
-  for (size_t i = 0; i < site.input_count(); ++i) inputs.push_back(site.in(i));
+  for (size_t i = 0; i < node.input_count(); ++i) inputs.push_back(node.in(i));
   add_result(routine, [=](const Call& call) {
     Items items;
     for (const Operand& input : inputs) items.push_back(clone(input.tensor(call)));
@@ -43,15 +43,15 @@ void construct(const Site& site, Routine& routine) {
   });
 }
 
-void at(const Site& site, Routine& routine) {
+void at(const BindContext& node, Routine& routine) {
   add_result(routine,
-             [sequence = site.in(0), position = position_reader(site, 1, site.in(0).shape[0] - 1)](
+             [sequence = node.in(0), position = position_reader(node, 1, node.in(0).shape[0] - 1)](
                  const Call& call) { return clone(items_of(call, sequence)[position(call)]); });
 }
 
-void insert(const Site& site, Routine& routine) {
-  add_result(routine, [sequence = site.in(0), item = site.in(1),
-                       position = position_reader(site, 2, site.in(0).shape[0])](const Call& call) {
+void insert(const BindContext& node, Routine& routine) {
+  add_result(routine, [sequence = node.in(0), item = node.in(1),
+                       position = position_reader(node, 2, node.in(0).shape[0])](const Call& call) {
     const auto old = items_of(call, sequence);
     const int64_t split = position(call);
     Tensor result(DType::sequence, {std::ssize(old) + 1});
@@ -62,10 +62,10 @@ void insert(const Site& site, Routine& routine) {
   });
 }
 
-void erase(const Site& site, Routine& routine) {
+void erase(const BindContext& node, Routine& routine) {
   add_result(routine,
-             [sequence = site.in(0),
-              position = position_reader(site, 1, site.in(0).shape[0] - 1)](const Call& call) {
+             [sequence = node.in(0),
+              position = position_reader(node, 1, node.in(0).shape[0] - 1)](const Call& call) {
                const auto old = items_of(call, sequence);
                Items items(old.begin(), old.end());
                items.erase(items.begin() + position(call));
@@ -73,19 +73,19 @@ void erase(const Site& site, Routine& routine) {
              });
 }
 
-Shape part_sizes(const Site& site, int64_t total) {
-  if (site.has_input(1) && site.rank(1) > 0) return numbers(site.integers(1));
-  const int64_t size = site.has_input(1) ? site.integer(1).number() : 1;
+Shape part_sizes(const BindContext& node, int64_t total) {
+  if (node.has_input(1) && node.rank(1) > 0) return numbers(node.integers(1));
+  const int64_t size = node.has_input(1) ? node.integer(1).number() : 1;
   Shape sizes(total / size, size);
   if (total % size != 0) sizes.push_back(total % size);
   return sizes;
 }
 
-void split_to_sequence(const Site& site, Routine& routine) {
-  const size_t axis = site.axis(0);
-  const bool drops_axis = !site.has_input(1) && !site.attributes().flag("keepdims", true);
-  add_result(routine, [=, x = site.in(0),
-                       sizes = part_sizes(site, site.in(0).shape[axis])](const Call& call) {
+void split_to_sequence(const BindContext& node, Routine& routine) {
+  const size_t axis = node.axis(0);
+  const bool drops_axis = !node.has_input(1) && !node.attributes().flag("keepdims", true);
+  add_result(routine, [=, x = node.in(0),
+                       sizes = part_sizes(node, node.in(0).shape[axis])](const Call& call) {
     const Tensor whole = x.tensor(call);
     Items items;
     for (int64_t start = 0; const int64_t size : sizes) {
@@ -97,14 +97,14 @@ void split_to_sequence(const Site& site, Routine& routine) {
   });
 }
 
-void concat_from_sequence(const Site& site, Routine& routine) {
-  add_result(routine, [sequence = site.in(0), axis = site.attributes().integer("axis", 0),
-                       join = site.attributes().flag("new_axis") ? stack : concatenate](
+void concat_from_sequence(const BindContext& node, Routine& routine) {
+  add_result(routine, [sequence = node.in(0), axis = node.attributes().integer("axis", 0),
+                       join = node.attributes().flag("new_axis") ? stack : concatenate](
                           const Call& call) { return join(items_of(call, sequence), axis); });
 }
 
-void optional(const Site& site, Routine& routine) {
-  add_result(routine, [content = site.has_input(0) ? site.in(0) : Operand{}](const Call& call) {
+void optional(const BindContext& node, Routine& routine) {
+  add_result(routine, [content = node.has_input(0) ? node.in(0) : Operand{}](const Call& call) {
     return clone(content.tensor(call));
   });
 }

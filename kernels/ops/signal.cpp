@@ -98,48 +98,50 @@ void add_transform(Routine& routine, const Transform& transform, const Operand& 
   });
 }
 
-void dft(const Site& site, Routine& routine) {
-  add_transform(routine, dft_transform(site), site.in(0), site.out());
+void dft(const BindContext& node, Routine& routine) {
+  add_transform(routine, dft_transform(node), node.in(0), node.out());
 }
 
-void stft(const Site& site, Routine& routine) {
-  const Transform transform = stft_transform(site);
-  const Operand signal = site.rank(0) == 2 ? site.in(0).unsqueezed(2) : site.in(0);
-  Operand frames = signal.sliced(1, 0, site.out().shape[1], site.integer(1).number()).unsqueezed(2);
+void stft(const BindContext& node, Routine& routine) {
+  const Transform transform = stft_transform(node);
+  const Operand signal = node.rank(0) == 2 ? node.in(0).unsqueezed(2) : node.in(0);
+  Operand frames = signal.sliced(1, 0, node.out().shape[1], node.integer(1).number()).unsqueezed(2);
   frames.shape[2] = transform.length.number();
   frames.strides[2] = signal.strides[1];
-  if (site.has_input(2)) {
+  if (node.has_input(2)) {
     const Operand weighted = routine.temporary(compute_type(signal.type), frames.shape);
-    add_binary(routine, Binary::multiply, frames, site.in(2).unsqueezed(1), weighted);
+    add_binary(routine, Binary::multiply, frames, node.in(2).unsqueezed(1), weighted);
     frames = weighted;
   }
-  add_transform(routine, transform, frames, site.out());
+  add_transform(routine, transform, frames, node.out());
 }
 
 /// a0 - a1 cos(t) + a2 cos(2t), over one turn.
-void add_window(const Site& site, Routine& routine, double a0, double a1, double a2) {
-  const int64_t size = site.out().size();
+void add_window(const BindContext& node, Routine& routine, double a0, double a1, double a2) {
+  const int64_t size = node.out().size();
   const auto period =
-      static_cast<double>(site.attributes().flag("periodic", true) ? size : size - 1);
+      static_cast<double>(node.attributes().flag("periodic", true) ? size : size - 1);
   std::vector<double> values(size, 1);
   for (int64_t i = 0; i < size && period > 0; ++i) {
     const double angle = 2 * std::numbers::pi * static_cast<double>(i) / period;
     // In this order the ends are not below 0, nor is the peak below 1.
     values[i] = (a0 + (a2 * std::cos(2 * angle))) - (a1 * std::cos(angle));
   }
-  routine.copy(routine.constant(Tensor::of({size}, values)), site.out());
+  routine.copy(routine.constant(Tensor::of({size}, values)), node.out());
 }
 
-void blackman(const Site& site, Routine& routine) { add_window(site, routine, 0.42, 0.5, 0.08); }
-void hamming(const Site& site, Routine& routine) {
-  add_window(site, routine, 25.0 / 46, 21.0 / 46, 0);
+void blackman(const BindContext& node, Routine& routine) {
+  add_window(node, routine, 0.42, 0.5, 0.08);
 }
-void hann(const Site& site, Routine& routine) { add_window(site, routine, 0.5, 0.5, 0); }
+void hamming(const BindContext& node, Routine& routine) {
+  add_window(node, routine, 25.0 / 46, 21.0 / 46, 0);
+}
+void hann(const BindContext& node, Routine& routine) { add_window(node, routine, 0.5, 0.5, 0); }
 
 /// Triangles whose corners lie on whole bins, evenly spaced in mels.
-void mel_weight_matrix(const Site& site, Routine& routine) {
-  const auto scalar = [&](size_t i) { return routine.read_as(site.in(i), DType::float64).place; };
-  routine.write_as(site.out(), DType::float64, {}, [&](const Operand& y) {
+void mel_weight_matrix(const BindContext& node, Routine& routine) {
+  const auto scalar = [&](size_t i) { return routine.read_as(node.in(i), DType::float64).place; };
+  routine.write_as(node.out(), DType::float64, {}, [&](const Operand& y) {
     routine.copy(routine.scalar(y.type, 0), y);
     routine.add("loop", [y, bands = y.shape[1], length = scalar(1), rate = scalar(2),
                          lowest = scalar(3), highest = scalar(4)](const Call& call) {
@@ -177,11 +179,11 @@ void mel_weight_matrix(const Site& site, Routine& routine) {
 std::vector<Kernel> signal_kernels() {
   return {
       {"BlackmanWindow", blackman},
-      {"DFT", dft, Layouts::any_input},
+      {"DFT", dft, LayoutPolicy::any_input},
       {"HammingWindow", hamming},
       {"HannWindow", hann},
       {"MelWeightMatrix", mel_weight_matrix},
-      {"STFT", stft, Layouts::any_input},
+      {"STFT", stft, LayoutPolicy::any_input},
   };
 }
 

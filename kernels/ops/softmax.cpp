@@ -13,17 +13,17 @@ namespace onnxrun {
 namespace {
 
 template <SoftmaxForm form>
-void softmax(const Site& site, Routine& routine) {
-  const auto [first, last] = softmax_axes(site);
-  add_softmax(routine, site.in(0), first, last, site.out(), form);
+void softmax(const BindContext& node, Routine& routine) {
+  const auto [first, last] = softmax_axes(node);
+  add_softmax(routine, node.in(0), first, last, node.out(), form);
 }
 
-void hardmax(const Site& site, Routine& routine) {
-  const auto [first, last] = softmax_axes(site);
+void hardmax(const BindContext& node, Routine& routine) {
+  const auto [first, last] = softmax_axes(node);
   // Which of two equal elements is the first depends on the order of the axes.
-  const Layout layout = site.out().reshaped(site.out().shape).layout_ending_in(first, last);
-  const Place x = routine.read_as(site.in(0), DType::float64, layout).place;
-  routine.write_as(site.out(), DType::boolean, layout, [&](const Operand& y) {
+  const Layout layout = node.out().reshaped(node.out().shape).layout_ending_in(first, last);
+  const Place x = routine.read_as(node.in(0), DType::float64, layout).place;
+  routine.write_as(node.out(), DType::boolean, layout, [&](const Operand& y) {
     routine.add("loop", [=, length = y.size(first, last)](const Call& call) {
       parallel_for(y.size() / length, length, [&](int64_t begin, int64_t end) {
         for (int64_t start = begin * length; start < end * length; start += length) {
@@ -39,15 +39,15 @@ void hardmax(const Site& site, Routine& routine) {
 
 /// The negative of the log-probability that each label picks, weighted and perhaps reduced.
 template <class T>
-void add_loss(const Site& site, Routine& routine, const Operand& log_probabilities) {
+void add_loss(const BindContext& node, Routine& routine, const Operand& log_probabilities) {
   const Operand x = routine.read_as(log_probabilities, dtype_of<T>);
   const int64_t classes = x.shape[1];
-  const Operand labels = routine.read_as(site.in(1), DType::int64);
+  const Operand labels = routine.read_as(node.in(1), DType::int64);
   const Place weights =
-      routine.read_as(site.in_or(2, routine, x.type, 1).broadcast_to({classes}), x.type).place;
-  const auto* ignored = site.attributes().find<int64_t>("ignore_index");
-  const std::string_view reduction = site.attributes().text("reduction", "mean");
-  routine.write_as(site.out(), DType::float64, {}, [&](const Operand& y) {
+      routine.read_as(node.in_or(2, routine, x.type, 1).broadcast_to({classes}), x.type).place;
+  const auto* ignored = node.attributes().find<int64_t>("ignore_index");
+  const std::string_view reduction = node.attributes().text("reduction", "mean");
+  routine.write_as(node.out(), DType::float64, {}, [&](const Operand& y) {
     routine.add("loop", [=, inner = x.size(2)](const Call& call) {
       double total = 0;
       double total_weight = 0;
@@ -71,26 +71,26 @@ void add_loss(const Site& site, Routine& routine, const Operand& log_probabiliti
   });
 }
 
-void negative_log_likelihood(const Site& site, Routine& routine) {
-  visit_real_type(site.type(0), [&]<class T>(T) { add_loss<T>(site, routine, site.in(0)); });
+void negative_log_likelihood(const BindContext& node, Routine& routine) {
+  visit_real_type(node.type(0), [&]<class T>(T) { add_loss<T>(node, routine, node.in(0)); });
 }
 
-void cross_entropy(const Site& site, Routine& routine) {
-  const Operand logarithms = routine.temporary(compute_type(site.type(0)), site.in(0).shape);
-  add_softmax(routine, site.in(0), 1, 2, logarithms, SoftmaxForm::logarithmic);
-  visit_real_type(site.type(0), [&]<class T>(T) { add_loss<T>(site, routine, logarithms); });
-  if (site.has_output(1)) routine.copy(logarithms, site.out(1));
+void cross_entropy(const BindContext& node, Routine& routine) {
+  const Operand logarithms = routine.temporary(compute_type(node.type(0)), node.in(0).shape);
+  add_softmax(routine, node.in(0), 1, 2, logarithms, SoftmaxForm::logarithmic);
+  visit_real_type(node.type(0), [&]<class T>(T) { add_loss<T>(node, routine, logarithms); });
+  if (node.has_output(1)) routine.copy(logarithms, node.out(1));
 }
 
 }  // namespace
 
 std::vector<Kernel> softmax_kernels() {
   return {
-      {"Hardmax", hardmax, Layouts::any_input},
-      {"LogSoftmax", softmax<SoftmaxForm::logarithmic>, Layouts::follow, true},
-      {"NegativeLogLikelihoodLoss", negative_log_likelihood, Layouts::any_input},
-      {"Softmax", softmax<SoftmaxForm::plain>, Layouts::follow, true},
-      {"SoftmaxCrossEntropyLoss", cross_entropy, Layouts::any_input},
+      {"Hardmax", hardmax, LayoutPolicy::any_input},
+      {"LogSoftmax", softmax<SoftmaxForm::logarithmic>, LayoutPolicy::follow, true},
+      {"NegativeLogLikelihoodLoss", negative_log_likelihood, LayoutPolicy::any_input},
+      {"Softmax", softmax<SoftmaxForm::plain>, LayoutPolicy::follow, true},
+      {"SoftmaxCrossEntropyLoss", cross_entropy, LayoutPolicy::any_input},
   };
 }
 

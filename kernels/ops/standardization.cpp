@@ -34,14 +34,14 @@ Moments add_moments(Routine& routine, const Operand& x, const Shape& shape, bool
 }
 
 /// Returns the inverse of the deviation.
-Operand add_normalization(const Site& site, Routine& routine, const Operand& x,
+Operand add_normalization(const BindContext& node, Routine& routine, const Operand& x,
                           const Moments& moments, const Operand& scale, const Operand& shift,
                           const Operand& y) {
   const Operand result = like(routine, x);
   const Operand inverse = routine.temporary(result.type, moments.variance.shape);
   // A given variance may have a narrower type than the data.
   routine.copy(moments.variance, inverse);
-  add_unary(routine, {Kind::affine, 1, site.attributes().real("epsilon", 1e-5F)}, inverse, inverse);
+  add_unary(routine, {Kind::affine, 1, node.attributes().real("epsilon", 1e-5F)}, inverse, inverse);
   add_unary(routine, {Kind::sqrt}, inverse, inverse);
   add_unary(routine, {Kind::reciprocal}, inverse, inverse);
   add_binary(routine, Binary::subtract, x, moments.mean, result);
@@ -58,54 +58,54 @@ Shape with_ones(Shape shape, size_t first, size_t last) {
 
 }  // namespace
 
-void plain_batch_normalization(const Site& site, Routine& routine) {
-  const Operand& x = site.in(0);
+void plain_batch_normalization(const BindContext& node, Routine& routine) {
+  const Operand& x = node.in(0);
   const auto aligned = [&](const Operand& parameter) {
     return per_channel(parameter, x.rank()).with_rank(x.rank());
   };
-  const Moments running{aligned(site.in(3)), aligned(site.in(4))};
-  const bool trains = is_training(site.node());
+  const Moments running{aligned(node.in(3)), aligned(node.in(4))};
+  const bool trains = is_training(node.node());
   if (trains && x.size() == 0)
     throw Fault("is in training mode, and an empty input has no statistics");
   const Moments moments = trains ? add_moments(routine, x, running.mean.shape) : running;
-  add_normalization(site, routine, x, moments, aligned(site.in(1)), aligned(site.in(2)),
-                    site.out());
+  add_normalization(node, routine, x, moments, aligned(node.in(1)), aligned(node.in(2)),
+                    node.out());
 
-  const double momentum = site.attributes().real("momentum", 0.9F);
+  const double momentum = node.attributes().real("momentum", 0.9F);
   for (const size_t i : {1, 2}) {
-    if (!site.has_output(i)) continue;
+    if (!node.has_output(i)) continue;
     const Operand& current = i == 1 ? moments.mean : moments.variance;
     const Operand kept = like(routine, current);
     add_scaling(routine, current, 1 - momentum, current);
     routine.copy(i == 1 ? running.mean : running.variance, kept);
     add_scaling(routine, kept, momentum, kept);
-    add_binary(routine, Binary::add, kept, current, aligned(site.out(i)));
+    add_binary(routine, Binary::add, kept, current, aligned(node.out(i)));
   }
 }
 
-void plain_group_normalization(const Site& site, Routine& routine, int64_t groups) {
-  const int64_t members = site.in(0).shape[1] / groups;
-  const Operand x = site.in(0).split(1, members);
+void plain_group_normalization(const BindContext& node, Routine& routine, int64_t groups) {
+  const int64_t members = node.in(0).shape[1] / groups;
+  const Operand x = node.in(0).split(1, members);
   const auto parameter = [&](size_t i) {
-    return per_channel(site.in(i).split(0, site.in(i).size() / groups), x.rank());
+    return per_channel(node.in(i).split(0, node.in(i).size() / groups), x.rank());
   };
-  add_normalization(site, routine, x, add_moments(routine, x, with_ones(x.shape, 2, x.rank())),
-                    parameter(1), parameter(2), site.out().split(1, members));
+  add_normalization(node, routine, x, add_moments(routine, x, with_ones(x.shape, 2, x.rank())),
+                    parameter(1), parameter(2), node.out().split(1, members));
 }
 
-void plain_layer_normalization(const Site& site, Routine& routine, bool centres) {
-  const Operand& x = site.in(0);
+void plain_layer_normalization(const BindContext& node, Routine& routine, bool centres) {
+  const Operand& x = node.in(0);
   const Moments moments =
-      add_moments(routine, x, with_ones(x.shape, site.axis(-1), x.rank()), centres);
-  const Operand inverse = add_normalization(site, routine, x, moments, site.in(1),
-                                            site.in_or(2, routine, x.type, 0), site.out());
-  if (site.has_output(1)) routine.copy(moments.mean, site.out(1));
-  if (site.has_output(2)) routine.copy(inverse, site.out(2));
+      add_moments(routine, x, with_ones(x.shape, node.axis(-1), x.rank()), centres);
+  const Operand inverse = add_normalization(node, routine, x, moments, node.in(1),
+                                            node.in_or(2, routine, x.type, 0), node.out());
+  if (node.has_output(1)) routine.copy(moments.mean, node.out(1));
+  if (node.has_output(2)) routine.copy(inverse, node.out(2));
 }
 
-void local_response_normalization(const Site& site, Routine& routine) {
-  const Attributes& given = site.attributes();
-  const Operand& x = site.in(0);
+void local_response_normalization(const BindContext& node, Routine& routine) {
+  const Attributes& given = node.attributes();
+  const Operand& x = node.in(0);
   const int64_t size = given.positive("size");
   const int64_t channels = x.shape[1];
   const Operand squares = like(routine, x);
@@ -133,20 +133,20 @@ void local_response_normalization(const Site& site, Routine& routine) {
   } else {
     add_binary(routine, Binary::power, sums, routine.scalar(sums.type, -beta), sums);
   }
-  add_binary(routine, Binary::multiply, x, sums, site.out());
+  add_binary(routine, Binary::multiply, x, sums, node.out());
 }
 
-void lp_normalization(const Site& site, Routine& routine) {
-  const Operand& x = site.in(0);
-  const bool is_euclidean = site.attributes().integer("p", 2) == 2;
+void lp_normalization(const BindContext& node, Routine& routine) {
+  const Operand& x = node.in(0);
+  const bool is_euclidean = node.attributes().integer("p", 2) == 2;
   const Operand terms = like(routine, x);
   const Operand norms =
-      routine.temporary(terms.type, with_ones(x.shape, site.axis(-1), site.axis(-1) + 1));
+      routine.temporary(terms.type, with_ones(x.shape, node.axis(-1), node.axis(-1) + 1));
   add_unary(routine, {is_euclidean ? Kind::square : Kind::abs}, x, terms);
   add_reduction(routine, Binary::add, terms, norms);
   if (is_euclidean) add_unary(routine, {Kind::sqrt}, norms, norms);
   visit_real_type(x.type, [&]<class T>(T) {
-    add_map(routine, "loop", {{x, terms.type}, {norms, terms.type}}, {site.out(), terms.type},
+    add_map(routine, "loop", {{x, terms.type}, {norms, terms.type}}, {node.out(), terms.type},
             [](const void* const* inputs, void* output, int64_t count) {
               const auto* values = static_cast<const T*>(inputs[0]);
               std::transform(values, values + count, static_cast<const T*>(inputs[1]),
@@ -156,16 +156,16 @@ void lp_normalization(const Site& site, Routine& routine) {
   });
 }
 
-void mean_variance_normalization(const Site& site, Routine& routine) {
-  const Operand& x = site.in(0);
+void mean_variance_normalization(const BindContext& node, Routine& routine) {
+  const Operand& x = node.in(0);
   Shape shape = x.shape;
-  for (const size_t axis : site.axes(SIZE_MAX, x.rank()).value_or(Layout{0, 2, 3})) shape[axis] = 1;
+  for (const size_t axis : node.axes(SIZE_MAX, x.rank()).value_or(Layout{0, 2, 3})) shape[axis] = 1;
   const auto [mean, spread] = add_moments(routine, x, shape);
   add_unary(routine, {Kind::sqrt}, spread, spread);
   add_unary(routine, {Kind::affine, 1, 1e-9F}, spread, spread);
   const Operand centred = like(routine, x);
   add_binary(routine, Binary::subtract, x, mean, centred);
-  add_binary(routine, Binary::divide, centred, spread, site.out());
+  add_binary(routine, Binary::divide, centred, spread, node.out());
 }
 
 }  // namespace onnxrun

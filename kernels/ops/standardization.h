@@ -6,12 +6,12 @@
 
 namespace onnxrun {
 
-void plain_batch_normalization(const Site& site, Routine& routine);
-void plain_group_normalization(const Site& site, Routine& routine, int64_t groups);
-void plain_layer_normalization(const Site& site, Routine& routine, bool centres);
+void plain_batch_normalization(const BindContext& node, Routine& routine);
+void plain_group_normalization(const BindContext& node, Routine& routine, int64_t groups);
+void plain_layer_normalization(const BindContext& node, Routine& routine, bool centres);
 
-void local_response_normalization(const Site& site, Routine& routine);
-void lp_normalization(const Site& site, Routine& routine);
-void mean_variance_normalization(const Site& site, Routine& routine);
+void local_response_normalization(const BindContext& node, Routine& routine);
+void lp_normalization(const BindContext& node, Routine& routine);
+void mean_variance_normalization(const BindContext& node, Routine& routine);
 
 }  // namespace onnxrun

@@ -17,28 +17,28 @@ class LinearAttention {
   static constexpr DType type = dtype_of<T>;
 
  public:
-  LinearAttention(const Site& site, Routine& routine, const Operand& state, const Operand& y)
+  LinearAttention(const BindContext& node, Routine& routine, const Operand& state, const Operand& y)
       : times_(y.shape[1]),
         heads_(state.shape[1]),
         rows_(state.shape[2]),
         columns_(state.shape[3]),
-        readers_(site.in(0).shape[2] / rows_ / heads_),
+        readers_(node.in(0).shape[2] / rows_ / heads_),
         states_(state.size(0, 2)),
-        scale_(site.attributes().real("scale", 0)),
-        queries_(routine.read_as(site.in(0), type).place),
-        keys_(routine.read_as(site.in(1), type).place),
-        values_(routine.read_as(site.in(2), type).place),
+        scale_(node.attributes().real("scale", 0)),
+        queries_(routine.read_as(node.in(0), type).place),
+        keys_(routine.read_as(node.in(1), type).place),
+        values_(routine.read_as(node.in(2), type).place),
         state_(state.place),
         y_(y.place) {
     if (scale_ == 0) scale_ = 1 / std::sqrt(static_cast<T>(rows_));
     const Shape per_head = {y.shape[0], times_, heads_};
-    if (site.has_input(4)) {
+    if (node.has_input(4)) {
       const Operand factors = routine.temporary(type, {y.shape[0], times_, heads_, rows_});
-      add_unary(routine, {Unary::Kind::exp}, site.in(4).split(2, site.in(4).shape[2] / heads_),
+      add_unary(routine, {Unary::Kind::exp}, node.in(4).split(2, node.in(4).shape[2] / heads_),
                 factors);
       decays_ = factors.place;
     }
-    if (site.has_input(5)) rates_ = routine.read_as(site.in(5).broadcast_to(per_head), type).place;
+    if (node.has_input(5)) rates_ = routine.read_as(node.in(5).broadcast_to(per_head), type).place;
   }
 
   void operator()(const Call& call) const {
@@ -96,50 +96,50 @@ class LinearAttention {
   std::optional<Place> rates_;
 };
 
-void linear_attention(const Site& site, Routine& routine) {
-  const DType type = compute_type(site.type(0));
-  const Heads heads = attention_heads(site);
+void linear_attention(const BindContext& node, Routine& routine) {
+  const DType type = compute_type(node.type(0));
+  const Heads heads = attention_heads(node);
   const Operand state = routine.temporary(
       type, numbers({heads.batch, heads.key_heads, heads.key_size, heads.value_size}));
-  routine.copy(site.in_or(3, routine, type, 0), state);
-  routine.write_as(site.out(), type, {}, [&](const Operand& y) {
+  routine.copy(node.in_or(3, routine, type, 0), state);
+  routine.write_as(node.out(), type, {}, [&](const Operand& y) {
     visit_real_type(type, [&]<class T>(T) {
-      routine.add("loop", LinearAttention<T>(site, routine, state, y));
+      routine.add("loop", LinearAttention<T>(node, routine, state, y));
     });
   });
-  if (site.has_output(1)) routine.copy(state, site.out(1));
+  if (node.has_output(1)) routine.copy(state, node.out(1));
 }
 
-void causal_conv(const Site& site, Routine& routine) {
-  const Operand& x = site.in(0);
+void causal_conv(const BindContext& node, Routine& routine) {
+  const Operand& x = node.in(0);
   const DType type = compute_type(x.type);
   const int64_t length = x.shape[2];
-  const int64_t kept = site.in(1).shape[2] - 1;
+  const int64_t kept = node.in(1).shape[2] - 1;
   // Channels-last, since a step of decoding has many channels and one position.
   const Operand history =
       routine.temporary(type, {x.shape[0], x.shape[1], kept + length}, channels_last(3));
-  routine.copy(site.in_or(3, routine, type, 0), history.sliced(2, 0, kept));
+  routine.copy(node.in_or(3, routine, type, 0), history.sliced(2, 0, kept));
   routine.copy(x, history.sliced(2, kept, length));
-  routine.write_as(site.out(), type, channels_last(3), [&](const Operand& y) {
+  routine.write_as(node.out(), type, channels_last(3), [&](const Operand& y) {
     const Operand term = routine.temporary(type, y.shape, channels_last(3));
-    routine.copy(per_channel(site.in_or(2, routine, type, 0), 3), y);
+    routine.copy(per_channel(node.in_or(2, routine, type, 0), 3), y);
     for (int64_t tap = 0; tap <= kept; ++tap) {
       add_binary(routine, Binary::multiply, history.sliced(2, tap, length),
-                 site.in(1).sliced(2, tap, 1).permuted({1, 0, 2}), term);
+                 node.in(1).sliced(2, tap, 1).permuted({1, 0, 2}), term);
       add_binary(routine, Binary::add, y, term, y);
     }
-    if (site.attributes().choice("activation", {"none", "silu", "swish"}) != "none")
+    if (node.attributes().choice("activation", {"none", "silu", "swish"}) != "none")
       add_unary(routine, {Unary::Kind::swish, 1}, y, y);
   });
-  if (site.has_output(1)) routine.copy(history.sliced(2, length, kept), site.out(1));
+  if (node.has_output(1)) routine.copy(history.sliced(2, length, kept), node.out(1));
 }
 
 }  // namespace
 
 std::vector<Kernel> stateful_kernels() {
   return {
-      {"CausalConvWithState", causal_conv, Layouts::any_input},
-      {"LinearAttention", linear_attention, Layouts::any_input},
+      {"CausalConvWithState", causal_conv, LayoutPolicy::any_input},
+      {"LinearAttention", linear_attention, LayoutPolicy::any_input},
   };
 }
 

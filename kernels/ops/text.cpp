@@ -20,10 +20,10 @@ std::span<const std::string> strings_of(const Call& call, const Operand& x) {
   return {call.at<std::string>(x.place), static_cast<size_t>(x.size())};
 }
 
-void string_concat(const Site& site, Routine& routine) {
-  const Shape& shape = site.out().shape;
-  routine.add("strings", [=, parts = std::array{site.in(0).broadcast_to(shape),
-                                                site.in(1).broadcast_to(shape)}](const Call& call) {
+void string_concat(const BindContext& node, Routine& routine) {
+  const Shape& shape = node.out().shape;
+  routine.add("strings", [=, parts = std::array{node.in(0).broadcast_to(shape),
+                                                node.in(1).broadcast_to(shape)}](const Call& call) {
     call.results[0] = Tensor(DType::string, shape);
     Shape index(shape.size(), 0);
     size_t characters = 0;
@@ -37,13 +37,13 @@ void string_concat(const Site& site, Routine& routine) {
   });
 }
 
-void full_match(const Site& site, Routine& routine) {
+void full_match(const BindContext& node, Routine& routine) {
   const auto pattern =
-      std::make_shared<const RE2>(site.attributes().required<std::string>("pattern"), RE2::Quiet);
+      std::make_shared<const RE2>(node.attributes().required<std::string>("pattern"), RE2::Quiet);
   if (!pattern->ok())
     throw Fault::malformed(format("has the pattern {}, which RE2 cannot read: {}",
                                   quote(pattern->pattern()), escape(pattern->error())));
-  routine.add("strings", [=, x = site.in(0), y = site.out().place](const Call& call) {
+  routine.add("strings", [=, x = node.in(0), y = node.out().place](const Call& call) {
     std::ranges::transform(strings_of(call, x), call.at<bool>(y),
                            [&](const std::string& text) { return RE2::FullMatch(text, *pattern); });
   });
@@ -66,10 +66,10 @@ Words split_text(std::string_view text, std::string_view delimiter, int64_t most
   }
 }
 
-void string_split(const Site& site, Routine& routine) {
-  routine.add("strings", [x = site.in(0), delimiter = site.attributes().text("delimiter", ""),
-                          most_splits = site.attributes().integer("maxsplit", -1),
-                          counts_parts = site.has_output(1)](const Call& call) {
+void string_split(const BindContext& node, Routine& routine) {
+  routine.add("strings", [x = node.in(0), delimiter = node.attributes().text("delimiter", ""),
+                          most_splits = node.attributes().integer("maxsplit", -1),
+                          counts_parts = node.has_output(1)](const Call& call) {
     std::vector<Words> rows;
     std::vector<int64_t> counts;
     for (const std::string& text : strings_of(call, x))
@@ -98,18 +98,18 @@ std::string with_case(std::string_view text, int32_t (*change)(int32_t)) {
   return changed;
 }
 
-void normalizer(const Site& site, Routine& routine) {
+void normalizer(const BindContext& node, Routine& routine) {
   const std::string_view action =
-      site.attributes().choice("case_change_action", {"NONE", "LOWER", "UPPER"});
+      node.attributes().choice("case_change_action", {"NONE", "LOWER", "UPPER"});
   const auto comparable =
-      [heeds_case = site.attributes().flag("is_case_sensitive")](const std::string& word) {
+      [heeds_case = node.attributes().flag("is_case_sensitive")](const std::string& word) {
         return heeds_case ? word : with_case(word, utf8proc_tolower);
       };
   std::set<std::string> stopwords;
-  if (const auto* listed = site.attributes().find<Words>("stopwords")) {
+  if (const auto* listed = node.attributes().find<Words>("stopwords")) {
     for (const std::string& word : *listed) stopwords.insert(comparable(word));
   }
-  routine.add("strings", [=, x = site.in(0)](const Call& call) {
+  routine.add("strings", [=, x = node.in(0)](const Call& call) {
     Words kept;
     for (const std::string& word : strings_of(call, x)) {
       if (stopwords.contains(comparable(word))) continue;
@@ -186,20 +186,20 @@ class Vectorizer {
 };
 
 template <class Token>
-void add_vectorizer(const Site& site, Routine& routine) {
-  const Operand x = routine.read_as(site.in(0), dtype_of<Token>).with_rank(2);
-  const Operand y = site.out().with_rank(2);
+void add_vectorizer(const BindContext& node, Routine& routine) {
+  const Operand x = routine.read_as(node.in(0), dtype_of<Token>).with_rank(2);
+  const Operand y = node.out().with_rank(2);
   routine.copy(routine.scalar(y.type, 0), y);
-  routine.add("strings", [=, vectorizer = Vectorizer<Token>(site.attributes())](const Call& call) {
+  routine.add("strings", [=, vectorizer = Vectorizer<Token>(node.attributes())](const Call& call) {
     for (int64_t row = 0; row < y.shape[0]; ++row)
       vectorizer.vectorize(std::span(call.at<Token>(x.place) + (row * x.shape[1]), x.shape[1]),
                            call.at<float>(y.place) + (row * y.shape[1]));
   });
 }
 
-void tf_idf(const Site& site, Routine& routine) {
-  return site.type(0) == DType::string ? add_vectorizer<std::string>(site, routine)
-                                       : add_vectorizer<int64_t>(site, routine);
+void tf_idf(const BindContext& node, Routine& routine) {
+  return node.type(0) == DType::string ? add_vectorizer<std::string>(node, routine)
+                                       : add_vectorizer<int64_t>(node, routine);
 }
 
 }  // namespace

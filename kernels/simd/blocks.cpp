@@ -116,9 +116,14 @@ void prepare_row(const float* x, int64_t length, const PreparedRows& rows, int64
 template <int group_words>
 class NibbleMultiplication {
  public:
-  NibbleMultiplication(const PreparedRows& rows, const BlockPanel& panel, const Finish& finish,
+  NibbleMultiplication(const PreparedRows& rows, const BlockPanel& panel, const Epilogue& epilogue,
                        int64_t first, float* y, int64_t y_stride)
-      : rows_(rows), panel_(panel), finish_(finish), first_(first), y_(y), y_stride_(y_stride) {}
+      : rows_(rows),
+        panel_(panel),
+        epilogue_(epilogue),
+        first_(first),
+        y_(y),
+        y_stride_(y_stride) {}
 
   void run(int64_t count) const {
     int64_t row = 0;
@@ -216,25 +221,27 @@ class NibbleMultiplication {
 
   void write(const float* results, int64_t offset) const {
     for_each_vector(panel_.width, [&](int64_t column, auto access) HWY_ATTR {
-      access.store(finished(load(results + column), finish_, column, offset + column, access),
-                   y_ + offset + column);
+      access.store(
+          with_epilogue(load(results + column), epilogue_, column, offset + column, access),
+          y_ + offset + column);
     });
   }
 
   const PreparedRows& rows_;
   const BlockPanel& panel_;
-  const Finish& finish_;
+  const Epilogue& epilogue_;
   int64_t first_;
   float* y_;
   int64_t y_stride_;
 };
 
 void multiply_nibbles(const PreparedRows& rows, int64_t first, int64_t count,
-                      const BlockPanel& panel, float* y, int64_t y_stride, const Finish& finish) {
+                      const BlockPanel& panel, float* y, int64_t y_stride,
+                      const Epilogue& epilogue) {
   constexpr int most_words = longest_group / nibbles;
   if (rows.group_size == longest_group)
-    return NibbleMultiplication<most_words>(rows, panel, finish, first, y, y_stride).run(count);
-  NibbleMultiplication<most_words / 2>(rows, panel, finish, first, y, y_stride).run(count);
+    return NibbleMultiplication<most_words>(rows, panel, epilogue, first, y, y_stride).run(count);
+  NibbleMultiplication<most_words / 2>(rows, panel, epilogue, first, y, y_stride).run(count);
 }
 
 }  // namespace
@@ -256,8 +263,9 @@ void prepare_row(const float* x, int64_t length, const PreparedRows& rows, int64
 
 HWY_EXPORT(multiply_nibbles);
 void multiply_nibbles(const PreparedRows& rows, int64_t first, int64_t count,
-                      const BlockPanel& panel, float* y, int64_t y_stride, const Finish& finish) {
-  HWY_DYNAMIC_DISPATCH(multiply_nibbles)(rows, first, count, panel, y, y_stride, finish);
+                      const BlockPanel& panel, float* y, int64_t y_stride,
+                      const Epilogue& epilogue) {
+  HWY_DYNAMIC_DISPATCH(multiply_nibbles)(rows, first, count, panel, y, y_stride, epilogue);
 }
 
 }  // namespace onnxrun::simd

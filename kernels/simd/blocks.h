@@ -42,6 +42,7 @@ void prepare_row(const float* x, int64_t length, const PreparedRows& rows, int64
 
 /// y = rows * panel, for `count` rows from `first` on. `y` and the residual begin at that row.
 void multiply_nibbles(const PreparedRows& rows, int64_t first, int64_t count,
-                      const BlockPanel& panel, float* y, int64_t y_stride, const Finish& finish);
+                      const BlockPanel& panel, float* y, int64_t y_stride,
+                      const Epilogue& epilogue);
 
 }  // namespace onnxrun::simd

@@ -76,14 +76,14 @@ class Saturation {
 class IntegerMultiplication {
  public:
   IntegerMultiplication(const IntegerRows& rows, const IntegerPanel& panel,
-                        const IntegerFinish& finish)
-      : rows_(rows), panel_(panel), finish_(finish) {}
+                        const IntegerEpilogue& epilogue)
+      : rows_(rows), panel_(panel), epilogue_(epilogue) {}
 
   void run() {
     // While the tiles go over this panel, they fetch the next one bit by bit.
     ahead_ =
         reinterpret_cast<uintptr_t>(panel_.weights) + (rows_.runs * rows_.length * panel_width);
-    std::copy_n(finish_.offsets, panel_.width, offsets_);
+    std::copy_n(epilogue_.offsets, panel_.width, offsets_);
 
     if (HWY_TARGET == HWY_AVX3 && rows_.per_word == 4)
       return run_tiles<HWY_TARGET == HWY_AVX3 ? 4 : 2>();
@@ -136,7 +136,8 @@ class IntegerMultiplication {
     ahead_ = ahead;
     for_each_cell<height, vectors>(
         [&](int r, int c) HWY_ATTR { hn::Store(sums[r][c], ints, sums_[r] + (c * lanes)); });
-    for (const OuterProduct& correction : finish_.corrections) subtract(correction, first, height);
+    for (const OuterProduct& correction : epilogue_.corrections)
+      subtract(correction, first, height);
     write(first, height);
   }
 
@@ -167,22 +168,22 @@ class IntegerMultiplication {
   HWY_NOINLINE void write(int64_t first, int64_t height) const {
     // Copies, since a store of bytes might alias the members.
     void* const y = rows_.y;
-    const auto real = [scales = finish_.scales, finish = finish_.real](
+    const auto real = [scales = epilogue_.scales, epilogue = epilogue_.real](
                           VInt sums, int64_t column, int64_t offset, auto access) HWY_ATTR {
-      return finished(hn::Mul(hn::ConvertTo(tag, sums), access.load(scales + column)), finish,
-                      column, offset, access);
+      return with_epilogue(hn::Mul(hn::ConvertTo(tag, sums), access.load(scales + column)),
+                           epilogue, column, offset, access);
     };
-    if (finish_.result == IntegerFinish::Result::sums) {
+    if (epilogue_.result == IntegerEpilogue::Result::sums) {
       for_each_result(first, height, [&](VInt sums, int64_t, int64_t offset, auto access) HWY_ATTR {
         access.store(sums, ints, static_cast<int32_t*>(y) + offset);
       });
-    } else if (finish_.result == IntegerFinish::Result::reals) {
+    } else if (epilogue_.result == IntegerEpilogue::Result::reals) {
       for_each_result(
           first, height, [&](VInt sums, int64_t column, int64_t offset, auto access) HWY_ATTR {
             access.store(real(sums, column, offset, access), static_cast<float*>(y) + offset);
           });
     } else {
-      const auto [scale, zero_point, is_signed] = finish_.format;
+      const auto [scale, zero_point, is_signed] = epilogue_.format;
       const Saturation saturated(all(static_cast<float>(zero_point)), is_signed);
       const V factor = all(1 / scale);
       for_each_result(first, height,
@@ -197,14 +198,14 @@ class IntegerMultiplication {
   HWY_ALIGN int32_t offsets_[panel_width] = {};
   const IntegerRows& rows_;
   const IntegerPanel& panel_;
-  const IntegerFinish& finish_;
+  const IntegerEpilogue& epilogue_;
   uintptr_t ahead_ = 0;
   uintptr_t ahead_step_ = 0;
 };
 
 void multiply_integers(const IntegerRows& rows, const IntegerPanel& panel,
-                       const IntegerFinish& finish) {
-  IntegerMultiplication(rows, panel, finish).run();
+                       const IntegerEpilogue& epilogue) {
+  IntegerMultiplication(rows, panel, epilogue).run();
 }
 
 void quantize(const float* x, const float* scales, const float* zero_points, bool is_signed,
@@ -267,8 +268,8 @@ int64_t inputs_per_word() { return HWY_DYNAMIC_DISPATCH(inputs_per_word)(); }
 
 HWY_EXPORT(multiply_integers);
 void multiply_integers(const IntegerRows& rows, const IntegerPanel& panel,
-                       const IntegerFinish& finish) {
-  HWY_DYNAMIC_DISPATCH(multiply_integers)(rows, panel, finish);
+                       const IntegerEpilogue& epilogue) {
+  HWY_DYNAMIC_DISPATCH(multiply_integers)(rows, panel, epilogue);
 }
 
 HWY_EXPORT(quantize);

@@ -50,7 +50,7 @@ struct ByteFormat {
   bool is_signed = false;
 };
 
-struct IntegerFinish {
+struct IntegerEpilogue {
   enum class Result { sums, reals, quantized };
 
   Result result;
@@ -60,13 +60,13 @@ struct IntegerFinish {
   std::span<const OuterProduct> corrections;
   /// What makes real numbers of them: one for each column.
   const float* scales = nullptr;
-  Finish real;
+  Epilogue real;
   ByteFormat format;
 };
 
 /// Exact on every CPU. Its sums wrap as int32 does.
 void multiply_integers(const IntegerRows& rows, const IntegerPanel& panel,
-                       const IntegerFinish& finish);
+                       const IntegerEpilogue& epilogue);
 
 /// y = saturate(round(x / scale) + zero_point). NaN gives the lowest value.
 void quantize(const float* x, const float* scales, const float* zero_points, bool is_signed,

@@ -146,10 +146,11 @@ HWY_INLINE V clamp(V x, float low, float high) { return at_most(at_least(x, all(
 
 /// `offset` is the result's own, in the whole.
 template <class Access>
-HWY_INLINE V finished(V sum, const Finish& finish, int64_t column, int64_t offset, Access access) {
-  if (finish.bias != nullptr) sum = hn::Add(sum, access.load(finish.bias + column));
-  if (finish.residual != nullptr) sum = hn::Add(sum, access.load(finish.residual + offset));
-  return clamp(sum, finish.low, finish.high);
+HWY_INLINE V with_epilogue(V sum, const Epilogue& epilogue, int64_t column, int64_t offset,
+                           Access access) {
+  if (epilogue.bias != nullptr) sum = hn::Add(sum, access.load(epilogue.bias + column));
+  if (epilogue.residual != nullptr) sum = hn::Add(sum, access.load(epilogue.residual + offset));
+  return clamp(sum, epilogue.low, epilogue.high);
 }
 
 HWY_INLINE V maximum(V a, V b) { return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b)); }

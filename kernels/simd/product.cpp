@@ -36,8 +36,8 @@ struct Slice {
 
 class Multiplication {
  public:
-  Multiplication(const Rows& rows, int64_t width, const Finish& finish)
-      : rows_(rows), finish_(finish), last_lanes_(((width - 1) % lanes) + 1) {}
+  Multiplication(const Rows& rows, int64_t width, const Epilogue& epilogue)
+      : rows_(rows), epilogue_(epilogue), last_lanes_(((width - 1) % lanes) + 1) {}
 
   template <int vectors>
   void run(const float* panel) {
@@ -106,8 +106,8 @@ class Multiplication {
                                          HWY_ATTR { partial[i + 1][r][c] = all(-0.0F); });
     });
     unrolled<vectors>([&](int c) HWY_ATTR {
-      const V start = slice_.is_first && finish_.bias != nullptr
-                          ? load_column<vectors>(finish_.bias, c)
+      const V start = slice_.is_first && epilogue_.bias != nullptr
+                          ? load_column<vectors>(epilogue_.bias, c)
                           : all(0);
       unrolled<height>([&](int r) HWY_ATTR { sums[r][c] = start; });
     });
@@ -192,10 +192,10 @@ class Multiplication {
     float* y = rows_.y;
     if (!slice_.is_first) add(y);
     if (slice_.is_last) {
-      if (finish_.residual != nullptr) add(finish_.residual);
-      if (finish_.low != -INFINITY || finish_.high != INFINITY) {
+      if (epilogue_.residual != nullptr) add(epilogue_.residual);
+      if (epilogue_.low != -INFINITY || epilogue_.high != INFINITY) {
         for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR {
-          sums[r][c] = clamp(sums[r][c], finish_.low, finish_.high);
+          sums[r][c] = clamp(sums[r][c], epilogue_.low, epilogue_.high);
         });
       }
     }
@@ -211,7 +211,7 @@ class Multiplication {
   }
 
   const Rows rows_;
-  const Finish finish_;
+  const Epilogue epilogue_;
   const int64_t last_lanes_;
   Slice slice_{};
 
@@ -222,8 +222,8 @@ class Multiplication {
 
 Registers registers() { return {lanes, most_vectors * lanes}; }
 
-void multiply(const Rows& rows, const float* panel, int64_t width, const Finish& finish) {
-  Multiplication multiplication(rows, width, finish);
+void multiply(const Rows& rows, const float* panel, int64_t width, const Epilogue& epilogue) {
+  Multiplication multiplication(rows, width, epilogue);
   const int64_t vectors = divide_up(width, lanes);
   if (vectors == 1) return multiplication.run<1>(panel);
   if (vectors == 2) return multiplication.run<2>(panel);
@@ -243,8 +243,8 @@ HWY_EXPORT(registers);
 Registers registers() { return HWY_DYNAMIC_DISPATCH(registers)(); }
 
 HWY_EXPORT(multiply);
-void multiply(const Rows& rows, const float* panel, int64_t width, const Finish& finish) {
-  HWY_DYNAMIC_DISPATCH(multiply)(rows, panel, width, finish);
+void multiply(const Rows& rows, const float* panel, int64_t width, const Epilogue& epilogue) {
+  HWY_DYNAMIC_DISPATCH(multiply)(rows, panel, width, epilogue);
 }
 
 }  // namespace onnxrun::simd

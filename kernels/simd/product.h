@@ -16,7 +16,7 @@ struct Registers {
 Registers registers();
 
 /// What happens to a result before it leaves the registers: clamp(sum + bias + residual).
-struct Finish {
+struct Epilogue {
   const float* bias = nullptr;      ///< One for each column, or null.
   const float* residual = nullptr;  ///< Laid out like the result, or null.
   float low = -INFINITY;
@@ -58,7 +58,7 @@ struct Rows {
 
 /// y = rows * panel, for `width` columns up to `panel_width`. The panel has a row for each element
 /// of each run, padded with zeros to whole vectors. The memory behind it is prefetched.
-void multiply(const Rows& rows, const float* panel, int64_t width, const Finish& finish);
+void multiply(const Rows& rows, const float* panel, int64_t width, const Epilogue& epilogue);
 
 /// Rows of a matrix that is not packed. Those that follow them are prefetched.
 struct Strip {
@@ -75,10 +75,11 @@ void accumulate_rows(const float* x, const Strip& strip, float* y);
 
 /// These treat each of the `length` channels by itself, and need `positions`.
 /// `weights` has a run for each tap.
-void convolve_depthwise(const Rows& rows, const float* weights, const Finish& finish);
+void convolve_depthwise(const Rows& rows, const float* weights, const Epilogue& epilogue);
 /// Likewise for groups of `width` channels, which must divide the lanes. For each tap, `weights`
 /// has a run for each channel of a group.
-void convolve_groups(const Rows& rows, const float* weights, int64_t width, const Finish& finish);
+void convolve_groups(const Rows& rows, const float* weights, int64_t width,
+                     const Epilogue& epilogue);
 /// A NaN wins.
 void pool_maximum(const Rows& rows);
 void pool_mean(const Rows& rows, bool counts_padding);
@@ -106,6 +107,6 @@ struct Patch {
 void winograd_input(const float* x, const Patch& patch, const float* zeros, float* products,
                     int64_t stride);
 void winograd_output(const float* products, int64_t stride, float* y, const Patch& tile,
-                     const Finish& finish);
+                     const Epilogue& epilogue);
 
 }  // namespace onnxrun::simd

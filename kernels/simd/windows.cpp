@@ -77,16 +77,17 @@ HWY_INLINE void fold_windows(const Rows& rows, float start, const Step& step, co
   }
 }
 
-void convolve_depthwise(const Rows& rows, const float* weights, const Finish& finish) {
+void convolve_depthwise(const Rows& rows, const float* weights, const Epilogue& epilogue) {
   fold_windows(
       rows, 0,
       [weights](V sum, V x, int64_t index, auto access)
           HWY_ATTR { return hn::MulAdd(x, access.load(weights + index), sum); },
-      [finish](V sum, const Position& at, int64_t channel, auto access)
-          HWY_ATTR { return finished(sum, finish, channel, at.target + channel, access); });
+      [epilogue](V sum, const Position& at, int64_t channel, auto access)
+          HWY_ATTR { return with_epilogue(sum, epilogue, channel, at.target + channel, access); });
 }
 
-void convolve_groups(const Rows& rows, const float* weights, int64_t width, const Finish& finish) {
+void convolve_groups(const Rows& rows, const float* weights, int64_t width,
+                     const Epilogue& epilogue) {
   const hn::RebindToSigned<Floats> integers;
   const auto group_starts =
       hn::And(hn::Iota(integers, 0), hn::Set(integers, static_cast<int32_t>(-width)));
@@ -115,7 +116,7 @@ void convolve_groups(const Rows& rows, const float* weights, int64_t width, cons
         }
       }
       unrolled<wide_group>([&](int i) HWY_ATTR {
-        access.store(finished(sums[i], finish, channel, at[i]->target + channel, access),
+        access.store(with_epilogue(sums[i], epilogue, channel, at[i]->target + channel, access),
                      rows.y + at[i]->target + channel);
       });
     });
@@ -145,13 +146,14 @@ HWY_AFTER_NAMESPACE();
 namespace onnxrun::simd {
 
 HWY_EXPORT(convolve_depthwise);
-void convolve_depthwise(const Rows& rows, const float* weights, const Finish& finish) {
-  HWY_DYNAMIC_DISPATCH(convolve_depthwise)(rows, weights, finish);
+void convolve_depthwise(const Rows& rows, const float* weights, const Epilogue& epilogue) {
+  HWY_DYNAMIC_DISPATCH(convolve_depthwise)(rows, weights, epilogue);
 }
 
 HWY_EXPORT(convolve_groups);
-void convolve_groups(const Rows& rows, const float* weights, int64_t width, const Finish& finish) {
-  HWY_DYNAMIC_DISPATCH(convolve_groups)(rows, weights, width, finish);
+void convolve_groups(const Rows& rows, const float* weights, int64_t width,
+                     const Epilogue& epilogue) {
+  HWY_DYNAMIC_DISPATCH(convolve_groups)(rows, weights, width, epilogue);
 }
 
 HWY_EXPORT(pool_maximum);

@@ -78,9 +78,9 @@ void winograd_input(const float* x, const Patch& patch, const float* zeros, floa
 }
 
 void winograd_output(const float* products, int64_t stride, float* y, const Patch& place,
-                     const Finish& last) {
+                     const Epilogue& last) {
   const Patch tile = place;
-  const Finish finish = last;
+  const Epilogue epilogue = last;
   for_each_vector(tile.channels, [&](int64_t channel, auto access) HWY_ATTR {
     V halfway[tile_side][side];
     for (int column = 0; column < side; ++column) {
@@ -94,7 +94,7 @@ void winograd_output(const float* products, int64_t stride, float* y, const Patc
                 const int64_t offset =
                     tile.origin + (row * tile.row_stride) + (i * tile.channels) + channel;
                 if (i < tile.right)
-                  access.store(finished(value, finish, channel, offset, access), y + offset);
+                  access.store(with_epilogue(value, epilogue, channel, offset, access), y + offset);
               });
     }
   });
@@ -115,8 +115,8 @@ void winograd_input(const float* x, const Patch& patch, const float* zeros, floa
 
 HWY_EXPORT(winograd_output);
 void winograd_output(const float* products, int64_t stride, float* y, const Patch& tile,
-                     const Finish& finish) {
-  HWY_DYNAMIC_DISPATCH(winograd_output)(products, stride, y, tile, finish);
+                     const Epilogue& epilogue) {
+  HWY_DYNAMIC_DISPATCH(winograd_output)(products, stride, y, tile, epilogue);
 }
 
 }  // namespace onnxrun::simd

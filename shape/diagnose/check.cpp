@@ -277,7 +277,7 @@ Problem frozen_problem(const SizeRule& rule, const Analysis& analysis) {
 }
 
 Checkup examine(const Model& model, const Sizes& dims) {
-  const StepLimit limit(model);
+  const WorkLimit limit(model);
   return Examiner(model, dims).examine();
 }
 

@@ -252,7 +252,7 @@ Error explain(const Model& model, const Finding& finding, const Inference& facts
 }
 
 Error Explainer::explain(const RunFailure& failure) {
-  const StepLimit limit(model_);
+  const WorkLimit limit(model_);
   Inference actual(model_, any_inputs(model_).facts, failure.observed);
   Inference intended(model_, intended_inputs(model_));
   actual.run();
@@ -281,7 +281,7 @@ std::string Explainer::advice(const Observations& observed, const Node& node) {
     if (!analysis_) analysis_ = std::make_shared<const Analysis>(model_);
     if (!best_repair_) best_repair_ = quick_repair(model_);
     return broken_rules(model_, *analysis_, observed) + repair_advice(*best_repair_, node);
-  } catch (const OutOfSteps&) {
+  } catch (const OutOfWork&) {
     is_too_intricate_ = true;
     return {};  // The failure itself is still worth telling.
   }

@@ -53,7 +53,7 @@ Shapes shapes(const std::filesystem::path& model, const ShapesOptions& options) 
     std::optional<ModelFile> file;
     if (!options.save.empty()) file.emplace(model);
     const Model outline = file ? file->outline() : import_model_file(model).model;
-    const StepLimit limit(outline);
+    const WorkLimit limit(outline);
     const Analysis analysis(outline, options.dims);
     Shapes found = shapes_of(analysis);
     if (!file) return found;

@@ -13,8 +13,8 @@ namespace {
 
 // Beyond this, a closed form would cost more than it tells.
 constexpr size_t max_complexity = 256;
-constexpr size_t steps_per_sum = 4;
-constexpr size_t steps_per_term = 4;
+constexpr size_t work_per_sum = 4;
+constexpr size_t work_per_term = 4;
 
 [[noreturn]] void overflow() { throw Fault("has sizes that overflow 64 bits"); }
 
@@ -117,7 +117,7 @@ std::strong_ordering compare_forms(const Dim& a, const Dim& b) {
 }
 
 Dim Polynomial::sum(Terms terms) {
-  take_steps(steps_per_sum + (steps_per_term * terms.size()));
+  charge_work(work_per_sum + (work_per_term * terms.size()));
   std::ranges::sort(terms, [](const Term& a, const Term& b) {
     return compare_factors(a.factors, b.factors) < 0;
   });
@@ -136,7 +136,7 @@ Dim Polynomial::sum(Terms terms) {
   if (std::ranges::count(merged, INT64_MIN, &Term::coefficient) > 0) return Dim::unknown({});
 
   summarize(polynomial);
-  take_steps(polynomial.complexity);
+  charge_work(polynomial.complexity);
   if (polynomial.complexity > max_complexity) return Dim::unknown(polynomial.bounds);
   Dim dim;
   dim.polynomial_ = std::make_shared<const Polynomial>(std::move(polynomial));

@@ -50,7 +50,7 @@ std::optional<Operation> decompose(const Dim& dim) {
 
 std::optional<int64_t> evaluate(const Dim& dim, const Sizes& sizes) {
   if (dim.is_number()) return dim.number();
-  take_steps(1 + Polynomial::of(dim)->terms.size());
+  charge_work(1 + Polynomial::of(dim)->terms.size());
   int64_t total = 0;
   for (const Term& term : Polynomial::of(dim)->terms) {
     int64_t value = term.coefficient;

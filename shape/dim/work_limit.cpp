@@ -8,26 +8,26 @@
 namespace onnxrun {
 namespace {
 
-thread_local int64_t steps_left = INT64_MAX;
+thread_local int64_t work_left = INT64_MAX;
 
 }  // namespace
 
-void take_steps(size_t count) {
-  steps_left -= static_cast<int64_t>(count);
-  if (steps_left >= 0) return;
-  throw OutOfSteps(ErrorKind::unsupported,
-                   "the model's shapes take more work than onnxrun allows: its loops are nested "
-                   "too deeply, or its sizes are too intricate");
+void charge_work(size_t units) {
+  work_left -= static_cast<int64_t>(units);
+  if (work_left >= 0) return;
+  throw OutOfWork(ErrorKind::unsupported,
+                  "the model's shapes take more work than onnxrun allows: its loops are nested "
+                  "too deeply, or its sizes are too intricate");
 }
 
-StepLimit::StepLimit(int64_t steps)
-    : steps_(steps), outer_left_(std::exchange(steps_left, steps)) {}
+WorkLimit::WorkLimit(int64_t allowed)
+    : allowed_(allowed), outer_left_(std::exchange(work_left, allowed)) {}
 
-StepLimit::StepLimit(const Model& model)
-    : StepLimit(limits::shape_steps + (limits::shape_steps_per_value * std::ssize(model.values))) {}
+WorkLimit::WorkLimit(const Model& model)
+    : WorkLimit(limits::shape_work + (limits::shape_work_per_value * std::ssize(model.values))) {}
 
-StepLimit::~StepLimit() { steps_left = outer_left_; }
+WorkLimit::~WorkLimit() { work_left = outer_left_; }
 
-int64_t StepLimit::taken() const { return steps_ - steps_left; }
+int64_t WorkLimit::spent() const { return allowed_ - work_left; }
 
 }  // namespace onnxrun

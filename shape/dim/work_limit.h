@@ -1,5 +1,5 @@
 // Bounds the work of reasoning about sizes, which a few lines of a model can make exponential.
-// It counts steps and not time, so that every machine gives the same answer.
+// It counts units of work and not time, so that every machine gives the same answer.
 #pragma once
 
 #include <onnxrun/error.h>
@@ -10,29 +10,29 @@ namespace onnxrun {
 
 struct Model;
 
-struct OutOfSteps : Error {
+struct OutOfWork : Error {
   using Error::Error;
 };
 
-/// A step is about as much work as handling one factor of a polynomial. Throws OutOfSteps if they
+/// A unit is about as much work as handling one factor of a polynomial. Throws OutOfWork if they
 /// pass this thread's limit.
-void take_steps(size_t count);
+void charge_work(size_t units);
 
 /// While it lives, it takes the place of any other limit on this thread.
-class StepLimit {
+class WorkLimit {
  public:
-  explicit StepLimit(int64_t steps);
+  explicit WorkLimit(int64_t allowed);
   /// Enough for any one task on the model, other than a search.
-  explicit StepLimit(const Model& model);
-  StepLimit(const StepLimit&) = delete;
-  StepLimit& operator=(const StepLimit&) = delete;
-  ~StepLimit();
+  explicit WorkLimit(const Model& model);
+  WorkLimit(const WorkLimit&) = delete;
+  WorkLimit& operator=(const WorkLimit&) = delete;
+  ~WorkLimit();
 
   /// Only the innermost limit can tell.
-  int64_t taken() const;
+  int64_t spent() const;
 
  private:
-  int64_t steps_;
+  int64_t allowed_;
   int64_t outer_left_;
 };
 

@@ -8,9 +8,9 @@
 namespace onnxrun {
 namespace {
 
-constexpr size_t steps_per_value = 16;
+constexpr size_t work_per_value = 16;
 /// Throwing is slow.
-constexpr size_t steps_per_fault = 512;
+constexpr size_t work_per_fault = 512;
 
 /// Whether every run of the graph meets one of these faults. One in a subgraph that may be passed
 /// over does not count, although its reach may be the same as the graph's.
@@ -29,7 +29,7 @@ bool always_meets(const Graph& graph, std::span<const Finding> findings, const I
 
 Inference::Inference(const Model& model, const std::vector<Fact>& inputs, Observations observed)
     : model_(model), observed_(std::move(observed)), facts_(model.values.size()) {
-  take_steps(steps_per_value * facts_.size());
+  charge_work(work_per_value * facts_.size());
   for (size_t id = 0; id < facts_.size(); ++id) {
     if (const auto& constant = model.values[id].constant) facts_[id] = Fact::of(*constant);
   }
@@ -88,7 +88,7 @@ bool Inference::visit(const Graph& graph, Reach reach) {
 }
 
 bool Inference::visit(const Node& node, Reach reach) {
-  take_steps(steps_per_value * (node.inputs.size() + node.outputs.size()));
+  charge_work(work_per_value * (node.inputs.size() + node.outputs.size()));
   if (substitution_) {
     substitutes_.erase(&node);
     if (auto substitute = substitution_(node, reach)) substitutes_[&node] = std::move(*substitute);
@@ -113,7 +113,7 @@ bool Inference::visit(const Node& node, Reach reach) {
     for (const Requirement& requirement : ledger.open)
       conditions_.push_back({&node, requirement, reach});
   } catch (const Fault& fault) {
-    take_steps(steps_per_fault);
+    charge_work(work_per_fault);
     findings_.push_back({&node, fault, reach});
     std::ranges::fill(outputs, Fact{});
   }

@@ -57,7 +57,7 @@ class Repairer {
   Repairs repair(const std::filesystem::path& output, const RepairOptions& options) && {
     if (file_.is_stored_in(output))
       throw file_error(output, "is part of the original, which a repair never touches");
-    const StepLimit limit(file_.outline());
+    const WorkLimit limit(file_.outline());
     for (const DynamicAxis& axis : options.dynamic) free_axis(axis);
     const bool is_edited = edit_nodes(options);
     add(inline_known_branches(file_));

@@ -124,21 +124,21 @@ Dims result_shape(const NodeView& node, const Dim& channels, const Window& windo
   return shape;
 }
 
-Dims convolution_shape(const NodeView& node, const Window& window, const Dim& taken,
-                       const Dim& made, size_t bias) {
-  node.require({equal, node.size({0, 1}), taken}, [&] {
-    Fault fault(format("has weights for {} channels, but gets {}", taken, node.size({0, 1})),
+Dims convolution_shape(const NodeView& node, const Window& window, const Dim& in_channels,
+                       const Dim& out_channels, size_t bias) {
+  node.require({equal, node.size({0, 1}), in_channels}, [&] {
+    Fault fault(format("has weights for {} channels, but gets {}", in_channels, node.size({0, 1})),
                 {{0, 1}});
-    if (node.shape(0).back() == taken) {
+    if (node.shape(0).back() == in_channels) {
       fault.help = "the data looks channels-last, but ONNX wants the channels on axis 1";
     }
     return fault;
   });
   if (node.has_input(bias)) {
     node.require_rank(bias, 1);
-    node.require_size({bias, 0}, made, "one for each output channel");
+    node.require_size({bias, 0}, out_channels, "one for each output channel");
   }
-  return result_shape(node, made, window);
+  return result_shape(node, out_channels, window);
 }
 
 void finish_convolution(const NodeView& node, const Dims& result) {
@@ -221,9 +221,9 @@ Window conv_window(const NodeView& node, size_t weights) {
 Dims conv_shape(const NodeView& node, size_t weights, size_t bias) {
   const Window window = conv_window(node, weights);
   const auto& expansion = node.node().expansion;
-  const Dim taken = expansion ? expansion->weights.shape()[1]
-                              : node.size({weights, 1}) * groups_of(node, weights);
-  return convolution_shape(node, window, taken, node.size({weights, 0}), bias);
+  const Dim in_channels = expansion ? expansion->weights.shape()[1]
+                                    : node.size({weights, 1}) * groups_of(node, weights);
+  return convolution_shape(node, window, in_channels, node.size({weights, 0}), bias);
 }
 
 Window pool_window(const NodeView& node) {

@@ -81,7 +81,7 @@ class Matcher {
 
   void fill(const Edit& so_far, const Dims& pending, const Dims& group, const Dim& need) {
     if (matches_.size() >= most_matches) return;
-    take_steps(so_far.entries.size() + pending.size() + group.size());
+    charge_work(so_far.entries.size() + pending.size() + group.size());
     // A size that was 1 most likely leads an entry, so that is tried first.
     if (need == 1 && !group.empty()) finish_entry(so_far, pending, group);
     if (!pending.empty()) take_next(so_far, pending, group, need);

@@ -22,10 +22,10 @@ constexpr size_t most_alternatives_combined = 3;
 /// A rival that costs this much more is not expected to recover.
 constexpr int largest_lead = 10;
 
-/// The steps after which no new trial is begun.
+/// The work after which no new trial is begun.
 int64_t budget_for(const Model& model, Effort effort) {
   const int64_t allowed =
-      limits::search_steps + (limits::search_steps_per_value * std::ssize(model.values));
+      limits::search_work + (limits::search_work_per_value * std::ssize(model.values));
   // Nobody has asked for a hint, so it must not keep an error waiting.
   return std::min(static_cast<int64_t>(effort), effort == Effort::hint ? allowed / 32 : allowed);
 }
@@ -59,7 +59,7 @@ class Search {
     limit_.emplace(budget_ + (budget_ / 4));
     try {
       explore(first);
-    } catch (const OutOfSteps&) {
+    } catch (const OutOfWork&) {
       pool_.push_back(first);
     }
     std::ranges::stable_sort(pool_, by_score);
@@ -75,7 +75,7 @@ class Search {
  private:
   using Test = std::function<bool(const Trial&)>;
 
-  bool has_budget() const { return limit_.value().taken() < budget_; }
+  bool has_budget() const { return limit_.value().spent() < budget_; }
 
   TrialPtr attempt(const Hypothesis& hypothesis, const Choices& choices) const {
     return std::make_shared<const Trial>(subject_, hypothesis, choices);
@@ -259,7 +259,7 @@ class Search {
 
   Subject subject_;
   int64_t budget_;
-  std::optional<StepLimit> limit_;
+  std::optional<WorkLimit> limit_;
   std::vector<TrialPtr> pool_;
 };
 

@@ -15,7 +15,7 @@ struct Solutions {
   bool is_complete = true;
 };
 
-/// How many steps a search may take. A small model gets fewer.
+/// How much work a search may take. A small model gets less.
 enum class Effort : int64_t { hint = 40'000'000, diagnosis = 400'000'000, repair = 20'000'000'000 };
 
 /// `known` has the traced sizes of axes that were declared fixed until now.

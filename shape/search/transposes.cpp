@@ -62,7 +62,7 @@ std::vector<Edit> transpose_edits(const Node& node, const Surroundings& around) 
       if (written == wrong) offer(right, 1, meant, "");
       if (written.size() != std::min(rank, meant)) continue;
       for (Shape other = identity(rank); std::ranges::next_permutation(other).found;) {
-        take_steps(rank + meant);
+        charge_work(rank + meant);
         const auto offer_merged = [&](const Shape& perm) {
           offer(perm, cost_of(other), meant, format(" (merged with a neighbour's perm {})", other));
         };

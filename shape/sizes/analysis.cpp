@@ -42,16 +42,16 @@ bool is_product_of_symbols(const Dim& dim) { return dim == product(dim.symbols()
 
 }  // namespace
 
-Analysis::Analysis(const Model& model, const Sizes& dims, std::optional<int64_t> steps)
+Analysis::Analysis(const Model& model, const Sizes& dims, std::optional<int64_t> work)
     : model_(model),
       live_(live_nodes(model.graph)),
       given_(bounds_from(model, dims)),
       bounds_(given_) {
-  const StepLimit limit(model);
+  const WorkLimit limit(model);
   infer();
   // Shapes are much simpler once no window can be empty, and so are the rules that they lead to.
   if (learn_limits()) infer();
-  for (int pass = 1; find_rules_within(steps) && pass < most_passes; ++pass) infer();
+  for (int pass = 1; find_rules_within(work) && pass < most_passes; ++pass) infer();
 }
 
 void Analysis::infer() {
@@ -84,12 +84,12 @@ bool Analysis::learn_limits() {
   return learnt;
 }
 
-bool Analysis::find_rules_within(std::optional<int64_t> steps) {
-  if (!steps) return find_rules();
+bool Analysis::find_rules_within(std::optional<int64_t> work) {
+  if (!work) return find_rules();
   try {
-    const StepLimit limit(*steps);
+    const WorkLimit limit(*work);
     return find_rules();
-  } catch (const OutOfSteps&) {
+  } catch (const OutOfWork&) {
     rules_.clear();
     return false;
   }

@@ -31,8 +31,8 @@ struct SizeRule {
 class Analysis {
  public:
   /// `dims` fixes some of the symbols. Throws if it has a name that the model lacks.
-  /// If finding the rules takes more than `steps`, it has none, and only its facts are of use.
-  explicit Analysis(const Model& model, const Sizes& dims = {}, std::optional<int64_t> steps = {});
+  /// If finding the rules takes more than `work`, it has none, and only its facts are of use.
+  explicit Analysis(const Model& model, const Sizes& dims = {}, std::optional<int64_t> work = {});
   Analysis(const Analysis&) = delete;
   Analysis& operator=(const Analysis&) = delete;
 
@@ -72,7 +72,7 @@ class Analysis {
   bool must_hold(const Condition& condition) const;
   /// These return whether they have learnt tighter bounds, which may simplify the shapes.
   bool learn_limits();
-  bool find_rules_within(std::optional<int64_t> steps);
+  bool find_rules_within(std::optional<int64_t> work);
   bool find_rules();
   void add_rule(const InputSymbol& symbol, const Demands& demands);
   void add_rule(const Requirement& requirement, const Node* node);

@@ -61,7 +61,7 @@ void check_integer_product(int64_t rows, int64_t width) {
     }
   }
 
-  const auto multiply = [&](void* y, simd::IntegerFinish::Result result) {
+  const auto multiply = [&](void* y, simd::IntegerEpilogue::Result result) {
     simd::multiply_integers(
         {.x = x.data(),
          .y = y,
@@ -73,8 +73,8 @@ void check_integer_product(int64_t rows, int64_t width) {
         {weights.data(), width},
         {result, offsets.data(), {&correction, 1}, scales.data(), {}, {4, -9, true}});
   };
-  multiply(sums.data(), simd::IntegerFinish::Result::sums);
-  multiply(bytes.data(), simd::IntegerFinish::Result::quantized);
+  multiply(sums.data(), simd::IntegerEpilogue::Result::sums);
+  multiply(bytes.data(), simd::IntegerEpilogue::Result::quantized);
   EXPECT_EQ(sums, expected_sums);
   EXPECT_EQ(bytes, expected_bytes);
 }
