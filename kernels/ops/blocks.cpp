@@ -174,7 +174,7 @@ void gather_blocks(const BindContext& node, Routine& routine) {
 
 }  // namespace
 
-std::vector<Kernel> block_kernels() {
+std::vector<Kernel> blocks_kernels() {
   return {
       {.op = "com.microsoft.GatherBlockQuantized", .bind = gather_blocks, .adopt = adopt_table},
       {.op = "com.microsoft.MatMulNBits",

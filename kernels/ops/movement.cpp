@@ -122,16 +122,6 @@ void center_crop_pad(const BindContext& node, Routine& routine) {
   routine.copy(from, to);
 }
 
-void eye_like(const BindContext& node, Routine& routine) {
-  const Operand& y = node.out();
-  const int64_t k = std::clamp(node.attributes().integer("k", 0), -y.shape[0], y.shape[1]);
-  Operand diagonal = y.sliced(k < 0 ? 0 : 1, std::abs(k), y.shape[k < 0 ? 0 : 1] - std::abs(k));
-  diagonal.shape = {std::ranges::min(diagonal.shape)};
-  diagonal.strides = {y.strides[0] + y.strides[1]};
-  routine.copy(routine.scalar(y.type, 0), y);
-  routine.copy(routine.scalar(y.type, 1), diagonal);
-}
-
 void trilu(const BindContext& node, Routine& routine) {
   const Operand& y = node.out();
   const Operand diagonal = node.has_input(1) ? routine.read_as(node.in(1), DType::int64)
@@ -152,56 +142,21 @@ void trilu(const BindContext& node, Routine& routine) {
   });
 }
 
-void constant_of_shape(const BindContext& node, Routine& routine) {
-  const auto* value = node.attributes().find<Tensor>("value");
-  routine.copy(value != nullptr ? routine.constant(*value) : routine.scalar(DType::float32, 0),
-               node.out());
-}
-
-template <class T>
-void add_range(const BindContext& node, Routine& routine) {
-  const Operand start = routine.read_as(node.in(0), dtype_of<T>);
-  const Operand delta = routine.read_as(node.in(2), dtype_of<T>);
-  routine.write_as(node.out(), dtype_of<T>, {}, [&](const Operand& y) {
-    routine.add("loop", [=](const Call& call) {
-      for (int64_t i = 0; i < y.shape[0]; ++i) {
-        call.at<T>(y.place)[i] =
-            *call.at<T>(start.place) + (static_cast<T>(i) * *call.at<T>(delta.place));
-      }
-    });
-  });
-}
-
-void range(const BindContext& node, Routine& routine) {
-  return is_floating(node.type(0)) ? add_range<double>(node, routine)
-                                   : add_range<int64_t>(node, routine);
-}
-
 }  // namespace
 
 std::vector<Kernel> movement_kernels() {
   return {
       {"CenterCropPad", center_crop_pad, LayoutPolicy::follow},
       {"Concat", concat, LayoutPolicy::follow},
-      {"ConstantOfShape", constant_of_shape},
       {"DepthToSpace", depth_to_space, LayoutPolicy::follow},
       {"Expand", expand, LayoutPolicy::any_input},
-      {"EyeLike", eye_like, LayoutPolicy::any_input},
-      {"Flatten", nullptr, LayoutPolicy::alias},
-      {"Identity", nullptr, LayoutPolicy::alias},
-      {"OptionalGetElement", nullptr, LayoutPolicy::alias},
       {"Pad", pad, LayoutPolicy::follow},
-      {"Range", range},
-      {"Reshape", nullptr, LayoutPolicy::alias},
       {"Slice", slice, LayoutPolicy::follow},
       {"SpaceToDepth", space_to_depth, LayoutPolicy::follow},
       {"Split", split, LayoutPolicy::follow},
-      {"Squeeze", nullptr, LayoutPolicy::alias},
       {"Tile", tile, LayoutPolicy::follow},
       {"Transpose", transpose, LayoutPolicy::any_input},
       {"Trilu", trilu, LayoutPolicy::any_input},
-      {"Unsqueeze", nullptr, LayoutPolicy::alias},
-      {"onnxrun.Align", nullptr, LayoutPolicy::alias},
   };
 }
 

@@ -6,6 +6,7 @@
 #include "graph/core/narrow.h"
 #include "graph/core/types.h"
 #include "kernels/compose/arithmetic.h"
+#include "kernels/compose/indices.h"
 #include "kernels/compose/reduce.h"
 #include "kernels/core/threads.h"
 #include "kernels/native/channelwise.h"
@@ -266,6 +267,23 @@ void global_lp_pool(const BindContext& node, Routine& routine) {
   });
 }
 
+void max_unpool(const BindContext& node, Routine& routine) {
+  const Operand& x = node.in(0);
+  const Operand& y = node.out();
+  const Place indices = routine.read_as(node.in(1), DType::int64).place;
+  routine.copy(routine.scalar(y.type, 0), y);
+  routine.add(
+      "scatter", [=, count = x.size(), size = y.size(), width = size_of(y.type)](const Call& call) {
+        for (int64_t i = 0; i < count; ++i) {
+          const int64_t index = call.at<int64_t>(indices)[i];
+          if (index < 0 || index >= size)
+            throw Fault::in_data(
+                format("got index {}, but its result has {} elements", index, size), 1);
+          copy_bytes(call.at(x.place) + (i * width), call.at(y.place) + (index * width), width);
+        }
+      });
+}
+
 }  // namespace
 
 std::vector<Kernel> pooling_kernels() {
@@ -274,6 +292,7 @@ std::vector<Kernel> pooling_kernels() {
       {"GlobalLpPool", global_lp_pool, LayoutPolicy::any_input},
       {"LpPool", lp_pool, LayoutPolicy::any_input},
       {"MaxPool", max_pool, LayoutPolicy::channels_last},
+      {"MaxUnpool", max_unpool},
   };
 }
 

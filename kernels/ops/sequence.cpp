@@ -121,6 +121,7 @@ std::vector<Kernel> sequence_kernels() {
       object_kernel("SequenceErase", erase),
       object_kernel("SequenceInsert", insert),
       object_kernel("SplitToSequence", split_to_sequence),
+      {"OptionalGetElement", nullptr, LayoutPolicy::alias},
   };
 }
 

@@ -125,34 +125,6 @@ void where(const NodeView& node) {
   });
 }
 
-void cast_to(const NodeView& node, DType type) {
-  node.set_type(0, type);
-  same_shape(node);
-  node.compute_values(
-      0, {0}, [&](const Index& at) { return cast(node.value_at(0, at), node.type(0), type); });
-}
-
-void cast_rule(const NodeView& node) { cast_to(node, node.attributes().element_type("to")); }
-
-void bit_cast(const NodeView& node) {
-  const DType type = node.attributes().element_type("to");
-  node.set_type(0, type);
-  if (traits(type).bits != traits(node.type(0)).bits || type == DType::string)
-    throw Fault(format("cannot read the bits of {} as {}", node.type(0), type));
-  same_shape(node);
-}
-
-void cast_like(const NodeView& node) { cast_to(node, node.type(1)); }
-
-void dropout(const NodeView& node) {
-  if (node.opset() >= 10) node.set_type(1, DType::boolean);
-  for (size_t i = 1; i < node.input_count(); ++i) {
-    if (node.has_input(i)) node.require_single(i);
-  }
-  same_shape(node);
-  node.set_shape(1, node.shape(0));
-}
-
 }  // namespace
 
 std::vector<Rule> elementwise_rules() {
@@ -160,18 +132,14 @@ std::vector<Rule> elementwise_rules() {
       {"Abs", "X", unary<absolute>},
       {"Add", "A B", arithmetic<add>},
       {"And", "A B", logical<logical_and>},
-      {"BitCast", "input", bit_cast},
       {"BitShift", "X Y", bitwise},
       {"BitwiseAnd", "A B", bitwise},
       {"BitwiseNot", "X", bitwise},
       {"BitwiseOr", "A B", bitwise},
       {"BitwiseXor", "A B", bitwise},
-      {"Cast", "input", cast_rule},
-      {"CastLike", "input like", cast_like},
       {"Ceil", "X", unary<Arithmetic::ceil>},
       {"Clip", "input min? max?", clip},
       {"Div", "A B", arithmetic<divide>},
-      {"Dropout", "data ratio? training?", dropout},
       {"Equal", "A B", comparison<equal_to>},
       {"Erf", "X", same_shape},
       {"Floor", "X", unary<Arithmetic::floor>},

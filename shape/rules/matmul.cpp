@@ -86,7 +86,7 @@ void check_epilogue(const NodeView& node, const Dims& result) {
   }
 }
 
-std::vector<Rule> linear_rules() {
+std::vector<Rule> matmul_rules() {
   return {
       {"Gemm", "A B C?", gemm},
       {"MatMul", "A B", matmul},

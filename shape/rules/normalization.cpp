@@ -1,4 +1,4 @@
-// Normalisations, and the losses that follow a Softmax.
+// Operators that normalise by a mean, a variance or a norm.
 #include <algorithm>
 
 #include "shape/rules/families.h"
@@ -54,12 +54,6 @@ void layer_normalization(const NodeView& node) {
   for (size_t i = 1; i < 3; ++i) node.set_shape(i, statistics);
 }
 
-void softmax(const NodeView& node) {
-  node.require_floating(0);
-  softmax_axes(node);
-  node.set_shape(0, node.shape(0));
-}
-
 void group_normalization(const NodeView& node) {
   node.set_shape(0, node.shape(0));
   node.require_floating(0);
@@ -100,27 +94,7 @@ void local_response_normalization(const NodeView& node) {
   node.set_shape(0, node.shape(0));
 }
 
-void loss(const NodeView& node) {
-  node.require_floating(0);
-  node.require_integer(1);
-  node.require_type_of(2, 0);
-  node.require_min_rank(0, 2);
-  Dims samples = node.shape(0);
-  samples.erase(samples.begin() + 1);
-  node.require_shape(1, samples);
-  node.require_shape(2, {node.size({0, 1})});
-  const bool is_reduced = node.attributes().choice("reduction", {"mean", "sum", "none"}) != "none";
-  node.set_shape(0, is_reduced ? Dims{} : samples);
-  if (node.node().is("SoftmaxCrossEntropyLoss")) node.set_shape(1, node.shape(0));
-}
-
 }  // namespace
-
-std::pair<size_t, size_t> softmax_axes(const NodeView& node) {
-  if (node.opset() < 13) return {node.axis(1), node.rank(0)};
-  const size_t axis = node.axis(-1);
-  return {axis, axis + 1};
-}
 
 bool is_training(const Node& batch_norm) {
   return batch_norm.opset >= 14 ? batch_norm.attributes.flag("training_mode")
@@ -135,17 +109,12 @@ std::vector<Rule> normalization_rules() {
   return {
       {"BatchNormalization", "X scale B mean var", batch_normalization},
       {"GroupNormalization", "X scale bias", group_normalization},
-      {"Hardmax", "input", softmax},
       {"InstanceNormalization", "X scale B", instance_normalization},
       {"LayerNormalization", "X scale B?", layer_normalization},
-      {"LogSoftmax", "input", softmax},
       {"LpNormalization", "input", lp_normalization},
       {"LRN", "X", local_response_normalization},
       {"MeanVarianceNormalization", "X", mean_variance_normalization},
-      {"NegativeLogLikelihoodLoss", "input target weight?", loss},
       {"RMSNormalization", "X scale", rms_normalization},
-      {"Softmax", "input", softmax},
-      {"SoftmaxCrossEntropyLoss", "scores labels weights?", loss},
   };
 }
 

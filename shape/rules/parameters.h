@@ -25,6 +25,7 @@ using Window = std::vector<WindowAxis>;
 Window conv_window(const NodeView& node, size_t weights = 1);
 Window conv_transpose_window(const NodeView& node);
 Window pool_window(const NodeView& node);
+Window unpool_window(const NodeView& node);
 /// How the blocks slide over the image that a Col2Im makes.
 Window col2im_window(const NodeView& node);
 

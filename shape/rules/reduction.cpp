@@ -31,11 +31,6 @@ void reduce_with_values(const NodeView& node) {
   if (total) node.set_values(0, {{*total}});
 }
 
-void global_lp_pool(const NodeView& node) {
-  node.require_floating(0);
-  reduce(node);
-}
-
 void arg_reduce(const NodeView& node) {
   node.set_type(0, DType::int64);
   const InputAxis at{0, node.axis(0)};
@@ -75,7 +70,6 @@ std::vector<Rule> reduction_rules() {
       {"CumProd", "x $axis", cumulative},
       {"CumSum", "x $axis", cumulative},
       {"GlobalAveragePool", "X", reduce},
-      {"GlobalLpPool", "X", global_lp_pool},
       {"GlobalMaxPool", "X", reduce},
       {"ReduceL1", "data $axes?", reduce},
       {"ReduceL2", "data $axes?", reduce},

@@ -14,13 +14,35 @@ using Registry = std::unordered_map<std::string_view, std::vector<Rule>>;
 const Registry& registry() {
   static const Registry all = [] {
     Registry rules;
-    for (const auto& family : {algebra_rules,      attention_rules,   contrib_attention_rules,
-                               control_flow_rules, elementwise_rules, index_rules,
-                               linear_rules,       movement_rules,    normalization_rules,
-                               quantization_rules, recurrent_rules,   reduction_rules,
-                               reshape_rules,      resize_rules,      sampling_rules,
-                               selection_rules,    sequence_rules,    signal_rules,
-                               source_rules,       text_rules,        window_rules}) {
+    for (const auto& family : {algebra_rules,
+                               attention_rules,
+                               blocks_rules,
+                               cast_rules,
+                               contrib_attention_rules,
+                               control_flow_rules,
+                               convolution_rules,
+                               detection_rules,
+                               elementwise_rules,
+                               index_rules,
+                               matmul_rules,
+                               movement_rules,
+                               normalization_rules,
+                               pooling_rules,
+                               quantization_rules,
+                               quantized_product_rules,
+                               random_rules,
+                               recurrent_rules,
+                               reduction_rules,
+                               reshape_rules,
+                               resize_rules,
+                               sampling_rules,
+                               selection_rules,
+                               sequence_rules,
+                               signal_rules,
+                               softmax_rules,
+                               source_rules,
+                               stateful_rules,
+                               text_rules}) {
       for (const Rule& rule : family()) rules[rule.op()].push_back(rule);
     }
     return rules;

@@ -32,28 +32,18 @@ void affine_grid(const NodeView& node) {
   node.set_shape(0, result);
 }
 
-void require_regions(const NodeView& node, int64_t columns, std::string_view why) {
-  for (const size_t i : {0, 1}) node.require_floating(i);
-  node.require_rank(0, 4);
-  node.require_rank(1, 2);
-  node.require_size({1, 1}, columns, why);
-}
-
-void roi_align(const NodeView& node) {
-  require_regions(node, 4, "the corners of a box");
-  node.require_integer(2);
-  node.require_shape(2, {node.size({1, 0})});
-  node.set_shape(
-      0, {node.size({1, 0}), node.size({0, 1}), node.attributes().positive("output_height", 1),
-          node.attributes().positive("output_width", 1)});
-}
-
-void max_roi_pool(const NodeView& node) {
-  require_regions(node, 5, "a batch index and the corners of a box");
-  const auto& pooled = node.attributes().required<Shape>("pooled_shape");
-  if (pooled.size() != 2 || std::ranges::min(pooled) < 1)
-    throw Fault::malformed(format("has pooled_shape {}, but needs a height and a width", pooled));
-  node.set_shape(0, {node.size({1, 0}), node.size({0, 1}), pooled[0], pooled[1]});
+void deform_conv(const NodeView& node) {
+  node.require_floating(0);
+  node.require_same_type();
+  const Dims result = conv_shape(node, 1, 3);
+  const int64_t groups = node.attributes().positive("offset_group", 1);
+  node.divide({0, 1}, groups);
+  Dims per_tap = result;
+  per_tap[1] = product(node.shape(1), 2) * groups;
+  node.require_shape(4, per_tap);
+  per_tap[1] = per_tap[1] * (std::ssize(result) - 2);
+  node.require_shape(2, per_tap);
+  node.set_shape(0, result);
 }
 
 }  // namespace
@@ -62,8 +52,7 @@ std::vector<Rule> sampling_rules() {
   return {
       {"AffineGrid", "theta $size", affine_grid},
       {"GridSample", "X grid", grid_sample},
-      {"MaxRoiPool", "X rois", max_roi_pool},
-      {"RoiAlign", "X rois batch_indices", roi_align},
+      {"DeformConv", "X W offset B? mask?", deform_conv},
   };
 }
 

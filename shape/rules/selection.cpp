@@ -46,26 +46,11 @@ void unique(const NodeView& node) {
   for (const size_t output : {1, 3}) node.set_shape(output, {size});
 }
 
-void non_max_suppression(const NodeView& node) {
-  node.set_fact(0, {DType::int64, Dims{Dim::unknown(), 3}});
-  for (const size_t i : {0, 1, 3, 4}) node.require_floating(i);
-  node.require_integer(2);
-  for (const size_t i : {0, 1}) node.require_rank(i, 3);
-  node.require_size({0, 2}, 4, "the coordinates of a box");
-  node.require_equal({0, 0}, {1, 0}, "the batch sizes of boxes and scores");
-  node.require_equal({0, 1}, {1, 2}, "the numbers of boxes and of scores");
-  for (const size_t i : {2, 3, 4}) {
-    if (node.has_input(i)) node.require_single(i);
-  }
-}
-
 }  // namespace
 
 std::vector<Rule> selection_rules() {
   return {
       {"Compress", "input condition", compress},
-      {"NonMaxSuppression", "boxes scores max_output? iou_threshold? score_threshold?",
-       non_max_suppression},
       {"NonZero", "X", non_zero},
       {"TopK", "X", top_k},
       {"TopK", "X $K", top_k, 10},

@@ -1,4 +1,4 @@
-// Operators that make a tensor out of sizes, or out of chance.
+// Operators that make a tensor out of sizes.
 #include <cmath>
 
 #include "graph/core/types.h"
@@ -85,61 +85,18 @@ void range(const NodeView& node) {
   node.compute_values(0, {0, 2}, [&](const Index& at) { return Element{start + (delta * at[0])}; });
 }
 
-void like(const NodeView& node) {
+void eye_like(const NodeView& node) {
   node.set_type(0, node.attributes().element_type("dtype", node.type(0)));
   node.set_shape(0, node.shape(0));
-}
-
-void eye_like(const NodeView& node) {
-  like(node);
   node.require_rank(0, 2);
-}
-
-void bernoulli(const NodeView& node) {
-  node.require_floating(0);
-  like(node);
-}
-
-DType drawn_type(const NodeView& node, DType fallback) {
-  const DType type = node.attributes().element_type("dtype", fallback);
-  if (is_floating(type)) return type;
-  Fault fault(format("can draw only floating-point numbers, and not {}", type));
-  fault.help = "set its attribute dtype";
-  throw fault;
-}
-
-void random_like(const NodeView& node) {
-  node.set_type(0, drawn_type(node, node.type(0)));
-  node.set_shape(0, node.shape(0));
-}
-
-void random(const NodeView& node) {
-  const Dims result = to_dims(node.attributes().required<Index>("shape"));
-  node.require_non_negative(result, "shape");
-  node.set_fact(0, {drawn_type(node, DType::float32), result});
-}
-
-void multinomial(const NodeView& node) {
-  node.set_type(0, node.attributes().element_type("dtype", DType::int32));
-  node.require_floating(0);
-  node.require_rank(0, 2);
-  node.require({Requirement::Kind::at_least, node.size({0, 1}), 1},
-               [] { return Fault("has no classes to draw from", {{0, 1}}); });
-  node.set_shape(0, {node.size({0, 0}), node.attributes().positive("sample_size", 1)});
 }
 
 }  // namespace
 
 std::vector<Rule> source_rules() {
   return {
-      {"Bernoulli", "input", bernoulli},
       {"ConstantOfShape", "$shape", constant_of_shape},
       {"EyeLike", "input", eye_like},
-      {"Multinomial", "input", multinomial},
-      {"RandomNormal", "", random},
-      {"RandomNormalLike", "input", random_like},
-      {"RandomUniform", "", random},
-      {"RandomUniformLike", "input", random_like},
       {"Range", "$start $limit $delta", range},
       {"Shape", "data", shape},
       {"Size", "data", size},

@@ -1,4 +1,4 @@
-// Convolutions and pooling.
+// How windows slide, for convolutions and pooling alike.
 #include "shape/rules/families.h"
 #include "shape/rules/parameters.h"
 
@@ -107,123 +107,10 @@ Dims declared_kernel(const NodeView& node) {
   return to_dims(per_axis(node, "kernel_shape", count, 1));
 }
 
-int64_t groups_of(const NodeView& node, size_t weights = 1) {
-  const int64_t groups = node.attributes().integer("group", 1);
-  if (groups < 1) throw Fault::malformed(format("has {} groups", groups));
-  const InputAxis channels{weights, 0};
-  node.require({equal, mod(node.size(channels), groups), 0}, [&] {
-    return Fault(format("cannot divide {} channels into {} groups", node.size(channels), groups),
-                 {channels});
-  });
-  return groups;
-}
-
-Dims result_shape(const NodeView& node, const Dim& channels, const Window& window) {
-  Dims shape = {node.size({0, 0}), channels};
-  for (const WindowAxis& axis : window) shape.push_back(axis.output);
-  return shape;
-}
-
-Dims convolution_shape(const NodeView& node, const Window& window, const Dim& in_channels,
-                       const Dim& out_channels, size_t bias) {
-  node.require({equal, node.size({0, 1}), in_channels}, [&] {
-    Fault fault(format("has weights for {} channels, but gets {}", in_channels, node.size({0, 1})),
-                {{0, 1}});
-    if (node.shape(0).back() == in_channels) {
-      fault.help = "the data looks channels-last, but ONNX wants the channels on axis 1";
-    }
-    return fault;
-  });
-  if (node.has_input(bias)) {
-    node.require_rank(bias, 1);
-    node.require_size({bias, 0}, out_channels, "one for each output channel");
-  }
-  return result_shape(node, out_channels, window);
-}
-
-void finish_convolution(const NodeView& node, const Dims& result) {
-  node.require_same_type();
-  check_epilogue(node, result);
-  node.set_shape(0, result);
-}
-
-void conv(const NodeView& node) { finish_convolution(node, conv_shape(node, 1, 2)); }
-
-void conv_transpose(const NodeView& node) {
-  const Window window = conv_transpose_window(node);
-  finish_convolution(node, convolution_shape(node, window, node.size({1, 0}),
-                                             node.size({1, 1}) * groups_of(node), 2));
-}
-
-void deform_conv(const NodeView& node) {
-  node.require_floating(0);
-  node.require_same_type();
-  const Dims result = conv_shape(node, 1, 3);
-  const int64_t groups = node.attributes().positive("offset_group", 1);
-  node.divide({0, 1}, groups);
-  Dims per_tap = result;
-  per_tap[1] = product(node.shape(1), 2) * groups;
-  node.require_shape(4, per_tap);
-  per_tap[1] = per_tap[1] * (std::ssize(result) - 2);
-  node.require_shape(2, per_tap);
-  node.set_shape(0, result);
-}
-
-void col2im(const NodeView& node) {
-  node.require_rank(0, 3);
-  const Window window = col2im_window(node);
-  Dim taps = 1;
-  Dim blocks = 1;
-  for (const WindowAxis& axis : window) {
-    taps = taps * axis.kernel;
-    blocks = blocks * axis.output;
-  }
-  node.require_size({0, 2}, blocks, "the number of blocks in the image");
-  Dims result = node.integers(1);
-  result.insert(result.begin(), {node.size({0, 0}), node.divide({0, 1}, taps)});
-  node.set_shape(0, result);
-}
-
-void max_unpool(const NodeView& node) {
-  node.require_integer(1);
-  node.require_shape(1, node.shape(0));
-  Window window = declared_window(node, declared_kernel(node));
-  for (size_t i = 2; WindowAxis& axis : window)
-    axis.output =
-        ((node.size({0, i++}) - 1) * axis.stride) + axis.kernel - axis.pad_begin - axis.pad_end;
-  if (node.has_input(2)) node.require_shape(2, {std::ssize(node.shape(0))});
-  const Dims result =
-      node.has_input(2) ? node.integers(2) : result_shape(node, node.size({0, 1}), window);
-  node.require_non_negative(result, "the result");
-  node.set_shape(0, result);
-}
-
-void summing_pool(const NodeView& node) {
-  node.require_floating(0);
-  const Window window = pool_window(node);
-  node.set_shape(0, result_shape(node, node.size({0, 1}), window));
-}
-
-void max_pool(const NodeView& node) {
-  node.set_type(1, DType::int64);
-  const Window window = pool_window(node);
-  for (const size_t output : {0, 1}) {
-    node.set_shape(output, result_shape(node, node.size({0, 1}), window));
-  }
-}
-
 }  // namespace
 
 Window conv_window(const NodeView& node, size_t weights) {
   return slide(node, kernel_of_weights(node, weights), false);
-}
-
-Dims conv_shape(const NodeView& node, size_t weights, size_t bias) {
-  const Window window = conv_window(node, weights);
-  const auto& expansion = node.node().expansion;
-  const Dim in_channels = expansion ? expansion->weights.shape()[1]
-                                    : node.size({weights, 1}) * groups_of(node, weights);
-  return convolution_shape(node, window, in_channels, node.size({weights, 0}), bias);
 }
 
 Window pool_window(const NodeView& node) {
@@ -275,17 +162,18 @@ Window conv_transpose_window(const NodeView& node) {
   return window;
 }
 
-std::vector<Rule> window_rules() {
-  return {
-      {"AveragePool", "X", summing_pool},
-      {"Col2Im", "input $image_shape $block_shape", col2im},
-      {"Conv", "X W B?", conv},
-      {"ConvTranspose", "X W B?", conv_transpose},
-      {"DeformConv", "X W offset B? mask?", deform_conv},
-      {"LpPool", "X", summing_pool},
-      {"MaxPool", "X", max_pool},
-      {"MaxUnpool", "X I $output_shape?", max_unpool},
-  };
+Window unpool_window(const NodeView& node) {
+  Window window = declared_window(node, declared_kernel(node));
+  for (size_t i = 2; WindowAxis& axis : window)
+    axis.output =
+        ((node.size({0, i++}) - 1) * axis.stride) + axis.kernel - axis.pad_begin - axis.pad_end;
+  return window;
+}
+
+Dims windowed_shape(const NodeView& node, const Dim& channels, const Window& window) {
+  Dims shape = {node.size({0, 0}), channels};
+  for (const WindowAxis& axis : window) shape.push_back(axis.output);
+  return shape;
 }
 
 }  // namespace onnxrun
