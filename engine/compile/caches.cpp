@@ -9,14 +9,6 @@
 namespace onnxrun {
 namespace {
 
-/// An attention, and where it has its past keys. Those and its past values grow along axis 2, into
-/// outputs 1 and 2.
-constexpr auto attentions = std::to_array<std::pair<std::string_view, size_t>>({
-    {"Attention", 4},
-    {"com.microsoft.GroupQueryAttention", 3},
-    {"com.microsoft.MultiHeadAttention", 6},
-});
-
 class CacheSearch {
  public:
   CacheSearch(const Model& model, const Inference& facts) : model_(model), facts_(facts) {
@@ -62,11 +54,10 @@ class CacheSearch {
       std::rotate(layout.begin(), growing, growing + 1);
       found.push_back({input, 0, layout, past, {present}});
     };
-    if (node.is("Concat"))
-      consider(node.input(0), node.output(0), node.attributes.integer("axis", 1));
-    for (const auto& [op, keys] : attentions) {
-      for (size_t i = 0; i < 2 && node.qualified_op() == op; ++i)
-        consider(node.input(keys + i), node.output(1 + i), 2);
+    if (node.is("Concat")) consider(node.input(0), node.output(0), node.attributes.integer("axis"));
+    // An attention's past keys and past values grow along axis 2, into its outputs 1 and 2.
+    if (const auto keys = node.schema->input_named("past_key")) {
+      for (const size_t i : {0, 1}) consider(node.input(*keys + i), node.output(1 + i), 2);
     }
     for (size_t i = 0; node.is("If") && i < node.subgraphs.size(); ++i) {
       for (Cache& cache : in(node.subgraphs[i])) {

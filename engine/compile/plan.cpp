@@ -15,11 +15,6 @@ namespace {
 using Kind = Step::Kind;
 using Origin = Slot::Origin;
 
-bool reads_only_shape(const Node& node) {
-  return node.is("Shape") || node.is("Size") || node.is("SequenceLength") ||
-         node.is("OptionalHasElement");
-}
-
 std::vector<Fact> outputs_of(const Node& node, const Inference& facts) {
   std::vector<Fact> outputs;
   for (const ValueId id : node.outputs) outputs.push_back(id == no_value ? Fact{} : facts[id]);
@@ -52,7 +47,7 @@ struct Demand {
   Demand(const Graph& graph, const Inference& facts)
       : data(graph.outputs.begin(), graph.outputs.end()) {
     for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-      if (reads_only_shape(*node)) continue;
+      if (node->has(Trait::reads_shape_only)) continue;
       const bool is_boundary = sizes_depend_on_data(*node, kernel_for(*node, facts));
       const bool runs = is_boundary || has_output_in(*node, data);
       const bool leads_to_size = !is_boundary && has_output_in(*node, sizing);
@@ -61,7 +56,7 @@ struct Demand {
         if (leads_to_size) sizing.insert(input);
       }
       for (size_t i = 0; i < node->inputs.size(); ++i) {
-        if (node->inputs[i] == no_value || !rule_for(*node).parameter(i).decides_sizes) continue;
+        if (node->inputs[i] == no_value || !node->schema->input(i).decides_sizes) continue;
         for (auto* set : {&data, &deciding, &sizing}) set->insert(node->inputs[i]);
       }
     }
@@ -127,12 +122,12 @@ class Planner {
   }
 
   void add_node(const Node& node) {
-    const Rule& rule = rule_for(node);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.inputs[i] != no_value && rule.parameter(i).decides_sizes) make_early(node.inputs[i]);
+      if (node.inputs[i] != no_value && node.schema->input(i).decides_sizes)
+        make_early(node.inputs[i]);
     }
     const Kernel* kernel = kernel_for(node, facts_);
-    Step step{.kind = kind_of(node, kernel), .node = node, .rule = &rule, .kernel = kernel};
+    Step step{.kind = kind_of(node, kernel), .node = node, .kernel = kernel};
     LayoutChoice layouts = layouts_for(step);
     if (step.kind == Kind::compute && layouts.is_view) step.kind = Kind::view;
     if (step.kind == Kind::compute) step.weights = planning_.weights.adopt(step, model_, facts_);
@@ -161,8 +156,8 @@ class Planner {
     if (!node.subgraphs.empty()) return Kind::control;
     if (sizes_depend_on_data(node, kernel)) return Kind::allocate;
     if (!Demand::has_output_in(node, demand_.data)) return Kind::check;
-    if (reads_only_shape(node)) return Kind::evaluate;
-    if (kernel != nullptr && kernel->is_random) return Kind::compute;
+    if (node.has(Trait::reads_shape_only)) return Kind::evaluate;
+    if (node.has(Trait::random)) return Kind::compute;
     const bool inputs_are_early = std::ranges::all_of(
         reads(node), [&](ValueId id) { return plan_.slots[slot_of(id)].is_early; });
     const bool is_shape_arithmetic = Demand::has_output_in(node, demand_.sizing) ||
@@ -176,7 +171,7 @@ class Planner {
 
   LayoutChoice layouts_for(const Step& step) {
     const Node& node = step.node;
-    if (step.kind == Kind::check || reads_only_shape(node)) {
+    if (step.kind == Kind::check || node.has(Trait::reads_shape_only)) {
       return {std::vector<std::optional<Layout>>(node.inputs.size()),
               std::vector<Layout>(node.outputs.size())};
     }
@@ -206,7 +201,7 @@ class Planner {
   /// Adds slots for the step's outputs, and returns them.
   std::vector<SlotId> add_step(Step step, const std::vector<Layout>& layouts) {
     for (size_t i = 0; i < step.inputs.size(); ++i) {
-      const bool skips_data = step.kind == Kind::check || reads_only_shape(step.node) ||
+      const bool skips_data = step.kind == Kind::check || step.node.has(Trait::reads_shape_only) ||
                               (step.weights && step.weights->holds(i));
       if (step.inputs[i] != no_slot && !skips_data) read(step.inputs[i]);
     }
@@ -224,9 +219,10 @@ class Planner {
   /// A step that the model does not have, from one slot of a value to another.
   SlotId add_transfer(Kind kind, SlotId from, const Layout& layout) {
     const ValueId id = plan_.slots[from].value;
-    const Node node{
-        .op = "Identity", .opset = 1, .name = model_.name(id), .inputs = {id}, .outputs = {id}};
-    return add_step({kind, node, &rule_for(node), &reorder_kernel(), {from}}, {layout})[0];
+    Node node = Node::of("Identity");
+    node.name = model_.name(id);
+    node.inputs = node.outputs = {id};
+    return add_step({kind, node, &reorder_kernel(), {from}}, {layout})[0];
   }
 
   SlotId add_slot(ValueId id, Origin origin) {

@@ -64,7 +64,6 @@ struct Step {
 
   Kind kind = Kind::compute;
   Node node;
-  const Rule* rule = nullptr;
   const Kernel* kernel = nullptr;
   /// Those of the node, and then whatever its subgraphs capture.
   std::vector<SlotId> inputs;

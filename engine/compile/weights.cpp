@@ -48,7 +48,7 @@ std::shared_ptr<PackedWeights> WeightStore::adopt(const Step& step, const Model&
   for (const auto& [earlier, shared] : std::ranges::subrange(begin, end) | std::views::values) {
     if (can_share(earlier, *shared, node)) return entry->second = shared;
   }
-  if (!step.kernel->is_random) adopted_.emplace(node.input(1), Adopted{node, weights});
+  if (!node.has(Trait::random)) adopted_.emplace(node.input(1), Adopted{node, weights});
   to_pack_.push_back(weights.get());
   return entry->second = weights;
 }

@@ -94,7 +94,7 @@ bool is_tanh_gelu(Chain& chain, const Node& first, ValueId x) {
 
 bool is_hard_swish_gate(const Node& node) {
   const auto* alpha = node.is("HardSigmoid") ? node.attributes.find<float>("alpha") : nullptr;
-  return alpha != nullptr && *alpha == 1.0F / 6 && node.attributes.real("beta", 0.5F) == 0.5F;
+  return alpha != nullptr && *alpha == 1.0F / 6 && node.attributes.real("beta") == 0.5F;
 }
 
 std::string_view match(Chain& chain, const Node& first, ValueId x) {
@@ -116,12 +116,7 @@ void recognize_activations(Model& model, Graph& graph, const Inference& facts) {
     if (op.empty()) continue;
 
     Node& last = *chain.nodes().back();
-    Node merged{.op = std::string(op),
-                .opset = last.opset,
-                .name = last.name,
-                .origin = last.origin,
-                .inputs = {x},
-                .outputs = last.outputs};
+    Node merged = successor_of(last, op, {x});
     if (first.is("Pow")) merged.attributes.set("approximate", std::string("tanh"));
     for (Node* node : chain.nodes()) editor.remove(*node);
     editor.replace(last, std::move(merged));

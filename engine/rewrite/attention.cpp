@@ -17,7 +17,7 @@ class AttentionMatch {
 
   void fuse() {
     const Node& softmax = *nodes_[0];
-    const int64_t axis = softmax.attributes.integer("axis", softmax.opset < 13 ? 1 : -1);
+    const int64_t axis = softmax.attributes.integer("axis");
     if (rank_ < 2 || (axis != -1 && std::cmp_not_equal(axis, rank_ - 1))) return;
     const ValueId weights = skip_nan_guard(softmax.output(0));
     Node* last = editor_.sole_reader(weights);
@@ -27,13 +27,8 @@ class AttentionMatch {
       return;
     }
 
-    Node fused{.op = "Attention",
-               .domain = "onnxrun",
-               .opset = 1,
-               .name = softmax.name,
-               .origin = last->origin,
-               .inputs = {q_, k_, last->input(1)},
-               .outputs = last->outputs};
+    Node fused = successor_of(*last, "onnxrun.Attention", {q_, k_, last->input(1)});
+    fused.name = softmax.name;
     if (mask_ != no_value) fused.inputs.push_back(mask_);
     fused.attributes.set("scale", scale_);
     fused.attributes.set("zeroes_nan", int64_t{zeroes_nan_});

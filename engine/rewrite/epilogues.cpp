@@ -63,11 +63,11 @@ class Fusion {
   void absorb_padding() {
     Node* pad = editor_.producer(fused_.input(0), "Pad");
     if (pad == nullptr || editor_.sole_reader(pad->output(0)) != position_) return;
-    const std::string_view auto_pad = fused_.attributes.text("auto_pad", "NOTSET");
-    if (auto_pad.starts_with("SAME") || pad->attributes.text("mode", "constant") != "constant")
-      return;
+    const std::string_view auto_pad = fused_.attributes.required<std::string>("auto_pad");
+    if (auto_pad.starts_with("SAME") || pad->attributes.text("mode") != "constant") return;
+    const auto* old_value = pad->attributes.find<float>("value");
     const auto value = pad->input(2) != no_value ? editor_.scalar(pad->input(2), 1)
-                                                 : pad->attributes.real("value", 0);
+                                                 : (old_value != nullptr ? *old_value : 0);
     const bool is_fixed = std::all_of(pad->inputs.begin() + 1, pad->inputs.end(), [&](ValueId id) {
       return id == no_value || editor_.model().constant(id) != nullptr;
     });
@@ -116,8 +116,8 @@ class Fusion {
     }
     ChannelAffine affine;
     for (size_t c = 0; c < parameters[0].size(); ++c) {
-      affine.scale.push_back(parameters[0][c] / std::sqrt(double{parameters[3][c]} +
-                                                          node.attributes.real("epsilon", 1e-5F)));
+      affine.scale.push_back(parameters[0][c] /
+                             std::sqrt(double{parameters[3][c]} + node.attributes.real("epsilon")));
       affine.shift.push_back(parameters[1][c] - (parameters[2][c] * affine.scale.back()));
     }
     return affine;
@@ -136,7 +136,7 @@ class Fusion {
     Tensor scaled = uninitialized_tensor(DType::float32, weights.shape());
     const Shape& dims = weights.shape();
     const int64_t taps = weights.size() / dims[0] / dims[1];
-    const int64_t rows_per_group = dims[0] / fused_.attributes.integer("group", 1);
+    const int64_t rows_per_group = dims[0] / fused_.attributes.integer("group");
     const bool transposed = fused_.is("ConvTranspose");
     const float* from = weights.values<float>().data();
     float* to = scaled.mutable_values<float>().data();
@@ -192,7 +192,7 @@ class Fusion {
 
   std::optional<PostOp> clip_of(const Node& node) const {
     const auto limit = [&](size_t i, std::string_view name, float none) {
-      if (node.opset < 11) return std::optional(node.attributes.real(name, none));
+      if (const auto* old = node.attributes.find<float>(name)) return std::optional(*old);
       return node.input(i) != no_value ? editor_.scalar(node.input(i), 1) : none;
     };
     const auto low = limit(1, "min", -FLT_MAX);
@@ -205,17 +205,17 @@ class Fusion {
   std::optional<PostOp> activation_of(const Node& node) const {
     const Attributes& given = node.attributes;
     if (node.is("Relu")) return PostOp{Kind::leaky_relu};
-    if (node.is("LeakyRelu")) return PostOp{Kind::leaky_relu, given.real("alpha", 0.01F)};
+    if (node.is("LeakyRelu")) return PostOp{Kind::leaky_relu, given.real("alpha")};
     if (node.is("Clip")) return clip_of(node);
-    if (node.is("Elu")) return PostOp{Kind::elu, given.real("alpha", 1)};
+    if (node.is("Elu")) return PostOp{Kind::elu, given.real("alpha")};
     if (node.is("HardSigmoid"))
-      return PostOp{Kind::hard_sigmoid, given.real("alpha", 0.2F), given.real("beta", 0.5F)};
+      return PostOp{Kind::hard_sigmoid, given.real("alpha"), given.real("beta")};
     if (node.is("HardSwish")) return PostOp{Kind::hard_swish};
     if (node.is("Sigmoid")) return PostOp{Kind::sigmoid};
-    if (node.is("Swish") && given.real("alpha", 1) == 1) return PostOp{Kind::swish};
+    if (node.is("Swish") && given.real("alpha") == 1) return PostOp{Kind::swish};
     if (node.is("Tanh")) return PostOp{Kind::tanh};
     if (node.is("Gelu"))
-      return PostOp{given.text("approximate", "none") == "tanh" ? Kind::gelu_tanh : Kind::gelu};
+      return PostOp{given.text("approximate") == "tanh" ? Kind::gelu_tanh : Kind::gelu};
     const bool scales = node.is("Mul") || (node.is("Div") && node.input(0) == result());
     if (!scales) return {};
     const auto value = editor_.scalar(other_input(node, result()), shape().size());
@@ -233,7 +233,7 @@ class Fusion {
     const ValueId residual = other_input(next, result());
     if (editor_.fact(residual).shape != shape()) return false;
     fused_.inputs.resize(
-        std::max({fused_.inputs.size(), first_fused_operand, rule_for(fused_).parameters().size()}),
+        std::max({fused_.inputs.size(), first_fused_operand, fused_.schema->inputs.size()}),
         no_value);
     fused_.epilogue.steps.push_back({.kind = Kind::add, .operand = fused_.inputs.size()});
     fused_.inputs.push_back(residual);

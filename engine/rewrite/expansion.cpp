@@ -25,12 +25,12 @@ bool has_constant_weights(const Editor& editor, const Node& conv) {
 bool is_depthwise(const Editor& editor, const Node& conv) {
   if (!has_constant_weights(editor, conv)) return false;
   const Shape& shape = editor.model().constant(conv.input(1))->shape();
-  return shape[1] == 1 && conv.attributes.integer("group", 1) == shape[0] &&
+  return shape[1] == 1 && conv.attributes.integer("group") == shape[0] &&
          tap_count(window_of(editor, conv)) <= most_masked_taps;
 }
 
 bool is_large_expansion(const Editor& editor, const Node& conv) {
-  if (!has_constant_weights(editor, conv) || conv.attributes.integer("group", 1) != 1 ||
+  if (!has_constant_weights(editor, conv) || conv.attributes.integer("group") != 1 ||
       conv.expansion)
     return false;
   const bool has_plain_bias =

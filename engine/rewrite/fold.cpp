@@ -71,8 +71,8 @@ class Folder {
   }
 
   bool try_evaluate(const Node& node) {
+    if (node.has(Trait::random)) return false;
     const Kernel* kernel = find_kernel(node);
-    if (kernel != nullptr && kernel->is_random) return false;
     if (keeps_quantized_ && node.is("DequantizeLinear") && size_of(facts_[node.input(0)].type) == 1)
       return false;
     std::vector<const Tensor*> tensors;

@@ -36,7 +36,7 @@ class NormalizationMatch {
     const bool has_fixed_axes =
         node->input(1) == no_value || editor_.model().constant(node->input(1)) != nullptr;
     if (rank_ == 0 || shape.size() != rank_ || !has_fixed_axes ||
-        !node->attributes.flag("keepdims", true) || !provably_at_least(shape.back(), 1))
+        !node->attributes.flag("keepdims") || !provably_at_least(shape.back(), 1))
       return false;
     std::vector<bool> last(rank_);
     last.back() = true;

@@ -78,7 +78,7 @@ class QuantizedRewrite {
     const Conversion w = source_of(conv.input(1));
     if (!x.has_bytes() || !w.has_bytes(0)) return;
     const Dim& width = editor_.fact(w.input()).shape->at(1);
-    if (conv.attributes.integer("group", 1) > 1 && !provably_at_least(width, least_group_width))
+    if (conv.attributes.integer("group") > 1 && !provably_at_least(width, least_group_width))
       return;
 
     Node* relu = editor_.sole_reader(conv.output(0));
@@ -88,7 +88,7 @@ class QuantizedRewrite {
     Node fused = successor_of(last, integer_conv,
                               {x.input(), w.input(), x.scale(), w.scale(), x.zero_point(),
                                w.zero_point(), conv.input(2)});
-    fused.attributes = conv.attributes;
+    for (const auto& [name, entry] : conv.attributes.all()) fused.attributes.set(name, entry);
     fused.name = conv.name;
     if (y.has_bytes()) fused.inputs.insert(fused.inputs.end(), {y.scale(), y.zero_point()});
     if (y.has_bytes() && relu != nullptr) {
@@ -109,7 +109,7 @@ class QuantizedRewrite {
     const ValueId bias = node.input(2);
     if (node.is("Gemm") &&
         (editor_.fact(node.input(0)).shape.value().size() != 2 || given.flag("transA") ||
-         given.real("alpha", 1) != 1 || given.real("beta", 1) != 1))
+         given.real("alpha") != 1 || given.real("beta") != 1))
       return;
     if (bias != no_value &&
         editor_.fact(bias).shape != Dims{weights->shape()[is_transposed ? 0 : 1]})
@@ -241,7 +241,7 @@ class QuantizedRewrite {
     Node fused =
         successor_of(*scaling, is_matmul ? integer_matmul : integer_conv,
                      {node.input(0), node.input(1), one, scale, node.input(2), node.input(3)});
-    fused.attributes = node.attributes;
+    for (const auto& [name, entry] : node.attributes.all()) fused.attributes.set(name, entry);
     fused.name = node.name;
     editor_.remove(node);
     editor_.remove(*cast);

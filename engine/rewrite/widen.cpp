@@ -3,52 +3,11 @@
 #include <unordered_map>
 
 #include "engine/rewrite/rewrite.h"
+#include "graph/core/types.h"
 #include "shape/infer/input_facts.h"
 
 namespace onnxrun {
 namespace {
-
-/// All else, such as a comparison or a Cast, still gets tensors that have been rounded.
-constexpr auto computing = std::to_array<std::string_view>({"Add",
-                                                            "Attention",
-                                                            "AveragePool",
-                                                            "BatchNormalization",
-                                                            "Clip",
-                                                            "Conv",
-                                                            "ConvTranspose",
-                                                            "Div",
-                                                            "Erf",
-                                                            "Exp",
-                                                            "FusedMatMul",
-                                                            "Gelu",
-                                                            "Gemm",
-                                                            "GlobalAveragePool",
-                                                            "GroupNormalization",
-                                                            "HardSigmoid",
-                                                            "HardSwish",
-                                                            "InstanceNormalization",
-                                                            "LayerNormalization",
-                                                            "LeakyRelu",
-                                                            "MatMul",
-                                                            "MatMulNBits",
-                                                            "MaxPool",
-                                                            "Mul",
-                                                            "Neg",
-                                                            "Pow",
-                                                            "RMSNormalization",
-                                                            "Reciprocal",
-                                                            "ReduceMean",
-                                                            "Relu",
-                                                            "Sigmoid",
-                                                            "Softmax",
-                                                            "Sqrt",
-                                                            "Sub",
-                                                            "Swish",
-                                                            "Tanh"});
-/// These gain nothing from float32, unless their data has it already.
-constexpr auto moving = std::to_array<std::string_view>(
-    {"Concat", "Expand", "Flatten", "Identity", "IsNaN", "Pad", "Reshape", "Shape", "Slice",
-     "Split", "Squeeze", "Transpose", "Unsqueeze", "Where"});
 
 bool is_half(DType type) { return type == DType::float16 || type == DType::bfloat16; }
 
@@ -78,12 +37,11 @@ class Widening {
         !std::ranges::all_of(node.outputs, is_sound))
       return false;
     // With a cache among its outputs, an Attention would copy all of it twice.
-    if (std::ranges::count(computing, node.op) > 0)
-      return node.op != "Attention" || node.outputs.size() == 1;
+    if (node.has(Trait::widens)) return !node.is("Attention") || node.outputs.size() == 1;
     const auto is_ready = [&](ValueId id) {
       return !has_half(id) || wide_.contains(id) || model_.constant(id) != nullptr;
     };
-    return std::ranges::count(moving, node.op) > 0 && std::ranges::all_of(node.inputs, is_ready) &&
+    return node.has(Trait::stays_wide) && std::ranges::all_of(node.inputs, is_ready) &&
            std::ranges::any_of(node.inputs, [&](ValueId id) { return wide_.contains(id); });
   }
 
@@ -94,7 +52,8 @@ class Widening {
       id = wide_[id];
     }
     // The statistics of a LayerNormalization have this type, whatever its inputs have.
-    if (is_half(static_cast<DType>(node.attributes.integer("stash_type", 1))))
+    if (const auto* stash = node.attributes.find<int64_t>("stash_type");
+        stash != nullptr && is_half(dtype_from_onnx(*stash)))
       node.attributes.set("stash_type", static_cast<int64_t>(DType::float32));
     const std::vector<ValueId> outputs = node.outputs;
     for (ValueId& id : node.outputs) id = has_half(id) ? twin_of(id) : id;

@@ -35,7 +35,7 @@ void Context::resolve_step(size_t segment, size_t index) {
     if (step.inputs[i] != no_slot) inputs[i] = &fact(step.inputs[i]);
   }
   std::vector<Fact> outputs(step.outputs.size());
-  const bool determined = step.rule->apply(step.node, inputs, outputs);
+  const bool determined = apply_rule(step.node, inputs, outputs);
   if (!step.ends_segment() &&
       !(determined && std::ranges::all_of(outputs, &Fact::has_known_shape))) {
     throw Fault::unsupported("gets sizes in a form that cannot be read");

@@ -1,7 +1,6 @@
 #include "graph/ir/ir.h"
 
 #include <algorithm>
-#include <array>
 
 #include "graph/core/fault.h"
 #include "graph/core/memory.h"
@@ -10,110 +9,23 @@
 
 namespace onnxrun {
 
-std::string to_string(const Declaration& declared) {
-  std::string type =
-      describe_container(declared.is_sequence, declared.is_optional) + to_string(declared.type);
-  if (!declared.shape) return type;
-  std::vector<std::string> sizes;
-  for (const auto& [size, name] : *declared.shape) {
-    sizes.push_back(size ? std::to_string(*size) : escape(name.empty() ? "?" : name));
-  }
-  return format("{}[{}]", type, join(sizes, ", "));
+Node Node::of(std::string_view qualified_op, int64_t opset) {
+  Node node;
+  node.set_operator(qualified_op, opset);
+  return node;
 }
 
-std::string describe_container(bool is_sequence, bool is_optional) {
-  return format("{}{}", is_optional ? "optional " : "", is_sequence ? "sequence of " : "");
-}
-
-void Attributes::set(std::string_view name, Entry entry) {
-  std::erase_if(entries_, [&](const auto& old) { return old.first == name; });
-  entries_.emplace_back(name, std::move(entry));
-}
-
-bool Attributes::are_same_as(const Attributes& other) const {
-  return entries_.size() == other.entries_.size() &&
-         std::ranges::all_of(entries_, [&](const auto& entry) {
-           const Entry* theirs = other.lookup(entry.first);
-           return std::visit(
-               [&]<class T>(const T& value) {
-                 if constexpr (std::is_same_v<T, Tensor>) {
-                   return false;
-                 } else {
-                   return std::get_if<T>(theirs) != nullptr && std::get<T>(*theirs) == value;
-                 }
-               },
-               entry.second);
-         });
-}
-
-const Attributes::Entry* Attributes::lookup(std::string_view name) const {
-  for (const auto& [key, entry] : entries_) {
-    if (key == name) return &entry;
-  }
-  return nullptr;
-}
-
-int64_t Attributes::integer(std::string_view name, int64_t fallback) const {
-  const auto* value = find<int64_t>(name);
-  return value != nullptr ? *value : fallback;
-}
-
-bool Attributes::flag(std::string_view name, bool fallback) const {
-  return integer(name, fallback ? 1 : 0) != 0;
-}
-
-float Attributes::real(std::string_view name, float fallback) const {
-  const auto* value = find<float>(name);
-  return value != nullptr ? *value : fallback;
-}
-
-std::string_view Attributes::text(std::string_view name, std::string_view fallback) const {
-  const auto* value = find<std::string>(name);
-  return value != nullptr ? *value : fallback;
-}
-
-int64_t Attributes::positive(std::string_view name, std::optional<int64_t> fallback) const {
-  const int64_t value = fallback ? integer(name, *fallback) : required<int64_t>(name);
-  if (value < 1)
-    throw Fault::malformed(format("has {} {}, but that must be 1 or more", name, value));
-  return value;
-}
-
-DType Attributes::element_type(std::string_view name, std::optional<DType> fallback) const {
-  const int64_t code = fallback ? integer(name, 0) : required<int64_t>(name);
-  if (code == 0 && fallback) return *fallback;
-  const DType type = dtype_from_onnx(code);
-  if (type == DType::undefined)
-    throw Fault::malformed(format("has the unknown type {} in attribute {}", code, quote(name)));
-  return type;
-}
-
-std::string_view Attributes::choice(std::string_view name,
-                                    std::initializer_list<std::string_view> options) const {
-  const std::string_view value = text(name, *options.begin());
-  if (std::ranges::count(options, value) > 0) return value;
-  Fault fault = Fault::malformed(format("has the unknown {} {}", name, quote(value)));
-  fault.help = "it knows " + enumerate({options.begin(), options.end()});
-  throw fault;
-}
-
-void Attributes::wrong_type(std::string_view name, const Entry& wanted) {
-  constexpr std::array kinds = {
-      "an integer",       "a float",           "a string", "a list of integers",
-      "a list of floats", "a list of strings", "a tensor", "a type"};
-  static_assert(kinds.size() == std::variant_size_v<Entry>);
-  throw Fault::malformed(format("needs attribute {} to be {}", quote(name), kinds[wanted.index()]));
-}
-
-void Attributes::missing(std::string_view name) {
-  throw Fault::malformed(format("lacks attribute {}", quote(name)));
-}
-
-Node Node::of(std::string_view qualified_op) {
+void Node::set_operator(std::string_view qualified_op, int64_t version) {
   const size_t dot = qualified_op.rfind('.');
-  return {.op = std::string(qualified_op.substr(dot + 1)),
-          .domain = std::string(qualified_op.substr(0, dot == std::string_view::npos ? 0 : dot)),
-          .opset = newest_opset};
+  op = qualified_op.substr(dot + 1);
+  domain = qualified_op.substr(0, dot == std::string_view::npos ? 0 : dot);
+  opset = version;
+  set_schema(find_schema(qualified_op, opset));
+}
+
+void Node::set_schema(const Schema* found) {
+  schema = found;
+  attributes.take_defaults_from(schema, opset);
 }
 
 size_t Node::subgraph_index(std::string_view role) const {
@@ -164,6 +76,28 @@ std::vector<ValueId> reads(const Node& node) {
     std::ranges::copy(captures(subgraph), std::back_inserter(used));
   }
   return used;
+}
+
+void check_inputs(const Node& node) {
+  if (node.schema == nullptr)
+    throw Fault::unsupported(format("is not supported at opset {}", node.opset));
+  const Schema& schema = *node.schema;
+  if (!node.subgraphs.empty() && !node.has(Trait::control_flow))
+    throw Fault::malformed(
+        format("takes no graph as its attribute {}", quote(node.subgraphs[0].role)));
+  for (size_t i = 0; i < std::max(schema.inputs.size(), node.inputs.size()); ++i) {
+    if (node.input(i) == no_value && !schema.input(i).is_optional)
+      throw Fault::malformed(format("lacks its input {}", schema.input(i).name));
+  }
+  if (schema.is_variadic || node.inputs.size() <= schema.inputs.size() ||
+      !node.epilogue.absorbed.empty())
+    return;
+  const std::string most = count_of(std::ssize(schema.inputs), "input");
+  // ONNX Runtime adds inputs to its own operators without giving them a new version.
+  if (node.has(Trait::compound))
+    throw Fault::unsupported(
+        format("is supported with at most {}, but has {}", most, node.inputs.size()));
+  throw Fault::malformed(format("takes at most {}, but has {}", most, node.inputs.size()));
 }
 
 void drop_omitted_tail(Node& node) {

@@ -9,10 +9,10 @@
 #include <string>
 #include <string_view>
 #include <unordered_set>
-#include <variant>
 #include <vector>
 
 #include "graph/operators/epilogue.h"
+#include "graph/operators/schema.h"
 
 namespace onnxrun {
 
@@ -20,37 +20,6 @@ namespace onnxrun {
 using ValueId = int32_t;
 /// An optional input or output that is left out.
 inline constexpr ValueId no_value = -1;
-
-/// The latest version of the standard operators whose meanings are known.
-inline constexpr int64_t newest_opset = 27;
-
-/// One axis as the file describes it: a size, a name, or nothing.
-struct DeclaredDim {
-  std::optional<int64_t> size;
-  std::string name;
-
-  /// Exporters write 0 and -1 for "unknown", so only a positive size is believed.
-  bool is_fixed() const { return size.value_or(0) > 0; }
-
-  bool operator==(const DeclaredDim&) const = default;
-};
-
-/// What the file claims about a tensor. It binds a graph's inputs, and is a hint everywhere else.
-struct Declaration {
-  DType type = DType::undefined;
-  std::optional<std::vector<DeclaredDim>> shape;
-  /// The type and the shape are then those of its items.
-  bool is_sequence = false;
-  bool is_optional = false;
-
-  bool operator==(const Declaration&) const = default;
-};
-
-/// "float32[batch, 3, ?]", with sizes as the file has them.
-std::string to_string(const Declaration& declared);
-
-/// "optional sequence of " and the like, to put before the type of a tensor.
-std::string describe_container(bool is_sequence, bool is_optional);
 
 struct Value {
   std::string name;
@@ -64,60 +33,14 @@ struct Value {
   bool is_hidden = false;
 };
 
-class Attributes {
- public:
-  using Entry = std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>,
-                             std::vector<std::string>, Tensor, Declaration>;
-
-  void set(std::string_view name, Entry entry);
-  /// Tensors count as different.
-  bool are_same_as(const Attributes& other) const;
-  /// The attribute of whatever kind, or null.
-  const Entry* lookup(std::string_view name) const;
-  bool has(std::string_view name) const { return lookup(name) != nullptr; }
-  const std::vector<std::pair<std::string, Entry>>& all() const { return entries_; }
-
-  /// The attribute, or null if it is absent. Throws a Fault if it is not a T.
-  template <class T>
-  const T* find(std::string_view name) const {
-    const Entry* entry = lookup(name);
-    if (entry != nullptr && !std::holds_alternative<T>(*entry)) wrong_type(name, T{});
-    return std::get_if<T>(entry);
-  }
-
-  /// Throws a Fault if the attribute is absent.
-  template <class T>
-  const T& required(std::string_view name) const {
-    const T* value = find<T>(name);
-    if (value == nullptr) missing(name);
-    return *value;
-  }
-
-  int64_t integer(std::string_view name, int64_t fallback) const;
-  bool flag(std::string_view name, bool fallback = false) const;
-  float real(std::string_view name, float fallback) const;
-  std::string_view text(std::string_view name, std::string_view fallback) const;
-
-  /// These throw a Fault for any other value. With no fallback, the attribute is required.
-  int64_t positive(std::string_view name, std::optional<int64_t> fallback = {}) const;
-  DType element_type(std::string_view name, std::optional<DType> fallback = {}) const;
-  /// One of `options`, of which the first is the default.
-  std::string_view choice(std::string_view name,
-                          std::initializer_list<std::string_view> options) const;
-
- private:
-  [[noreturn]] static void wrong_type(std::string_view name, const Entry& wanted);
-  [[noreturn]] static void missing(std::string_view name);
-
-  std::vector<std::pair<std::string, Entry>> entries_;
-};
-
 struct Graph;
 
 struct Node {
   std::string op;
   std::string domain;  ///< Empty for the standard operators.
   int64_t opset = 0;   ///< The version of `domain` that gives `op` its meaning.
+  /// Null if onnxrun does not support the operator at that opset.
+  const Schema* schema = nullptr;
   std::string name;
   /// The node's number in the file, subgraphs included. Rewrites keep it, so that errors can speak
   /// of the user's nodes.
@@ -133,9 +56,12 @@ struct Node {
   /// And onto its beginning.
   std::optional<Expansion> expansion;
 
-  /// As of the newest opset. It takes what `qualified_op` gives.
-  static Node of(std::string_view qualified_op);
+  /// These take the operator's name as `qualified_op` gives it, and look up its schema.
+  static Node of(std::string_view qualified_op, int64_t opset = newest_opset);
+  void set_operator(std::string_view qualified_op, int64_t version = newest_opset);
+  void set_schema(const Schema* found);
 
+  bool has(Trait trait) const { return schema != nullptr && schema->has(trait); }
   bool is(std::string_view standard_op) const { return op == standard_op && domain.empty(); }
   /// "Conv", or "com.example.Conv" outside the standard.
   std::string qualified_op() const { return domain.empty() ? op : domain + "." + op; }
@@ -179,6 +105,10 @@ std::vector<ValueId> captures(const Graph& graph);
 
 /// All that a node reads, the captures of its subgraphs included. Omitted inputs are left out.
 std::vector<ValueId> reads(const Node& node);
+
+/// Throws a Fault if the node has no schema, has more inputs than that, lacks a required one, or
+/// has a subgraph although it is no control flow.
+void check_inputs(const Node& node);
 
 /// Shortens the lists of inputs and outputs, so that they end in one that is present.
 void drop_omitted_tail(Node& node);

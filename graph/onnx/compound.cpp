@@ -23,15 +23,12 @@ void fast_gelu(Parts& parts) {
 }
 
 void quick_gelu(Parts& parts) {
-  parts.give(
-      0, parts.add("Swish", {parts.input(0)}, {{"alpha", parts.given().real("alpha", 1.702F)}}));
+  parts.give(0, parts.add("Swish", {parts.input(0)}, {{"alpha", parts.given().real("alpha")}}));
 }
 
 /// The node that a FusedConv or a FusedGemm names.
 void activate(Parts& parts, ValueId x, const Settings& settings) {
-  const std::string_view op = parts.given().choice(
-      "activation", {"Identity", "Relu", "LeakyRelu", "Clip", "Elu", "HardSigmoid", "Selu",
-                     "Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu", "HardSwish"});
+  const std::string_view op = parts.given().text("activation");
   std::vector<ValueId> inputs = {x};
   for (size_t i = 0; op == "Clip" && i < settings.size(); ++i)
     inputs.push_back(parts.number(std::get<float>(settings[i].second), x));
@@ -61,9 +58,7 @@ void simplified_normalization(Parts& parts) {
   parts.give(0, parts.add("RMSNormalization", parts.whole().inputs, parts.given().all()));
 }
 
-Settings epsilon_of(const Parts& parts) {
-  return {{"epsilon", parts.given().real("epsilon", 1e-12F)}};
-}
+Settings epsilon_of(const Parts& parts) { return {{"epsilon", parts.given().real("epsilon")}}; }
 
 /// The mean and the inverse deviation of each row. They get nodes of their own, which cost nothing
 /// if nothing reads them.
@@ -213,9 +208,9 @@ void quantized(Parts& parts) {
   for (size_t i = 0; i < operands; ++i) inputs.push_back(dequantized(parts, 3 * i));
   Node& real = parts.add_node(parts.whole().op.substr(std::string_view("QLinear").size()), inputs,
                               {parts.new_value("real")}, parts.given().all());
-  // As of opset 13, ReduceMean has its axes in an attribute.
-  real.opset = parts.given().integer("opset", real.is("ReduceMean") ? 13 : newest_opset);
-  if (real.is("Softmax")) real.attributes.set("axis", parts.given().integer("axis", -1));
+  if (const auto* opset = parts.given().find<int64_t>("opset"))
+    real.set_operator(std::string(real.op), *opset);
+  if (const auto* axis = parts.given().find<int64_t>("axis")) real.attributes.set("axis", *axis);
   give_quantized(parts, real.output(0), 3 * operands);
 }
 
@@ -242,7 +237,7 @@ void quantized_gemm(Parts& parts) {
   if (parts.has(6)) {
     const ValueId scale = parts.add("Mul", {parts.input(1), parts.input(4)});
     inputs.push_back(parts.add("Mul", {parts.add("CastLike", {parts.input(6), scale}), scale}));
-    settings.emplace_back("beta", parts.given().real("alpha", 1));
+    settings.emplace_back("beta", parts.given().real("alpha"));
   }
   const ValueId y = parts.add("Gemm", inputs, settings);
   return parts.has(7) ? give_quantized(parts, y, 7) : parts.give(0, y);
@@ -252,81 +247,49 @@ void standard(Parts& parts) {
   parts.give(0, parts.add(parts.whole().op, parts.whole().inputs, parts.given().all()));
 }
 
-constexpr std::string_view unary = "X X_scale X_zero_point? Y_scale Y_zero_point?";
-constexpr std::string_view binary =
-    "A A_scale A_zero_point? B B_scale B_zero_point? C_scale C_zero_point?";
+struct Compound {
+  std::string_view op;
+  void (*lower)(Parts& parts);
+};
 
 constexpr auto compounds = std::to_array<Compound>({
-    {"SimplifiedLayerNormalization", "X scale", simplified_normalization},
-    {"com.microsoft.Attention", "input weights bias? mask_index? past? attention_bias?", attention},
-    {"com.microsoft.BiasGelu", "A B", gelu},
-    {"com.microsoft.DequantizeLinear", "x scale zero_point?", standard},
-    {"com.microsoft.DynamicQuantizeLSTM",
-     "X W R B? sequence_lens? initial_h? initial_c? P? W_scale W_zero_point R_scale R_zero_point",
-     dynamic_quantize_lstm},
-    {"com.microsoft.DynamicQuantizeMatMul", "A B b_scale b_zero_point? bias?",
-     dynamic_quantize_matmul},
-    {"com.microsoft.EmbedLayerNormalization",
-     "input_ids segment_ids? words positions segments? gamma beta mask? position_ids?",
-     embed_normalization<false>},
-    {"com.microsoft.FastGelu", "X bias?", fast_gelu},
-    {"com.microsoft.FusedConv", "X W B? Z?", fused_conv},
-    {"com.microsoft.FusedGemm", "A B C?", fused_gemm},
-    {"com.microsoft.Gelu", "X", gelu},
-    {"com.microsoft.QAttention",
-     "input weight bias input_scale weight_scale mask_index? input_zero_point? weight_zero_point? "
-     "past?",
-     quantized_attention},
-    {"com.microsoft.QEmbedLayerNormalization",
-     "input_ids segment_ids? words positions segments? gamma beta mask? scales_and_zero_points?...",
-     embed_normalization<true>},
-    {"com.microsoft.QGemm",
-     "A a_scale a_zero_point B b_scale b_zero_point C? y_scale? y_zero_point?", quantized_gemm},
-    {"com.microsoft.QLinearAdd", binary, quantized<2>},
-    {"com.microsoft.QLinearAveragePool", unary, quantized<1>},
-    {"com.microsoft.QLinearConcat", "Y_scale Y_zero_point inputs...", quantized_concat},
-    {"com.microsoft.QLinearGlobalAveragePool", unary, quantized<1>},
-    {"com.microsoft.QLinearLeakyRelu", unary, quantized<1>},
-    {"com.microsoft.QLinearMul", binary, quantized<2>},
-    {"com.microsoft.QLinearReduceMean", unary, quantized<1>},
-    {"com.microsoft.QLinearSigmoid", unary, quantized<1>},
-    {"com.microsoft.QLinearSoftmax", unary, quantized<1>},
-    {"com.microsoft.QLinearWhere",
-     "condition X x_scale x_zero_point Y y_scale y_zero_point z_scale z_zero_point",
-     quantized_where},
-    {"com.microsoft.QuantizeLinear", "x scale zero_point?", standard},
-    {"com.microsoft.QuickGelu", "X", quick_gelu},
-    {"com.microsoft.SimplifiedLayerNormalization", "X scale", simplified_normalization},
-    {"com.microsoft.SkipLayerNormalization", "input skip gamma beta? bias?",
-     skip_normalization<true>},
-    {"com.microsoft.SkipSimplifiedLayerNormalization", "input skip gamma bias?",
-     skip_normalization<false>},
+    {"SimplifiedLayerNormalization", simplified_normalization},
+    {"com.microsoft.Attention", attention},
+    {"com.microsoft.BiasGelu", gelu},
+    {"com.microsoft.DequantizeLinear", standard},
+    {"com.microsoft.DynamicQuantizeLSTM", dynamic_quantize_lstm},
+    {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
+    {"com.microsoft.EmbedLayerNormalization", embed_normalization<false>},
+    {"com.microsoft.FastGelu", fast_gelu},
+    {"com.microsoft.FusedConv", fused_conv},
+    {"com.microsoft.FusedGemm", fused_gemm},
+    {"com.microsoft.Gelu", gelu},
+    {"com.microsoft.QAttention", quantized_attention},
+    {"com.microsoft.QEmbedLayerNormalization", embed_normalization<true>},
+    {"com.microsoft.QGemm", quantized_gemm},
+    {"com.microsoft.QLinearAdd", quantized<2>},
+    {"com.microsoft.QLinearAveragePool", quantized<1>},
+    {"com.microsoft.QLinearConcat", quantized_concat},
+    {"com.microsoft.QLinearGlobalAveragePool", quantized<1>},
+    {"com.microsoft.QLinearLeakyRelu", quantized<1>},
+    {"com.microsoft.QLinearMul", quantized<2>},
+    {"com.microsoft.QLinearReduceMean", quantized<1>},
+    {"com.microsoft.QLinearSigmoid", quantized<1>},
+    {"com.microsoft.QLinearSoftmax", quantized<1>},
+    {"com.microsoft.QLinearWhere", quantized_where},
+    {"com.microsoft.QuantizeLinear", standard},
+    {"com.microsoft.QuickGelu", quick_gelu},
+    {"com.microsoft.SimplifiedLayerNormalization", simplified_normalization},
+    {"com.microsoft.SkipLayerNormalization", skip_normalization<true>},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", skip_normalization<false>},
 });
-
-void check_inputs(const Node& node, std::string_view signature) {
-  size_t count = 0;
-  for (const auto word : std::views::split(signature, ' ')) {
-    const std::string_view name(word.begin(), word.end());
-    if (node.input(count++) == no_value && name.find('?') == std::string_view::npos)
-      throw Fault::malformed(format("lacks its input {}", name.substr(0, name.find('.'))));
-  }
-  if (node.inputs.size() > count && !signature.ends_with("..."))
-    throw Fault::unsupported(
-        format("is supported with at most {} inputs, but has {}", count, node.inputs.size()));
-}
 
 }  // namespace
 
-std::span<const Compound> contrib_compounds() { return compounds; }
-
-bool lower_contrib(Parts parts) {
-  const Node& node = parts.whole();
-  const auto* found = std::ranges::find(compounds, node.qualified_op(), &Compound::op);
-  if (found == compounds.end() || !node.subgraphs.empty()) return false;
-  check_inputs(node, found->signature);
-  found->lower(parts);
+void lower_compound(Parts parts) {
+  check_inputs(parts.whole());
+  std::ranges::find(compounds, parts.whole().schema->name, &Compound::op)->lower(parts);
   parts.refuse_other_outputs();
-  return true;
 }
 
 }  // namespace onnxrun

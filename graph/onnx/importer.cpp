@@ -10,7 +10,6 @@
 #include "graph/core/text.h"
 #include "graph/core/types.h"
 #include "graph/ir/sort.h"
-#include "graph/onnx/attribute_names.h"
 #include "graph/onnx/declarations.h"
 #include "graph/onnx/functions.h"
 #include "graph/onnx/lower.h"
@@ -205,7 +204,7 @@ class Importer {
       refuse_model(format("{} refers to the attribute of a function, but is in none",
                           describe(node, model_)));
     Node& call = *calls_.back().node;
-    if (const auto* entry = call.attributes.lookup(proto.ref_attr_name()))
+    if (const auto* entry = call.attributes.given(proto.ref_attr_name()))
       return node.attributes.set(proto.name(), *entry);
     const auto graph = std::ranges::find(call.subgraphs, proto.ref_attr_name(), &Graph::role);
     if (graph == call.subgraphs.end()) return;
@@ -281,6 +280,9 @@ class Importer {
       refuse_model("the model uses standard operators, but names no opset for them");
     }
     node.opset = opset != opsets_.end() ? opset->second : 1;
+    // A dot in the operator's own name would pass for a domain.
+    if (node.domain != internal_domain && node.op.find('.') == std::string::npos)
+      node.set_schema(find_schema(node.qualified_op(), node.opset));
     for (const std::string& name : proto.output())
       node.outputs.push_back(find(name).value_or(no_value));
     for (const std::string& name : proto.input()) {
@@ -309,7 +311,8 @@ class Importer {
       for (const auto& attribute : proto.attribute()) {
         if (!seen.insert(attribute.name()).second)
           throw Fault::malformed(format("has the attribute {} twice", quote(attribute.name())));
-        if (!is_call) check_attribute_name(node, attribute.name());
+        if (!is_call && node.schema != nullptr)
+          node.schema->check_attribute(attribute.name(), node.opset);
       }
     } catch (const Fault& fault) {
       throw Error(fault.kind, format("{} {}", describe(node, model_), fault.what()), node.name);

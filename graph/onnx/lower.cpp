@@ -12,7 +12,7 @@
 namespace onnxrun {
 namespace {
 
-/// What later opsets have renamed, retyped or given other defaults.
+/// What later opsets have renamed or retyped.
 void update_attributes(Node& node) {
   Attributes& given = node.attributes;
   if (node.is("Cast") && node.opset < 6) {
@@ -27,23 +27,18 @@ void update_attributes(Node& node) {
     given.set("scales", std::vector{1.0F, 1.0F, given.required<float>("height_scale"),
                                     given.required<float>("width_scale")});
   }
-  if (node.is("Selu") && node.opset < 6) {
-    given.set("alpha", given.real("alpha", 1.6732F));
-    given.set("gamma", given.real("gamma", 1.0507F));
-  }
 }
 
 /// Before opset 7, the axis of input 0 at which input 1 begins, unless they end together.
 std::optional<int64_t> broadcast_axis(const Node& node) {
-  constexpr std::array broadcasting = {"Add", "And", "Div", "Equal", "Greater", "Less",
-                                       "Mul", "Or",  "Pow", "Sub",   "Xor"};
   if (node.opset >= 7 || node.input(0) == no_value || node.input(1) == no_value)
     return std::nullopt;
   if (node.is("PRelu")) return 1;
-  if (std::ranges::none_of(broadcasting, [&](const char* op) { return node.is(op); }) ||
+  // Gemm has the flag too, but no axis.
+  if (node.schema == nullptr || node.schema->attribute("broadcast", node.opset) == nullptr ||
       !node.attributes.flag("broadcast") || !node.attributes.has("axis"))
     return std::nullopt;
-  return node.attributes.integer("axis", 0);
+  return node.attributes.integer("axis");
 }
 
 class Lowering {
@@ -68,7 +63,7 @@ class Lowering {
       return inline_call(node);
     if (node.qualified_op() == "ai.onnx.preview.FlexAttention" && !node.subgraphs.empty())
       return open_attention(node);
-    if (lower_contrib(parts_of(node))) return;
+    if (node.has(Trait::compound)) return lower_compound(parts_of(node));
     if (node.is("BatchNormalization") && node.opset < 14 && node.outputs.size() > 1)
       return drop_saved_statistics(node);
     update_attributes(node);

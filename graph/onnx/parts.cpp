@@ -10,7 +10,7 @@ namespace onnxrun {
 Parts::Settings Parts::given(std::initializer_list<std::string_view> names) const {
   Settings settings;
   for (const std::string_view name : names) {
-    if (const auto* entry = given().lookup(name)) settings.emplace_back(name, *entry);
+    if (const auto* entry = given().given(name)) settings.emplace_back(name, *entry);
   }
   return settings;
 }

@@ -34,7 +34,7 @@ Operand checked_positions(const BindContext& node, Routine& routine, size_t axis
 Slices checked_slices(const BindContext& node, Routine& routine) {
   const Operand tuples = routine.read_as(node.in(1), DType::int64);
   const Shape& shape = node.in(0).shape;
-  const size_t first = node.attributes().integer("batch_dims", 0);
+  const size_t first = batch_dims(node);
   const size_t last = first + tuples.shape.back();
   const int64_t count = tuples.size(0, tuples.rank() - 1);
   const int64_t per_batch = tuples.size(first, tuples.rank() - 1);
@@ -53,7 +53,7 @@ Slices checked_slices(const BindContext& node, Routine& routine) {
 
 ElementIndices::ElementIndices(const BindContext& node, Routine& routine, const Operand& data)
     : indices_(routine.read_as(node.in(1), DType::int64).place),
-      axis_(node.axis(0)),
+      axis_(node.axis()),
       length_(node.in(1).shape[axis_]),
       size_(data.shape[axis_]),
       stride_(data.strides[axis_]),

@@ -80,8 +80,6 @@ struct Kernel {
   bool allocates = false;
   /// It knows that strings and sequences are not bytes.
   bool takes_objects = false;
-  /// It must run anew each time, whatever its inputs.
-  bool is_random = false;
   /// Takes over the weights, or gives null. The facts of `node` hold for every run.
   std::shared_ptr<PackedWeights> (*adopt)(const NodeView& node, Constants constants,
                                           const Tuning& tuning) = nullptr;

@@ -26,7 +26,7 @@ bool are_sizes_known(const Node& node, std::span<const Fact* const> inputs,
     // From 2^63 on, they are beyond what a Fact holds.
     const bool is_beyond =
         inputs[i] != nullptr && inputs[i]->type == DType::uint64 && !inputs[i]->values;
-    if (is_beyond && rule_for(node).parameter(i).decides_sizes) return false;
+    if (is_beyond && node.schema->input(i).decides_sizes) return false;
   }
   return std::ranges::all_of(outputs, &Fact::has_known_shape) || find_kernel(node)->allocates;
 }

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <unordered_map>
 
 #include "kernels/core/kernel.h"
 #include "kernels/dispatch/strings.h"
@@ -15,42 +14,36 @@ const Kernel& reorder_kernel() {
 }
 
 const Kernel* find_kernel(const Node& node) {
-  static const auto registry = [] {
-    std::unordered_map<std::string_view, Kernel> kernels;
-    for (const auto& family : {algebra_kernels,
-                               attention_kernels,
-                               blocks_kernels,
-                               cast_kernels,
-                               contrib_attention_kernels,
-                               convolution_kernels,
-                               detection_kernels,
-                               elementwise_kernels,
-                               index_kernels,
-                               matmul_kernels,
-                               movement_kernels,
-                               normalization_kernels,
-                               pooling_kernels,
-                               quantization_kernels,
-                               quantized_product_kernels,
-                               random_kernels,
-                               recurrent_kernels,
-                               reduction_kernels,
-                               reshape_kernels,
-                               resize_kernels,
-                               sampling_kernels,
-                               selection_kernels,
-                               sequence_kernels,
-                               signal_kernels,
-                               softmax_kernels,
-                               source_kernels,
-                               stateful_kernels,
-                               text_kernels}) {
-      for (const Kernel& kernel : family()) kernels.emplace(kernel.op, kernel);
-    }
-    return kernels;
-  }();
-  const auto found = registry.find(node.qualified_op());
-  return found != registry.end() ? &found->second : nullptr;
+  static const auto kernels = by_operator<Kernel>({algebra_kernels,
+                                                   attention_kernels,
+                                                   blocks_kernels,
+                                                   cast_kernels,
+                                                   contrib_attention_kernels,
+                                                   convolution_kernels,
+                                                   detection_kernels,
+                                                   elementwise_kernels,
+                                                   index_kernels,
+                                                   matmul_kernels,
+                                                   movement_kernels,
+                                                   normalization_kernels,
+                                                   pooling_kernels,
+                                                   quantization_kernels,
+                                                   quantized_product_kernels,
+                                                   random_kernels,
+                                                   recurrent_kernels,
+                                                   reduction_kernels,
+                                                   reshape_kernels,
+                                                   resize_kernels,
+                                                   sampling_kernels,
+                                                   selection_kernels,
+                                                   sequence_kernels,
+                                                   signal_kernels,
+                                                   softmax_kernels,
+                                                   source_kernels,
+                                                   stateful_kernels,
+                                                   text_kernels});
+  const std::optional<Kernel>& kernel = kernels[node.schema->number];
+  return kernel ? &*kernel : nullptr;
 }
 
 const Kernel* choose_kernel(const Node& node, std::span<const Fact* const> inputs,

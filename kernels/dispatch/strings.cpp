@@ -13,20 +13,15 @@
 namespace onnxrun {
 namespace {
 
-constexpr auto moving = std::to_array<std::string_view>(
-    {"CenterCropPad", "Compress",        "Concat",   "DepthToSpace",    "Expand",
-     "Gather",        "GatherElements",  "GatherND", "NonZero",         "OneHot",
-     "Pad",           "ReverseSequence", "Scatter",  "ScatterElements", "ScatterND",
-     "Slice",         "SpaceToDepth",    "Split",    "TensorScatter",   "Tile",
-     "Transpose",     "Trilu",           "Where"});
-constexpr auto comparing = std::to_array<std::string_view>({"Equal", "Unique"});
-
+/// Some operators that move elements can be told to compute with them, or to fill in a number.
 bool only_moves(const BindContext& node) {
-  if (node.node().is("Resize") || node.node().is("Upsample"))
-    return node.attributes().text("mode", "nearest") == "nearest" &&
-           node.attributes().real("extrapolation_value", 0) == 0;
-  return std::ranges::count(moving, node.node().op) > 0 &&
-         node.attributes().text("reduction", "none") == "none" && !node.attributes().has("value");
+  const Attributes& given = node.attributes();
+  const auto* reduction = given.find<std::string>("reduction");
+  const auto* filler = given.find<float>("extrapolation_value");
+  const bool interpolates =
+      given.lookup("nearest_mode") != nullptr && given.text("mode") != "nearest";
+  return node.node().has(Trait::moves) && !interpolates && !given.has("value") &&
+         (reduction == nullptr || *reduction == "none") && (filler == nullptr || *filler == 0);
 }
 
 /// The strings of one run, by number. 0 is the empty one, which is what kernels fill gaps with.
@@ -179,7 +174,7 @@ void cast_from_strings(const BindContext& node, Routine& routine) {
 }
 
 void bind(const BindContext& node, Routine& routine) {
-  const bool compares = std::ranges::count(comparing, node.node().op) > 0;
+  const bool compares = node.node().has(Trait::compares);
   if (compares || only_moves(node)) return run_on_numbers(node, routine, compares);
   if (!node.node().is("Cast") && !node.node().is("CastLike"))
     throw Fault::unsupported("is not supported for strings");

@@ -125,7 +125,7 @@ class Upsampling : public TunedConvolution {
 }  // namespace
 
 ConvolutionFacts::ConvolutionFacts(const NodeView& node, Tensor given)
-    : weights(std::move(given)), groups(node.attributes().integer("group", 1)) {
+    : weights(std::move(given)), groups(node.attributes().integer("group")) {
   for (const WindowAxis& axis :
        node.node().is("Conv") ? conv_window(node) : conv_transpose_window(node)) {
     kernel.push_back(axis.kernel.number());

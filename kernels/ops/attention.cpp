@@ -21,7 +21,7 @@ void fused(const BindContext& node, Routine& routine) {
       .v = node.in(2),
       .y = node.out(),
       .mask = node.has_input(3) ? std::optional(node.in(3)) : std::nullopt,
-      .scale = node.attributes().real("scale", 1),
+      .scale = node.attributes().real("scale"),
       .zeroing = node.attributes().flag("zeroes_nan") ? Zeroing::every_nan : Zeroing::none};
   if (node.attributes().has("repeats")) {
     const int64_t groups = node.in(1).shape[1];
@@ -70,7 +70,7 @@ void attention(const BindContext& node, Routine& routine) {
   if (node.has_input(3)) {
     attention.mask = grouped(additive_mask(routine, node.in(3)).with_rank(4), groups);
     // Before masks could be short, a last axis of 1 was broadcast.
-    if (node.opset() >= 24 || node.in(3).shape.back() != 1)
+    if (!node.attributes().flag("broadcasts_mask_over_keys") || node.in(3).shape.back() != 1)
       attention.most_keys = node.in(3).shape.back();
   }
   if (node.has_input(6))
@@ -84,7 +84,8 @@ void attention(const BindContext& node, Routine& routine) {
                              static_cast<double>(keys.shape[2] - heads.keys.number()));
   }
   if (node.has_output(3)) {
-    const int64_t mode = node.attributes().integer("qk_matmul_output_mode", 0);
+    const int64_t mode =
+        node.has_output(3) ? node.attributes().integer("qk_matmul_output_mode") : 0;
     if (mode < 0 || mode > 3)
       throw Fault::malformed(format("has the unknown qk_matmul_output_mode {}", mode));
     attention.scores = grouped(node.out(3), groups);

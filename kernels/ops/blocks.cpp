@@ -62,7 +62,7 @@ void matmul_nbits(const BindContext& node, Routine& routine) {
     if (const auto* packed = node.weights<PackedBlocks>()) {
       routine.flops = 2.0 * static_cast<double>(y.size()) * static_cast<double>(sizes.depth);
       return packed->add(routine, x, y, Epilogue(node, routine, bias, {}),
-                         node.attributes().integer("accuracy_level", 0) == int8_accuracy);
+                         node.attributes().integer("accuracy_level") == int8_accuracy);
     }
     add_product(routine, {x, dequantized(node, routine, sizes), y, bias});
     add_epilogue(routine, node, result);

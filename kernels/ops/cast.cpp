@@ -12,8 +12,8 @@ namespace {
 
 Narrowing narrowing_of(const BindContext& node) {
   using enum Narrowing::Rounding;
-  const std::string_view mode = node.attributes().choice("round_mode", {"up", "down", "nearest"});
-  return {node.attributes().flag("saturate", true),
+  const std::string_view mode = node.attributes().text("round_mode");
+  return {node.attributes().flag("saturate"),
           mode == "up" ? up : (mode == "down" ? down : nearest)};
 }
 
@@ -26,9 +26,8 @@ void cast(const BindContext& node, Routine& routine) {
   if (!is_narrow(y.type)) return routine.copy(x, y);
   // A narrow integer keeps the low bits, which a double may lack.
   if (is_integer(x.type) && integer_range(y.type)) x = routine.read_as(x, DType::uint8, y.layout());
-  // Until opset 24, these two did not saturate an infinity.
-  const bool infinity_is_nan =
-      node.opset() < 24 && (y.type == DType::float8e4m3fnuz || y.type == DType::float8e5m2fnuz);
+  const bool infinity_is_nan = node.attributes().flag("infinity_becomes_nan") &&
+                               (y.type == DType::float8e4m3fnuz || y.type == DType::float8e5m2fnuz);
   add_map(
       routine, "scalar", {{x, DType::float64}}, {y, y.type},
       [=, type = y.type, narrowing = narrowing_of(node)](const void* const* inputs, void* output,

@@ -45,13 +45,14 @@ Operand padding_mask(const BindContext& node, Routine& routine, int64_t batch, i
   const Operand given = routine.read_as(
       node.in(4).rank() == 2 ? node.in(4).broadcast_to({batch, keys}) : node.in(4), int64);
   const int64_t rows = given.rank() == 3 ? given.shape[1] : 1;
-  return mask_where(
-      routine, {batch, 1, rows, keys}, node.attributes().real("mask_filter_value", -10000),
-      [=](const Call& call, int64_t sample, int64_t query, int64_t key) {
-        const auto* entries = call.at<int64_t>(given.place);
-        if (given.rank() > 1) return entries[(((sample * rows) + query) * keys) + key] <= 0;
-        return key >= entries[sample] || (given.shape[0] > batch && key < entries[batch + sample]);
-      });
+  return mask_where(routine, {batch, 1, rows, keys}, node.attributes().real("mask_filter_value"),
+                    [=](const Call& call, int64_t sample, int64_t query, int64_t key) {
+                      const auto* entries = call.at<int64_t>(given.place);
+                      if (given.rank() > 1)
+                        return entries[(((sample * rows) + query) * keys) + key] <= 0;
+                      return key >= entries[sample] ||
+                             (given.shape[0] > batch && key < entries[batch + sample]);
+                    });
 }
 
 /// The queries, the keys or the values of a MultiHeadAttention, by head and with their bias.
@@ -133,7 +134,7 @@ class GroupQueryAttention {
     attention.lengths = ends_;
     attention.causal_offsets = starts_;
     if (node_.has_input(10)) add_to_mask(routine_, attention, node_.in(10));
-    const int64_t window = node_.attributes().integer("local_window_size", -1);
+    const int64_t window = node_.attributes().integer("local_window_size");
     if (window >= 0 && window < total_) {
       add_to_mask(routine_, attention,
                   mask_where(routine_, {batch_, 1, count_, total_}, -INFINITY,

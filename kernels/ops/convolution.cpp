@@ -45,7 +45,7 @@ class Convolution {
 
     x_ = routine.read_as(node.in(0), DType::float32, layout_);
     weights_ = routine.read_as(node.in(1), DType::float32);
-    const int64_t groups = node.attributes().integer("group", 1);
+    const int64_t groups = node.attributes().integer("group");
     if (groups > 1) weights_ = weights_.split(0, weights_.shape[0] / groups);
     if (!transposed) return;
     Layout order = spelled_out({}, weights_.rank());
@@ -132,7 +132,7 @@ void add_with_bias(const BindContext& node, Routine& routine,
 void unfolded_conv(const BindContext& node, Routine& routine) {
   add_with_bias(node, routine, [&](const Operand& y) {
     add_filters(routine, unfolded(routine, node.in(0), conv_window(node)), node.in(1),
-                node.attributes().integer("group", 1), y);
+                node.attributes().integer("group"), y);
   });
 }
 
@@ -140,7 +140,7 @@ void folded_conv_transpose(const BindContext& node, Routine& routine) {
   add_with_bias(node, routine, [&](const Operand& y) {
     const Operand x = routine.read_as(node.in(0), y.type);
     const Operand weights = routine.read_as(node.in(1), y.type);
-    const int64_t groups = node.attributes().integer("group", 1);
+    const int64_t groups = node.attributes().integer("group");
     const int64_t channels = x.shape[1] / groups;
     const Operand columns =
         routine.temporary(y.type, {x.shape[0], groups, weights.size(1), x.size(2)});

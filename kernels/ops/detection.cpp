@@ -36,7 +36,7 @@ void add_bins(const BindContext& node, Routine& routine, Pool pool) {
   const Operand boxes = routine.read_as(node.in(1), x.type);
   routine.write_as(node.out(), x.type, channels_last(4), [&](const Operand& y) {
     routine.add("sample", [pool, regions = Regions<T>{x, y, boxes,
-                                                      node.attributes().real("spatial_scale", 1)}](
+                                                      node.attributes().real("spatial_scale")}](
                               const Call& call) {
       const Shape& shape = regions.y.shape;
       parallel_for(regions.y.size() / shape[1], 16 * shape[1], [&](int64_t begin, int64_t end) {
@@ -53,12 +53,9 @@ class RoiAligner {
  public:
   RoiAligner(const BindContext& node, Routine& routine)
       : images_(routine.read_as(node.in(2), DType::int64).place),
-        ratio_(node.attributes().integer("sampling_ratio", 0)),
-        averages_(node.attributes().choice("mode", {"avg", "max"}) == "avg"),
-        is_centred_(
-            node.attributes().choice("coordinate_transformation_mode",
-                                     {node.opset() < 16 ? "output_half_pixel" : "half_pixel",
-                                      "half_pixel", "output_half_pixel"}) == "half_pixel") {}
+        ratio_(node.attributes().integer("sampling_ratio")),
+        averages_(node.attributes().text("mode") == "avg"),
+        is_centred_(node.attributes().text("coordinate_transformation_mode") == "half_pixel") {}
 
   void operator()(const Call& call, const Regions<T>& regions, int64_t region, int64_t row,
                   int64_t column, T* result) const {

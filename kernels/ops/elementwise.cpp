@@ -26,29 +26,27 @@ void unary(const BindContext& node, Routine& routine) {
 
 template <Kind kind>
 void unary_with_alpha(const BindContext& node, Routine& routine) {
-  apply(node, routine,
-        {kind, node.attributes().real("alpha", kind == Kind::leaky_relu ? 0.01F : 1), 1});
+  apply(node, routine, {kind, node.attributes().real("alpha"), 1});
 }
 
 void selu(const BindContext& node, Routine& routine) {
   const Attributes& given = node.attributes();
-  apply(node, routine,
-        {Kind::elu, given.real("alpha", 1.67326319F), given.real("gamma", 1.05070102F)});
+  apply(node, routine, {Kind::elu, given.real("alpha"), given.real("gamma")});
 }
 
 void hard_sigmoid(const BindContext& node, Routine& routine) {
   const Attributes& given = node.attributes();
-  apply(node, routine, {Kind::hard_sigmoid, given.real("alpha", 0.2F), given.real("beta", 0.5F)});
+  apply(node, routine, {Kind::hard_sigmoid, given.real("alpha"), given.real("beta")});
 }
 
 void shrink(const BindContext& node, Routine& routine) {
   const Attributes& given = node.attributes();
-  apply(node, routine, {Kind::shrink, given.real("lambd", 0.5F), given.real("bias", 0)});
+  apply(node, routine, {Kind::shrink, given.real("lambd"), given.real("bias")});
 }
 
 void gelu(const BindContext& node, Routine& routine) {
   apply(node, routine,
-        {node.attributes().text("approximate", "none") == "tanh" ? Kind::gelu_tanh : Kind::gelu});
+        {node.attributes().text("approximate") == "tanh" ? Kind::gelu_tanh : Kind::gelu});
 }
 
 /// The value of a float32 scalar input, if it is known while binding.
@@ -72,7 +70,7 @@ std::optional<double> largest_finite(DType type) {
 void clip(const BindContext& node, Routine& routine) {
   const DType type = node.type(0);
   const auto known_limit = [&](size_t i, std::string_view name, float none) {
-    if (node.opset() < 11) return std::optional(node.attributes().real(name, none));
+    if (const auto* old = node.attributes().find<float>(name)) return std::optional(*old);
     if (node.has_input(i)) return known_scalar(node, i);
     return type == DType::float32 ? std::optional(none) : std::nullopt;
   };
@@ -184,8 +182,8 @@ void is_nan(const BindContext& node, Routine& routine) {
 }
 
 void is_inf(const BindContext& node, Routine& routine) {
-  const bool positive = node.attributes().flag("detect_positive", true);
-  const bool negative = node.attributes().flag("detect_negative", true);
+  const bool positive = node.attributes().flag("detect_positive");
+  const bool negative = node.attributes().flag("detect_negative");
   add_float_test(node, routine,
                  [=](auto x) { return std::isinf(x) && (x > 0 ? positive : negative); });
 }

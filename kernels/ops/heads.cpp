@@ -28,12 +28,13 @@ double scale_of(const BindContext& node, const Heads& heads) {
 Attention attention_of(const BindContext& node, const Heads& heads, const Operand& q,
                        const Operand& k, const Operand& v) {
   const int64_t groups = heads.key_heads.number();
+  const auto* cap = node.attributes().find<float>("softcap");
   return {.q = grouped(q, groups),
           .k = transposed(grouped(k, groups)),
           .v = grouped(v, groups),
           .y = grouped(by_head(node.out(), heads.query_heads.number()), groups),
           .scale = scale_of(node, heads),
-          .cap = node.attributes().real("softcap", 0)};
+          .cap = cap != nullptr ? *cap : 0};
 }
 
 Operand with_past(const BindContext& node, Routine& routine, const Operand& fresh, size_t past,

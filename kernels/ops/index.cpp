@@ -10,7 +10,7 @@ namespace onnxrun {
 namespace {
 
 void gather(const BindContext& node, Routine& routine) {
-  const size_t axis = node.axis(0);
+  const size_t axis = node.axis();
   const Operand& x = node.in(0);
   const Place positions = checked_positions(node, routine, axis).place;
   const int64_t count = node.in(1).size();
@@ -48,7 +48,7 @@ void gather_nd(const BindContext& node, Routine& routine) {
 }
 
 void reverse_sequence(const BindContext& node, Routine& routine) {
-  const bool is_batch_first = node.attributes().integer("batch_axis", 1) == 0;
+  const bool is_batch_first = node.attributes().integer("batch_axis") == 0;
   const Operand& x = node.in(0);
   const Place lengths = routine.read_as(node.in(1), DType::int64).place;
   const int64_t times = x.shape[is_batch_first ? 1 : 0];
@@ -74,9 +74,8 @@ void reverse_sequence(const BindContext& node, Routine& routine) {
 class Updater {
  public:
   Updater(const BindContext& node, Routine& routine) : type_(node.type(0)) {
-    const std::string_view name =
-        node.attributes().choice("reduction", {"none", "add", "mul", "min", "max"});
-    if (name != "none") {
+    if (node.attributes().has("reduction") && node.attributes().text("reduction") != "none") {
+      const std::string_view name = node.attributes().text("reduction");
       const Binary extreme = name == "min" ? Binary::minimum : Binary::maximum;
       type_ = compute_type(type_);
       combine_ = binary_function(
@@ -136,8 +135,8 @@ void scatter_nd(const BindContext& node, Routine& routine) {
 void tensor_scatter(const BindContext& node, Routine& routine) {
   const Operand& y = node.out();
   const Operand& update = node.in(1);
-  const size_t axis = node.axis(-2);
-  const bool wraps = node.attributes().choice("mode", {"linear", "circular"}) == "circular";
+  const size_t axis = node.axis();
+  const bool wraps = node.attributes().text("mode") == "circular";
   const Place starts =
       routine
           .read_as(node.in_or(2, routine, DType::int64, 0).broadcast_to({y.shape[0]}), DType::int64)
@@ -163,13 +162,14 @@ void tensor_scatter(const BindContext& node, Routine& routine) {
 /// An index outside the depth leaves all its positions off.
 void one_hot(const BindContext& node, Routine& routine) {
   const Operand& y = node.out();
-  const size_t axis = normalize_axis(node.attributes().integer("axis", -1), y.rank());
+  const size_t axis = normalize_axis(node.attributes().integer("axis"), y.rank());
   const Operand indices = routine.read_as(node.in(0), DType::int64);
   const Operand values = node.in(2).reshaped({2});
   routine.copy(values.sliced(0, 0, 1), y);
   routine.add(
       "scatter", [=, depth = y.shape[axis], inner = y.size(axis + 1), count = indices.size(),
-                  counts_back = node.opset() >= 11 && node.type(0) != DType::uint64,
+                  counts_back = !node.attributes().flag("ignores_negative_indices") &&
+                                node.type(0) != DType::uint64,
                   width = size_of(y.type)](const Call& call) {
         for (int64_t i = 0; i < count; ++i) {
           int64_t index = call.at<int64_t>(indices.place)[i];

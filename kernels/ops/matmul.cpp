@@ -19,8 +19,8 @@ void gemm(const BindContext& node, Routine& routine) {
   const auto oriented = [&](size_t i, std::string_view flag) {
     return node.attributes().flag(flag) ? node.in(i).permuted({1, 0}) : node.in(i).with_rank(2);
   };
-  const float alpha = node.attributes().real("alpha", 1);
-  const float beta = node.attributes().real("beta", 1);
+  const float alpha = node.attributes().real("alpha");
+  const float beta = node.attributes().real("beta");
   const bool has_c = node.has_input(2) && beta != 0;
   routine.write_as(node.out(), compute_type(node.type(0)), {}, [&](const Operand& y) {
     Product product{oriented(0, "transA"), oriented(1, "transB"), y};
@@ -43,7 +43,7 @@ void fused_matmul(const BindContext& node, Routine& routine) {
   const auto oriented = [&](size_t i) { return node.in(i).permuted(fused_matmul_order(node, i)); };
   routine.write_as(node.out(), compute_type(node.type(0)), {}, [&](const Operand& y) {
     add_product(routine, matmul_product(routine, oriented(0), oriented(1), y), {&node});
-    if (const float alpha = node.attributes().real("alpha", 1); alpha != 1)
+    if (const float alpha = node.attributes().real("alpha"); alpha != 1)
       add_scaling(routine, y, alpha, y);
   });
 }

@@ -18,7 +18,7 @@ void transpose(const BindContext& node, Routine& routine) {
 void expand(const BindContext& node, Routine& routine) { routine.copy(node.in(0), node.out()); }
 
 void concat(const BindContext& node, Routine& routine) {
-  const size_t axis = node.axis(1);
+  const size_t axis = node.axis();
   int64_t offset = 0;
   for (size_t i = 0; i < node.input_count(); ++i) {
     const int64_t count = node.in(i).shape[axis];
@@ -28,7 +28,7 @@ void concat(const BindContext& node, Routine& routine) {
 }
 
 void split(const BindContext& node, Routine& routine) {
-  const size_t axis = node.axis(0);
+  const size_t axis = node.axis();
   int64_t offset = 0;
   for (size_t i = 0; i < node.node().outputs.size(); ++i) {
     const int64_t count = node.out(i).shape[axis];
@@ -56,17 +56,17 @@ void tile(const BindContext& node, Routine& routine) {
 }
 
 void depth_to_space(const BindContext& node, Routine& routine) {
-  const int64_t block = node.attributes().integer("blocksize", 1);
+  const int64_t block = node.attributes().integer("blocksize");
   const int64_t channels = node.out().shape[1];
   const Operand from =
-      node.attributes().text("mode", "DCR") == "CRD"
+      node.attributes().text("mode") == "CRD"
           ? node.in(0).split(1, block * block).split(2, block).permuted({0, 1, 4, 2, 5, 3})
           : node.in(0).split(1, channels).split(1, block).permuted({0, 3, 4, 1, 5, 2});
   routine.copy(from, node.out().split(3, block).split(2, block));
 }
 
 void space_to_depth(const BindContext& node, Routine& routine) {
-  const int64_t block = node.attributes().integer("blocksize", 1);
+  const int64_t block = node.attributes().integer("blocksize");
   routine.copy(node.in(0).split(3, block).split(2, block).permuted({0, 3, 5, 1, 2, 4}),
                node.out().split(1, node.in(0).shape[1]).split(1, block));
 }
@@ -81,11 +81,12 @@ int64_t padding_source(std::string_view mode, int64_t i, int64_t size) {
 
 Operand pad_value(const BindContext& node, Routine& routine) {
   if (node.has_input(2) && node.in(2).size() > 0) return node.in(2).broadcast_to({});
-  return routine.scalar(node.type(0), node.attributes().real("value", 0));
+  const auto* value = node.attributes().find<float>("value");
+  return routine.scalar(node.type(0), value != nullptr ? *value : 0);
 }
 
 void pad(const BindContext& node, Routine& routine) {
-  const std::string_view mode = node.attributes().text("mode", "constant");
+  const std::string_view mode = node.attributes().text("mode");
   Operand kept = node.in(0);
   Operand interior = node.out();
   std::vector<AxisSampling> samplings;
@@ -129,7 +130,7 @@ void trilu(const BindContext& node, Routine& routine) {
   const int64_t rows = y.shape[y.rank() - 2];
   const int64_t columns = y.shape.back();
   routine.copy(node.in(0), y);
-  routine.add("loop", [=, upper = node.attributes().flag("upper", true),
+  routine.add("loop", [=, upper = node.attributes().flag("upper"),
                        width = size_of(y.type)](const Call& call) {
     const int64_t k = std::clamp(*call.at<int64_t>(diagonal.place), -rows - 1, columns + 1);
     parallel_for(y.size() / columns, columns, [&](int64_t begin, int64_t end) {

@@ -15,7 +15,7 @@ namespace {
 
 using DType::float32;
 
-float epsilon_of(const BindContext& node) { return node.attributes().real("epsilon", 1e-5F); }
+float epsilon_of(const BindContext& node) { return node.attributes().real("epsilon"); }
 
 /// Row-major data stays so; all else becomes channels-last.
 Layout channel_layout(const Operand& x) {
@@ -223,7 +223,7 @@ void batch_normalization(const BindContext& node, Routine& routine) {
 template <bool centres>
 void layer_normalization(const BindContext& node, Routine& routine) {
   if (is_float64(node)) return plain_layer_normalization(node, routine, centres);
-  const size_t axis = node.axis(-1);
+  const size_t axis = node.axis();
   const Operand x = routine.read_as(node.in(0), float32);
   const int64_t length = x.size(axis);
   if (length == 0) throw Fault("has nothing to take a mean of");

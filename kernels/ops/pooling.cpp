@@ -241,8 +241,9 @@ void average_pool(const BindContext& node, Routine& routine) {
 /// Has `sum` add up the powers of the input, and takes the root of that.
 void add_norms(const BindContext& node, Routine& routine,
                const std::function<void(const Operand&, const Operand&)>& sum) {
-  const double p = node.opset() < 2 ? node.attributes().real("p", 2)
-                                    : static_cast<double>(node.attributes().positive("p", 2));
+  const auto* fraction = std::get_if<float>(node.attributes().lookup("p"));
+  const double p =
+      fraction != nullptr ? *fraction : static_cast<double>(node.attributes().positive("p"));
   const DType type = compute_type(node.type(0));
   const Operand powers = routine.temporary(type, node.in(0).shape);
   add_unary(routine, {p == 2 ? Unary::Kind::square : Unary::Kind::abs}, node.in(0), powers);

@@ -27,7 +27,7 @@ void by_granule(const BindContext& node, Routine& routine) {
         parameter_view(scale),
         zero_point.size() == 1 ? zero_point.broadcast_to({}) : parameter_view(zero_point),
         node.attributes().element_type("precision", scale.type),
-        node.attributes().flag("saturate", true)};
+        node.attributes().flag("saturate")};
     conversion(routine, data_view(x), by, data_view(node.out()));
   };
 

@@ -82,7 +82,7 @@ class QuantizedProduct {
 
   void convolve() {
     const Window window = conv_window(node_, at_.weights);
-    const int64_t groups = node_.attributes().integer("group", 1);
+    const int64_t groups = node_.attributes().integer("group");
     const Layout layout = channels_last(x_.rank());
     const Operand x_zero_point = parameter(at_.data_zero_point, 1);
     if (x_.size() == 0 || is_depthwise(weights_.shape, groups)) {
@@ -243,7 +243,7 @@ std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
                ? std::make_shared<PackedIntegers>(*weights, dense.with_rank(4), at.weights)
                : nullptr;
   // While the rank of any input is unknown, the rule may not have come to the weights.
-  const int64_t groups = node.attributes().integer("group", 1);
+  const int64_t groups = node.attributes().integer("group");
   if (dense.rank() < 3 || groups < 1 || dense.shape[0] % groups != 0 ||
       is_depthwise(dense.shape, groups))
     return nullptr;

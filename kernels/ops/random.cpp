@@ -77,8 +77,8 @@ void add_draws(const BindContext& node, Routine& routine, const Operand& y, Draw
 }
 
 void normal(const BindContext& node, Routine& routine) {
-  const double mean = node.attributes().real("mean", 0);
-  const double scale = node.attributes().real("scale", 1);
+  const double mean = node.attributes().real("mean");
+  const double scale = node.attributes().real("scale");
   add_draws(node, routine, node.out(),
             [=](const Call&, const Generator& generator, uint64_t position, int64_t) {
               return mean + (scale * generator.normal(position));
@@ -86,8 +86,8 @@ void normal(const BindContext& node, Routine& routine) {
 }
 
 void uniform(const BindContext& node, Routine& routine) {
-  const double low = node.attributes().real("low", 0);
-  const double high = node.attributes().real("high", 1);
+  const double low = node.attributes().real("low");
+  const double high = node.attributes().real("high");
   add_draws(node, routine, node.out(),
             [=, type = node.out().type](const Call&, const Generator& generator, uint64_t position,
                                         int64_t) {
@@ -148,11 +148,7 @@ void dropout(const BindContext& node, Routine& routine) {
 }
 
 Kernel random_kernel(std::string_view op, decltype(Kernel::bind) bind) {
-  return {.op = op,
-          .bind = bind,
-          .layouts = LayoutPolicy::follow,
-          .is_random = true,
-          .adopt = adopt_generator};
+  return {.op = op, .bind = bind, .layouts = LayoutPolicy::follow, .adopt = adopt_generator};
 }
 
 /// It reads no more than the shape of its input, which may therefore hold strings.

@@ -65,7 +65,7 @@ class Unrolling {
             std::array<Operand, 2> states)
       : gates_(node, sizes.hidden.number()),
         width_(sizes.gates * gates_.hidden()),
-        is_reversed_(node.attributes().text("direction", "") == "reverse"),
+        is_reversed_(node.attributes().text("direction") == "reverse"),
         y_(std::move(y)),
         states_(std::move(states)) {
     const int64_t directions = y_.shape[1];

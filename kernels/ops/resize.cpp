@@ -9,19 +9,14 @@
 namespace onnxrun {
 namespace {
 
-[[noreturn]] void unknown(std::string_view attribute, std::string_view value) {
-  throw Fault::malformed(format("has the unknown {} {}", attribute, quote(value)));
-}
-
 /// How one axis of a Resize maps positions of the result to positions of the input. Coordinates are
 /// float32, as in the frameworks that export them, since rounding decides which pixel is nearest.
 class AxisMap {
  public:
   AxisMap(const BindContext& node, size_t axis, const ResizeAxis& geometry)
       : given_(node.attributes()),
-        legacy_(node.opset() < 11 || node.node().is("Upsample")),
-        transform_(legacy_ ? "asymmetric"
-                           : given_.text("coordinate_transformation_mode", "half_pixel")),
+        transform_(given_.text("coordinate_transformation_mode")),
+        rounding_(given_.text("mode") == "nearest" ? given_.text("nearest_mode") : ""),
         axis_(axis),
         before_(node.in(0).shape[axis]),
         after_(node.out().shape[axis]),
@@ -47,11 +42,10 @@ class AxisMap {
   }
 
   AxisSampling sampling() const {
-    const std::string_view mode = given_.text("mode", "nearest");
+    const std::string_view mode = given_.text("mode");
     if (mode == "nearest") return nearest();
     if (mode == "linear" || mode == "bilinear") return filtered(1, [](double d) { return 1 - d; });
-    if (mode != "cubic") unknown("mode", mode);
-    return filtered(2, [a = double{given_.real("cubic_coeff_a", -0.75F)}](double d) {
+    return filtered(2, [a = double{given_.real("cubic_coeff_a")}](double d) {
       return d <= 1 ? ((((a + 2) * d) - (a + 3)) * d * d) + 1 : a * (((((d - 5) * d) + 8) * d) - 4);
     });
   }
@@ -72,7 +66,6 @@ class AxisMap {
     // Measured from the middle, since the specification's form rounds that off its pixel.
     if (transform_ == "half_pixel_symmetric")
       return ((before - 1) / 2) + ((x - ((after - 1) / 2)) / scale_);
-    if (!crops()) unknown("coordinate_transformation_mode", transform_);
     if (after_ == 1) return 0.5F * (roi_start_ + roi_end_) * (before - 1);
     return (roi_start_ * (before - 1)) + (x * (roi_end_ - roi_start_) * (before - 1) / (after - 1));
   }
@@ -82,14 +75,10 @@ class AxisMap {
   }
 
   double round_to_pixel(double x) const {
-    const std::string_view legacy_mode = scale_ < 1 ? "ceil" : "floor";
-    const std::string_view mode =
-        legacy_ ? legacy_mode : given_.text("nearest_mode", "round_prefer_floor");
-    if (mode == "round_prefer_floor") return std::ceil(x - 0.5);
-    if (mode == "round_prefer_ceil") return std::floor(x + 0.5);
-    if (mode == "floor") return std::floor(x);
-    if (mode != "ceil") unknown("nearest_mode", mode);
-    return std::ceil(x);
+    if (rounding_ == "round_prefer_floor") return std::ceil(x - 0.5);
+    if (rounding_ == "round_prefer_ceil") return std::floor(x + 0.5);
+    const bool goes_up = rounding_ == "floor_unless_shrinking" ? scale_ < 1 : rounding_ == "ceil";
+    return goes_up ? std::ceil(x) : std::floor(x);
   }
 
   AxisSampling nearest() const {
@@ -124,8 +113,8 @@ class AxisMap {
   }
 
   const Attributes& given_;
-  bool legacy_;
   std::string_view transform_;
+  std::string_view rounding_;
   size_t axis_;
   int64_t before_;
   int64_t after_;
@@ -148,7 +137,7 @@ void resize(const BindContext& node, Routine& routine) {
   }
   add_resampling(routine, node.in(0), std::move(samplings), y);
   if (outside.empty()) return;
-  const Operand filler = routine.scalar(y.type, node.attributes().real("extrapolation_value", 0));
+  const Operand filler = routine.scalar(y.type, node.attributes().real("extrapolation_value"));
   for (const Operand& slice : outside) routine.copy(filler, slice);
 }
 

@@ -17,11 +17,9 @@ class GridAxis {
  public:
   GridAxis(const Attributes& given, int64_t size, int64_t stride)
       : size_(size), stride_(stride), aligns_corners_(given.flag("align_corners")) {
-    const std::string_view mode =
-        given.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
+    const std::string_view mode = given.text("mode");
     reach_ = mode == "nearest" ? 0 : (mode.ends_with("cubic") ? 2 : 1);
-    const std::string_view padding =
-        given.choice("padding_mode", {"zeros", "border", "reflection"});
+    const std::string_view padding = given.text("padding_mode");
     reflects_ = padding == "reflection" && size > 0;
     clamps_ = padding != "zeros" && size > 0;
   }
@@ -131,7 +129,7 @@ class Deformer {
   Deformer(const BindContext& node, Routine& routine, Operand columns)
       : x_(routine.read_as(node.in(0), dtype_of<T>, channels_last(node.rank(0)))),
         columns_(std::move(columns)),
-        groups_(node.attributes().positive("offset_group", 1)),
+        groups_(node.attributes().positive("offset_group")),
         window_(conv_window(node)),
         offsets_(routine.read_as(node.in(2), x_.type).place) {
     if (node.has_input(4)) mask_ = routine.read_as(node.in(4), x_.type).place;
@@ -192,7 +190,7 @@ void deform_conv(const BindContext& node, Routine& routine) {
         y.type, {x.shape[0], x.shape[1], node.in(1).size(2), y.size(2)}, {0, 3, 2, 1});
     visit_real_type(
         x.type, [&]<class T>(T) { routine.add("sample", Deformer<T>(node, routine, columns)); });
-    add_filters(routine, columns, node.in(1), node.attributes().integer("group", 1), y);
+    add_filters(routine, columns, node.in(1), node.attributes().integer("group"), y);
     if (node.has_input(3))
       add_binary(routine, Binary::add, y, per_channel(node.in(3), y.rank()), y);
   });

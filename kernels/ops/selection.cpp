@@ -33,7 +33,7 @@ void non_zero(const BindContext& node, Routine& routine) {
 void compress(const BindContext& node, Routine& routine) {
   const bool has_axis = node.attributes().has("axis");
   const Operand x = has_axis ? node.in(0) : node.in(0).reshaped({node.in(0).size()});
-  routine.add("gather", [x, axis = has_axis ? node.axis(0) : 0,
+  routine.add("gather", [x, axis = has_axis ? node.axis() : 0,
                          condition = node.in(1)](const Call& call) {
     std::vector<int64_t> kept;
     for (int64_t i = 0; i < condition.shape[0]; ++i) {
@@ -96,11 +96,11 @@ void find_least(std::span<const uint64_t> keys, uint64_t flip, int64_t k, Ranked
 }
 
 void top_k(const BindContext& node, Routine& routine) {
-  const size_t axis = node.axis(-1);
+  const size_t axis = node.axis();
   const Layout layout = node.in(0).layout_ending_in(axis, axis + 1);
   const Operand x = routine.read_as(node.in(0), node.type(0), layout);
   const Place keys = sort_keys(routine, x, layout).place;
-  const uint64_t flip = node.attributes().flag("largest", true) ? UINT64_MAX : 0;
+  const uint64_t flip = node.attributes().flag("largest") ? UINT64_MAX : 0;
   const Operand indices = routine.temporary(DType::int64, node.out().shape, layout);
   routine.write_as(node.out(), x.type, layout, [&](const Operand& y) {
     routine.add("select", [=, length = x.shape[axis], k = y.shape[axis],
@@ -142,31 +142,31 @@ std::vector<std::span<const int64_t>> equal_rows(const uint64_t* keys, int64_t l
 void unique(const BindContext& node, Routine& routine) {
   const bool has_axis = node.attributes().has("axis");
   const Operand x = has_axis ? node.in(0) : node.in(0).reshaped({node.in(0).size()});
-  const size_t axis = has_axis ? node.axis(0) : 0;
+  const size_t axis = has_axis ? node.axis() : 0;
   Layout layout = spelled_out({}, x.rank());
   std::ranges::stable_partition(layout, [&](size_t each) { return each == axis; });
-  routine.add("select", [=, keys = sort_keys(routine, x, layout),
-                         sorts = node.attributes().flag("sorted", true),
-                         wanted = node.node().outputs.size()](const Call& call) {
-    std::vector<int64_t> order(x.shape[axis]);
-    auto runs =
-        equal_rows(call.at<uint64_t>(keys.place), x.size(0, axis) * x.size(axis + 1), order);
-    if (!sorts) std::ranges::sort(runs, {}, [](const auto& run) { return run[0]; });
-    std::vector<int64_t> firsts;
-    std::vector<int64_t> inverse(order.size());
-    std::vector<int64_t> counts;
-    for (const auto run : runs) {
-      for (const int64_t row : run) inverse[row] = std::ssize(firsts);
-      firsts.push_back(run[0]);
-      counts.push_back(std::ssize(run));
-    }
-    const auto list = [](const std::vector<int64_t>& values) {
-      return Tensor::of({std::ssize(values)}, values);
-    };
-    const std::array results = {take(x.tensor(call), axis, firsts), list(firsts), list(inverse),
-                                list(counts)};
-    std::copy_n(results.begin(), wanted, call.results);
-  });
+  routine.add(
+      "select", [=, keys = sort_keys(routine, x, layout), sorts = node.attributes().flag("sorted"),
+                 wanted = node.node().outputs.size()](const Call& call) {
+        std::vector<int64_t> order(x.shape[axis]);
+        auto runs =
+            equal_rows(call.at<uint64_t>(keys.place), x.size(0, axis) * x.size(axis + 1), order);
+        if (!sorts) std::ranges::sort(runs, {}, [](const auto& run) { return run[0]; });
+        std::vector<int64_t> firsts;
+        std::vector<int64_t> inverse(order.size());
+        std::vector<int64_t> counts;
+        for (const auto run : runs) {
+          for (const int64_t row : run) inverse[row] = std::ssize(firsts);
+          firsts.push_back(run[0]);
+          counts.push_back(std::ssize(run));
+        }
+        const auto list = [](const std::vector<int64_t>& values) {
+          return Tensor::of({std::ssize(values)}, values);
+        };
+        const std::array results = {take(x.tensor(call), axis, firsts), list(firsts), list(inverse),
+                                    list(counts)};
+        std::copy_n(results.begin(), wanted, call.results);
+      });
 }
 
 }  // namespace

@@ -82,8 +82,8 @@ Shape part_sizes(const BindContext& node, int64_t total) {
 }
 
 void split_to_sequence(const BindContext& node, Routine& routine) {
-  const size_t axis = node.axis(0);
-  const bool drops_axis = !node.has_input(1) && !node.attributes().flag("keepdims", true);
+  const size_t axis = node.axis();
+  const bool drops_axis = !node.has_input(1) && !node.attributes().flag("keepdims");
   add_result(routine, [=, x = node.in(0),
                        sizes = part_sizes(node, node.in(0).shape[axis])](const Call& call) {
     const Tensor whole = x.tensor(call);
@@ -98,7 +98,7 @@ void split_to_sequence(const BindContext& node, Routine& routine) {
 }
 
 void concat_from_sequence(const BindContext& node, Routine& routine) {
-  add_result(routine, [sequence = node.in(0), axis = node.attributes().integer("axis", 0),
+  add_result(routine, [sequence = node.in(0), axis = node.attributes().integer("axis"),
                        join = node.attributes().flag("new_axis") ? stack : concatenate](
                           const Call& call) { return join(items_of(call, sequence), axis); });
 }

@@ -119,8 +119,7 @@ void stft(const BindContext& node, Routine& routine) {
 /// a0 - a1 cos(t) + a2 cos(2t), over one turn.
 void add_window(const BindContext& node, Routine& routine, double a0, double a1, double a2) {
   const int64_t size = node.out().size();
-  const auto period =
-      static_cast<double>(node.attributes().flag("periodic", true) ? size : size - 1);
+  const auto period = static_cast<double>(node.attributes().flag("periodic") ? size : size - 1);
   std::vector<double> values(size, 1);
   for (int64_t i = 0; i < size && period > 0; ++i) {
     const double angle = 2 * std::numbers::pi * static_cast<double>(i) / period;

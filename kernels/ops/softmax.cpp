@@ -46,7 +46,7 @@ void add_loss(const BindContext& node, Routine& routine, const Operand& log_prob
   const Place weights =
       routine.read_as(node.in_or(2, routine, x.type, 1).broadcast_to({classes}), x.type).place;
   const auto* ignored = node.attributes().find<int64_t>("ignore_index");
-  const std::string_view reduction = node.attributes().text("reduction", "mean");
+  const std::string_view reduction = node.attributes().text("reduction");
   routine.write_as(node.out(), DType::float64, {}, [&](const Operand& y) {
     routine.add("loop", [=, inner = x.size(2)](const Call& call) {
       double total = 0;

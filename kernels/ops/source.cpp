@@ -9,7 +9,7 @@ namespace {
 
 void eye_like(const BindContext& node, Routine& routine) {
   const Operand& y = node.out();
-  const int64_t k = std::clamp(node.attributes().integer("k", 0), -y.shape[0], y.shape[1]);
+  const int64_t k = std::clamp(node.attributes().integer("k"), -y.shape[0], y.shape[1]);
   Operand diagonal = y.sliced(k < 0 ? 0 : 1, std::abs(k), y.shape[k < 0 ? 0 : 1] - std::abs(k));
   diagonal.shape = {std::ranges::min(diagonal.shape)};
   diagonal.strides = {y.strides[0] + y.strides[1]};

@@ -41,7 +41,7 @@ Operand add_normalization(const BindContext& node, Routine& routine, const Opera
   const Operand inverse = routine.temporary(result.type, moments.variance.shape);
   // A given variance may have a narrower type than the data.
   routine.copy(moments.variance, inverse);
-  add_unary(routine, {Kind::affine, 1, node.attributes().real("epsilon", 1e-5F)}, inverse, inverse);
+  add_unary(routine, {Kind::affine, 1, node.attributes().real("epsilon")}, inverse, inverse);
   add_unary(routine, {Kind::sqrt}, inverse, inverse);
   add_unary(routine, {Kind::reciprocal}, inverse, inverse);
   add_binary(routine, Binary::subtract, x, moments.mean, result);
@@ -71,7 +71,7 @@ void plain_batch_normalization(const BindContext& node, Routine& routine) {
   add_normalization(node, routine, x, moments, aligned(node.in(1)), aligned(node.in(2)),
                     node.out());
 
-  const double momentum = node.attributes().real("momentum", 0.9F);
+  const double momentum = node.attributes().real("momentum");
   for (const size_t i : {1, 2}) {
     if (!node.has_output(i)) continue;
     const Operand& current = i == 1 ? moments.mean : moments.variance;
@@ -96,7 +96,7 @@ void plain_group_normalization(const BindContext& node, Routine& routine, int64_
 void plain_layer_normalization(const BindContext& node, Routine& routine, bool centres) {
   const Operand& x = node.in(0);
   const Moments moments =
-      add_moments(routine, x, with_ones(x.shape, node.axis(-1), x.rank()), centres);
+      add_moments(routine, x, with_ones(x.shape, node.axis(), x.rank()), centres);
   const Operand inverse = add_normalization(node, routine, x, moments, node.in(1),
                                             node.in_or(2, routine, x.type, 0), node.out());
   if (node.has_output(1)) routine.copy(moments.mean, node.out(1));
@@ -120,9 +120,9 @@ void local_response_normalization(const BindContext& node, Routine& routine) {
     add_binary(routine, Binary::add, near, squares.sliced(1, std::max<int64_t>(offset, 0), count),
                near);
   }
-  const float alpha = given.real("alpha", 1e-4F);
-  const float beta = given.real("beta", 0.75F);
-  const float bias = given.real("bias", 1);
+  const float alpha = given.real("alpha");
+  const float beta = given.real("beta");
+  const float bias = given.real("bias");
   add_scaling(routine, sums, alpha / static_cast<double>(size), sums);
   add_unary(routine, {Kind::affine, 1, bias}, sums, sums);
   if (bias > 0 && alpha >= 0) {
@@ -138,10 +138,10 @@ void local_response_normalization(const BindContext& node, Routine& routine) {
 
 void lp_normalization(const BindContext& node, Routine& routine) {
   const Operand& x = node.in(0);
-  const bool is_euclidean = node.attributes().integer("p", 2) == 2;
+  const bool is_euclidean = node.attributes().integer("p") == 2;
   const Operand terms = like(routine, x);
   const Operand norms =
-      routine.temporary(terms.type, with_ones(x.shape, node.axis(-1), node.axis(-1) + 1));
+      routine.temporary(terms.type, with_ones(x.shape, node.axis(), node.axis() + 1));
   add_unary(routine, {is_euclidean ? Kind::square : Kind::abs}, x, terms);
   add_reduction(routine, Binary::add, terms, norms);
   if (is_euclidean) add_unary(routine, {Kind::sqrt}, norms, norms);

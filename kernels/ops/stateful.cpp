@@ -24,7 +24,7 @@ class LinearAttention {
         columns_(state.shape[3]),
         readers_(node.in(0).shape[2] / rows_ / heads_),
         states_(state.size(0, 2)),
-        scale_(node.attributes().real("scale", 0)),
+        scale_(node.attributes().real("scale")),
         queries_(routine.read_as(node.in(0), type).place),
         keys_(routine.read_as(node.in(1), type).place),
         values_(routine.read_as(node.in(2), type).place),
@@ -128,7 +128,7 @@ void causal_conv(const BindContext& node, Routine& routine) {
                  node.in(1).sliced(2, tap, 1).permuted({1, 0, 2}), term);
       add_binary(routine, Binary::add, y, term, y);
     }
-    if (node.attributes().choice("activation", {"none", "silu", "swish"}) != "none")
+    if (node.attributes().text("activation") != "none")
       add_unary(routine, {Unary::Kind::swish, 1}, y, y);
   });
   if (node.has_output(1)) routine.copy(history.sliced(2, length, kept), node.out(1));

@@ -67,8 +67,8 @@ Words split_text(std::string_view text, std::string_view delimiter, int64_t most
 }
 
 void string_split(const BindContext& node, Routine& routine) {
-  routine.add("strings", [x = node.in(0), delimiter = node.attributes().text("delimiter", ""),
-                          most_splits = node.attributes().integer("maxsplit", -1),
+  routine.add("strings", [x = node.in(0), delimiter = node.attributes().text("delimiter"),
+                          most_splits = node.attributes().integer("maxsplit"),
                           counts_parts = node.has_output(1)](const Call& call) {
     std::vector<Words> rows;
     std::vector<int64_t> counts;
@@ -99,8 +99,7 @@ std::string with_case(std::string_view text, int32_t (*change)(int32_t)) {
 }
 
 void normalizer(const BindContext& node, Routine& routine) {
-  const std::string_view action =
-      node.attributes().choice("case_change_action", {"NONE", "LOWER", "UPPER"});
+  const std::string_view action = node.attributes().text("case_change_action");
   const auto comparable =
       [heeds_case = node.attributes().flag("is_case_sensitive")](const std::string& word) {
         return heeds_case ? word : with_case(word, utf8proc_tolower);
@@ -129,10 +128,10 @@ template <class Token>
 class Vectorizer {
  public:
   explicit Vectorizer(const Attributes& given)
-      : mode_(given.choice("mode", {"TF", "IDF", "TFIDF"})),
+      : mode_(given.text("mode")),
         shortest_(given.positive("min_gram_length")),
         longest_(given.positive("max_gram_length")),
-        most_skipped_(given.required<int64_t>("max_skip_count")),
+        most_skipped_(given.integer("max_skip_count")),
         columns_(given.required<Shape>("ngram_indexes")),
         weights_(given.find<std::vector<float>>("weights")) {
     const auto& pool = given.required<std::vector<Token>>(

@@ -22,7 +22,7 @@ Problem problem_of(const Error& error, bool is_error, std::string_view note = {}
           error.tensors()};
 }
 
-bool is_about_support(const Finding& finding) { return find_rule(*finding.node) == nullptr; }
+bool is_about_support(const Finding& finding) { return finding.node->schema == nullptr; }
 
 /// The node that needs a rule, the sizes that it gets, and where the fixed ones among them arise.
 std::string describe_demand(const SizeRule& rule, const Analysis& analysis) {
@@ -33,7 +33,7 @@ std::string describe_demand(const SizeRule& rule, const Analysis& analysis) {
     const ValueId id = rule.node->inputs[i];
     if (id == no_value) continue;
     const Fact& fact = analysis.facts()[id];
-    const Parameter& parameter = rule_for(*rule.node).parameter(i);
+    const InputSchema& parameter = rule.node->schema->input(i);
     text += detail_line(
         parameter.name,
         format("{}  {}", history.describe_value(id),
@@ -97,8 +97,7 @@ class Examiner {
     for (const Site* site : solution_->changes()) {
       Fact output;
       try {
-        rule_for(*site->node)
-            .apply(*site->node, solution_->facts().inputs_of(*site->node), {&output, 1});
+        apply_rule(*site->node, solution_->facts().inputs_of(*site->node), {&output, 1});
       } catch (const Fault& fault) {
         reveal({site->node, fault,
                 analysis_.facts().fatal_finding() != nullptr ? Reach::always : Reach::sometimes});

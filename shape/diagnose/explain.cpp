@@ -33,9 +33,9 @@ class Explanation {
   Error to_error(const std::string& advice = {}) const {
     std::string message = format("{} {}", describe(node_, model_), fault_.what());
     std::vector<std::string> tensors;
-    for (size_t i = 0; i < node_.inputs.size() && find_rule(node_) != nullptr; ++i) {
+    for (size_t i = 0; i < node_.inputs.size() && node_.schema != nullptr; ++i) {
       if (node_.inputs[i] == no_value || (i >= most_operands_shown && !is_blamed(i))) continue;
-      message += detail_line(rule_for(node_).parameter(i).name, operand(i));
+      message += detail_line(node_.schema->input(i).name, operand(i));
       tensors.push_back(model_.name(node_.inputs[i]));
     }
     for (bool first = true; const std::string& cause : causes()) {
@@ -58,7 +58,7 @@ class Explanation {
     const Fact& actual = actual_[id];
     const Fact& intended = intended_[id];
     std::string text = quote(model_.name(id)) + "  ";
-    const bool shows_values = rule_for(node_).parameter(i).decides_sizes && actual.values &&
+    const bool shows_values = node_.schema->input(i).decides_sizes && actual.values &&
                               actual.values->size() <= most_values_shown;
     if (shows_values) {
       if (model_.constant(id) != nullptr) text = "constant ";
@@ -93,7 +93,7 @@ class Explanation {
   }
 
   std::string source_of_values(size_t input) const {
-    const std::string_view role = rule_for(node_).parameter(input).name;
+    const std::string_view role = node_.schema->input(input).name;
     std::vector<std::string> sources;
     for (const ValueId id : history_.inputs_behind(node_.input(input))) {
       sources.push_back(history_.describe_value(id));
@@ -215,7 +215,7 @@ void require_inputs(const Model& model) {
   for_each_graph(model.graph, [&](const Graph& graph) {
     for (const Node& node : graph.nodes) {
       try {
-        rule_for(node).check_inputs(node);
+        check_inputs(node);
       } catch (const Fault& fault) {
         throw Error(fault.kind, format("{} {}", describe(node, model), fault.what()), node.name);
       }

@@ -33,7 +33,7 @@ std::string lapse_of(const Node& node, const Model& model, const Inference& fact
            detail_line("note", "the shapes behind it cannot be checked") +
            detail_line("help", "name the axes in the source, as in x.squeeze(-1) or x.flatten(1)");
   }
-  if (node.is("BatchNormalization") && node.opset < 14 && is_training(node)) {
+  if (node.attributes.flag("trains_if_it_gives_statistics") && node.outputs.size() > 1) {
     return "lists statistics among its outputs, and so normalises by those of the batch, as in "
            "training" +
            detail_line("help", "if that was not meant, export the model in evaluation mode");

@@ -4,7 +4,6 @@
 #include <ranges>
 
 #include "graph/core/types.h"
-#include "shape/rules/rule.h"
 
 namespace onnxrun {
 
@@ -39,7 +38,7 @@ const Dims& NodeView::shape(size_t i) const {
   return *fact.shape;
 }
 
-std::string_view NodeView::role(size_t i) const { return rule_for(node_).parameter(i).name; }
+std::string_view NodeView::role(size_t i) const { return node_.schema->input(i).name; }
 
 Dims NodeView::integers(size_t i) const {
   require_type(i, is_integer, "an integer type");
@@ -94,9 +93,7 @@ std::optional<std::vector<size_t>> NodeView::axes(size_t i, size_t of_rank) cons
   return result;
 }
 
-size_t NodeView::axis(int64_t fallback) const {
-  return normalize_axis(attributes().integer("axis", fallback), rank(0));
-}
+size_t NodeView::axis() const { return normalize_axis(attributes().integer("axis"), rank(0)); }
 
 Dim NodeView::require_equal(InputAxis a, InputAxis b, std::string_view what) const {
   require({equal, size(a), size(b)}, [&] {

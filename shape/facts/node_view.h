@@ -57,7 +57,6 @@ class NodeView {
 
   const Node& node() const { return node_; }
   const Attributes& attributes() const { return node_.attributes; }
-  int64_t opset() const { return node_.opset; }
   bool takes_sizes_literally() const {
     return ledger_ != nullptr && ledger_->takes_sizes_literally;
   }
@@ -85,7 +84,7 @@ class NodeView {
   /// Such a list, as axes of a tensor of that rank: counted from the front, and distinct.
   std::optional<std::vector<size_t>> axes(size_t i, size_t of_rank) const;
   /// Attribute "axis", counted from the front of the first input.
-  size_t axis(int64_t fallback) const;
+  size_t axis() const;
 
   /// Throws what `fault` returns if the requirement is refuted.
   template <class MakeFault>

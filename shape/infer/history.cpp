@@ -49,7 +49,7 @@ History::Derivation History::derive(TensorAxis at) const {
   std::vector<std::pair<Dim, TensorAxis>> tags;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i] == nullptr || !inputs[i]->shape || is_stand_in(node.inputs[i])) continue;
-    if (rule_for(node).parameter(i).decides_sizes) continue;
+    if (node.schema->input(i).decides_sizes) continue;
     probes[i] = {inputs[i]->type, inputs[i]->shape};
     for (size_t axis = 0; Dim& dim : *probes[i].shape) {
       // A 1 stays, since broadcasting and squeezing turn on it, unless it is the size in question.
@@ -64,7 +64,7 @@ History::Derivation History::derive(TensorAxis at) const {
 
   std::vector<Fact> outputs(node.outputs.size());
   try {
-    if (!rule_for(node).apply(node, inputs, outputs)) return {};
+    if (!apply_rule(node, inputs, outputs)) return {};
   } catch (const Fault&) {
     return {};
   }
@@ -146,7 +146,7 @@ std::string History::describe_step(TensorAxis at, const std::vector<TensorAxis>&
     return format("{} made {} from {}", actor, size(at), enumerate(sizes));
   }
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Parameter& parameter = rule_for(node).parameter(i);
+    const InputSchema& parameter = node.schema->input(i);
     if (!parameter.decides_sizes || node.inputs[i] == no_value) continue;
     const Fact& fact = sizes_[node.inputs[i]];
     if (!fact.values || fact.values->empty()) continue;

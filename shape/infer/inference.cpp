@@ -101,10 +101,9 @@ bool Inference::visit(const Node& node, Reach reach) {
   Ledger ledger{.takes_sizes_literally = takes_sizes_literally_};
   bool proved = false;
   try {
-    const Rule& rule = rule_for(node);
-    rule.check_inputs(node);
+    check_inputs(node);
     if (typed) {
-      proved = rule.apply(judged, inputs, outputs, &ledger) && ledger.open.empty();
+      proved = apply_rule(judged, inputs, outputs, &ledger) && ledger.open.empty();
       if (node.is("If")) visit_if(node, reach, outputs);
       if (node.is("Loop")) visit_loop(node, reach, outputs);
       if (node.is("Scan")) visit_scan(node, reach, outputs);

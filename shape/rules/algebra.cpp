@@ -163,8 +163,8 @@ Equation einsum_equation(const NodeView& node) {
 
 std::vector<Rule> algebra_rules() {
   return {
-      {"Det", "X", det},
-      {"Einsum", "input...", einsum},
+      {"Det", det},
+      {"Einsum", einsum},
   };
 }
 

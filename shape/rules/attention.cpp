@@ -188,7 +188,7 @@ Rotation rotary_sizes(const NodeView& node) {
   if (node.rank(0) != 3) node.require_rank(0, 4);
   const Dim heads = node.rank(0) == 3 ? node.attributes().positive("num_heads") : node.size({0, 1});
   const Dim head_size = node.rank(0) == 3 ? node.divide({0, 2}, heads) : node.size({0, 3});
-  const int64_t given = node.attributes().integer("rotary_embedding_dim", 0);
+  const int64_t given = node.attributes().integer("rotary_embedding_dim");
   const Dim rotated = given > 0 ? given : head_size;
   require_pairs(node, rotated, head_size);
   return {heads, head_size, rotated};
@@ -196,12 +196,12 @@ Rotation rotary_sizes(const NodeView& node) {
 
 std::vector<Rule> attention_rules() {
   return {
-      {"Attention", "Q K V attn_mask? past_key? past_value? nonpad_kv_seqlen?", attention},
-      {"RotaryEmbedding", "X cos_cache sin_cache position_ids?", rotary_embedding},
-      {"ai.onnx.preview.FlexAttention", "Q K V", flex_attention},
-      {"onnxrun.Attention", "Q K V mask?", fused_attention},
-      {"onnxrun.AttentionScores", "Q K V", attention_scores},
-      {"onnxrun.AttentionValues", "probabilities V", attention_values},
+      {"Attention", attention},
+      {"RotaryEmbedding", rotary_embedding},
+      {"ai.onnx.preview.FlexAttention", flex_attention},
+      {"onnxrun.Attention", fused_attention},
+      {"onnxrun.AttentionScores", attention_scores},
+      {"onnxrun.AttentionValues", attention_values},
   };
 }
 

@@ -18,8 +18,6 @@ void require_count(const NodeView& node, size_t i, const Dim& wanted) {
 
 void matmul_nbits(const NodeView& node) {
   const BlockMatrix sizes = block_matrix(node);
-  if (node.attributes().flag("weight_prepacked"))
-    throw Fault::unsupported("is not supported with weight_prepacked");
   node.require_type(
       0, [](DType type) { return is_floating(type) && type != DType::float64; },
       "type float32, float16 or bfloat16");
@@ -65,14 +63,14 @@ void gather_block_quantized(const NodeView& node) {
 }
 
 int bits_of(const NodeView& node) {
-  const int64_t bits = node.attributes().integer("bits", 4);
+  const int64_t bits = node.attributes().integer("bits");
   if (bits != 2 && bits != 4 && bits != 8)
     throw Fault::unsupported(format("is supported for 2, 4 and 8 bits, but not for {}", bits));
   return static_cast<int>(bits);
 }
 
-int64_t block_size_of(const NodeView& node, std::optional<int64_t> fallback = {}) {
-  const int64_t size = node.attributes().positive("block_size", fallback);
+int64_t block_size_of(const NodeView& node) {
+  const int64_t size = node.attributes().positive("block_size");
   if (size < 16 || !std::has_single_bit(static_cast<uint64_t>(size)))
     throw Fault::malformed(
         format("has block_size {}, but that must be a power of two from 16 on", size));
@@ -96,9 +94,9 @@ BlockTable block_table(const NodeView& node) {
       },
       "type int4, uint4 or uint8");
   BlockTable table{node.shape(0),
-                   normalize_axis(node.attributes().integer("gather_axis", 0), node.rank(0)),
-                   normalize_axis(node.attributes().integer("quantize_axis", 1), node.rank(0)),
-                   block_size_of(node, 128), bits_of(node)};
+                   normalize_axis(node.attributes().integer("gather_axis"), node.rank(0)),
+                   normalize_axis(node.attributes().integer("quantize_axis"), node.rank(0)),
+                   block_size_of(node), bits_of(node)};
   if (node.type(0) != DType::uint8) {
     if (table.bits != 4)
       throw Fault::malformed(format("cannot read {} bits from {}", table.bits, node.type(0)));
@@ -113,9 +111,8 @@ BlockTable block_table(const NodeView& node) {
 
 std::vector<Rule> blocks_rules() {
   return {
-      {"com.microsoft.GatherBlockQuantized", "data indices scales zero_points?",
-       gather_block_quantized},
-      {"com.microsoft.MatMulNBits", "A B scales zero_points? g_idx? bias?", matmul_nbits},
+      {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
+      {"com.microsoft.MatMulNBits", matmul_nbits},
   };
 }
 

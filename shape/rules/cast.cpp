@@ -31,9 +31,9 @@ void cast_like(const NodeView& node) { cast_to(node, node.type(1)); }
 
 std::vector<Rule> cast_rules() {
   return {
-      {"BitCast", "input", bit_cast},
-      {"Cast", "input", cast_rule},
-      {"CastLike", "input like", cast_like},
+      {"BitCast", bit_cast},
+      {"Cast", cast_rule},
+      {"CastLike", cast_like},
   };
 }
 

@@ -92,11 +92,9 @@ void require_caches(const NodeView& node, size_t cosines) {
 void group_query_attention(const NodeView& node) {
   refuse_inputs(node, {11, 12, 13});
   const Attributes& given = node.attributes();
-  if (given.integer("smooth_softmax", 0) == 1 || given.integer("qk_output", 0) != 0 ||
-      !given.flag("causal", true))
-    throw Fault::unsupported(
-        "is not supported with smooth_softmax or qk_output, or without being causal");
-  if (given.text("k_quant_type", "NONE") != "NONE" || given.text("v_quant_type", "NONE") != "NONE")
+  if (given.integer("smooth_softmax") == 1 || given.flag("qk_output"))
+    throw Fault::unsupported("is not supported with smooth_softmax or qk_output");
+  if (given.text("k_quant_type") != "NONE" || given.text("v_quant_type") != "NONE")
     throw Fault::unsupported("is not supported with a quantized cache");
   if (node.has_output(3)) throw Fault::unsupported("is not supported with the output output_qk");
   const Heads heads = query_groups(node);
@@ -184,9 +182,9 @@ Rotation contrib_rotary_sizes(const NodeView& node) {
   node.require_floating(0);
   if (node.rank(0) != 3) node.require_rank(0, 4);
   require_caches(node, 2);
-  const int64_t given = node.attributes().integer("rotary_embedding_dim", 0);
+  const int64_t given = node.attributes().integer("rotary_embedding_dim");
   Rotation sizes{node.size({0, 1}), node.shape(0).back(), given};
-  if (node.rank(0) == 3 && (given > 0 || node.attributes().integer("num_heads", 0) != 0)) {
+  if (node.rank(0) == 3 && (given > 0 || node.attributes().integer("num_heads") != 0)) {
     sizes.heads = node.attributes().positive("num_heads");
     sizes.head_size = node.divide({0, 2}, sizes.heads);
   } else if (node.rank(0) == 3) {
@@ -204,16 +202,9 @@ Rotation contrib_rotary_sizes(const NodeView& node) {
 
 std::vector<Rule> contrib_attention_rules() {
   return {
-      {"com.microsoft.GroupQueryAttention",
-       "query key? value? past_key? past_value? seqlens_k $total_sequence_length cos_cache? "
-       "sin_cache? position_ids? attention_bias? head_sink? k_scale? v_scale?",
-       group_query_attention},
-      {"com.microsoft.MultiHeadAttention",
-       "query key? value? bias? key_padding_mask? attention_bias? past_key? past_value? "
-       "past_sequence_length? cache_indirection?",
-       multi_head_attention},
-      {"com.microsoft.RotaryEmbedding", "input position_ids cos_cache sin_cache",
-       contrib_rotary_embedding},
+      {"com.microsoft.GroupQueryAttention", group_query_attention},
+      {"com.microsoft.MultiHeadAttention", multi_head_attention},
+      {"com.microsoft.RotaryEmbedding", contrib_rotary_embedding},
   };
 }
 

@@ -96,7 +96,7 @@ std::vector<ScanAxis> scan_axes(const Node& node, size_t count, std::string_view
 
 Scanning scanning(const Node& node) {
   const Graph& body = node.subgraphs[node.subgraph_index("body")];
-  const bool is_batched = node.opset < 9;
+  const bool is_batched = node.attributes.flag("has_batch_axis");
   const size_t first_state = is_batched ? 1 : 0;
   const size_t scanned = node.attributes.positive("num_scan_inputs");
   if (node.inputs.size() < first_state + scanned)
@@ -114,11 +114,10 @@ Scanning scanning(const Node& node) {
 
 std::vector<Rule> control_flow_rules() {
   return {
-      {"If", "cond", if_rule},
-      {"Loop", "trips? cond? *initial?...", loop},
-      {"Scan", "sequence_lens? input...", scan, 8},
-      {"Scan", "input...", scan, 9},
-      {"SequenceMap", "@sequence *input?...", sequence_map},
+      {"If", if_rule},
+      {"Loop", loop},
+      {"Scan", scan},
+      {"SequenceMap", sequence_map},
   };
 }
 

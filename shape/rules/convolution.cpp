@@ -8,7 +8,7 @@ namespace {
 using enum Requirement::Kind;
 
 int64_t groups_of(const NodeView& node, size_t weights = 1) {
-  const int64_t groups = node.attributes().integer("group", 1);
+  const int64_t groups = node.attributes().integer("group");
   if (groups < 1) throw Fault::malformed(format("has {} groups", groups));
   const InputAxis channels{weights, 0};
   node.require({equal, mod(node.size(channels), groups), 0}, [&] {
@@ -76,9 +76,9 @@ Dims conv_shape(const NodeView& node, size_t weights, size_t bias) {
 
 std::vector<Rule> convolution_rules() {
   return {
-      {"Col2Im", "input $image_shape $block_shape", col2im},
-      {"Conv", "X W B?", conv},
-      {"ConvTranspose", "X W B?", conv_transpose},
+      {"Col2Im", col2im},
+      {"Conv", conv},
+      {"ConvTranspose", conv_transpose},
   };
 }
 

@@ -17,9 +17,9 @@ void roi_align(const NodeView& node) {
   require_regions(node, 4, "the corners of a box");
   node.require_integer(2);
   node.require_shape(2, {node.size({1, 0})});
-  node.set_shape(
-      0, {node.size({1, 0}), node.size({0, 1}), node.attributes().positive("output_height", 1),
-          node.attributes().positive("output_width", 1)});
+  node.set_shape(0,
+                 {node.size({1, 0}), node.size({0, 1}), node.attributes().positive("output_height"),
+                  node.attributes().positive("output_width")});
 }
 
 void max_roi_pool(const NodeView& node) {
@@ -47,10 +47,9 @@ void non_max_suppression(const NodeView& node) {
 
 std::vector<Rule> detection_rules() {
   return {
-      {"MaxRoiPool", "X rois", max_roi_pool},
-      {"NonMaxSuppression", "boxes scores max_output? iou_threshold? score_threshold?",
-       non_max_suppression},
-      {"RoiAlign", "X rois batch_indices", roi_align},
+      {"MaxRoiPool", max_roi_pool},
+      {"NonMaxSuppression", non_max_suppression},
+      {"RoiAlign", roi_align},
   };
 }
 

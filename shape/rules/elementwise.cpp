@@ -92,7 +92,7 @@ void clip(const NodeView& node) {
     if (node.has_input(limit)) node.require_single(limit);
   }
   same_shape(node);
-  if (node.opset() < 11) return;
+  if (node.attributes().lookup("min") != nullptr) return;  // The old form, with attributes.
   node.compute_values(0, {0}, [&](const Index& at) {
     std::optional<Element> result = node.value_at(0, at);
     // Even an absent limit stops an infinity, at a value that the kernel knows.
@@ -129,44 +129,44 @@ void where(const NodeView& node) {
 
 std::vector<Rule> elementwise_rules() {
   std::vector<Rule> rules = {
-      {"Abs", "X", unary<absolute>},
-      {"Add", "A B", arithmetic<add>},
-      {"And", "A B", logical<logical_and>},
-      {"BitShift", "X Y", bitwise},
-      {"BitwiseAnd", "A B", bitwise},
-      {"BitwiseNot", "X", bitwise},
-      {"BitwiseOr", "A B", bitwise},
-      {"BitwiseXor", "A B", bitwise},
-      {"Ceil", "X", unary<Arithmetic::ceil>},
-      {"Clip", "input min? max?", clip},
-      {"Div", "A B", arithmetic<divide>},
-      {"Equal", "A B", comparison<equal_to>},
-      {"Erf", "X", same_shape},
-      {"Floor", "X", unary<Arithmetic::floor>},
-      {"Greater", "A B", comparison<greater>},
-      {"GreaterOrEqual", "A B", comparison<greater_or_equal>},
-      {"IsInf", "X", predicate},
-      {"IsNaN", "X", predicate},
-      {"Less", "A B", comparison<less>},
-      {"LessOrEqual", "A B", comparison<less_or_equal>},
-      {"Max", "input...", arithmetic<maximum>},
-      {"Mean", "input...", broadcasting},
-      {"Min", "input...", arithmetic<minimum>},
-      {"Mod", "A B", mod_rule},
-      {"Mul", "A B", arithmetic<multiply>},
-      {"Neg", "X", unary<negate>},
-      {"Not", "X", unary<logical_not>},
-      {"Or", "A B", logical<logical_or>},
-      {"Pow", "X Y", pow},
-      {"PRelu", "X slope", prelu},
-      {"Relu", "X", same_shape},
-      {"Shrink", "X", same_shape},
-      {"Sign", "X", same_shape},
-      {"Sqrt", "X", unary<square_root>},
-      {"Sub", "A B", arithmetic<subtract>},
-      {"Sum", "input...", arithmetic<add>},
-      {"Where", "condition X Y", where},
-      {"Xor", "A B", logical<logical_xor>},
+      {"Abs", unary<absolute>},
+      {"Add", arithmetic<add>},
+      {"And", logical<logical_and>},
+      {"BitShift", bitwise},
+      {"BitwiseAnd", bitwise},
+      {"BitwiseNot", bitwise},
+      {"BitwiseOr", bitwise},
+      {"BitwiseXor", bitwise},
+      {"Ceil", unary<Arithmetic::ceil>},
+      {"Clip", clip},
+      {"Div", arithmetic<divide>},
+      {"Equal", comparison<equal_to>},
+      {"Erf", same_shape},
+      {"Floor", unary<Arithmetic::floor>},
+      {"Greater", comparison<greater>},
+      {"GreaterOrEqual", comparison<greater_or_equal>},
+      {"IsInf", predicate},
+      {"IsNaN", predicate},
+      {"Less", comparison<less>},
+      {"LessOrEqual", comparison<less_or_equal>},
+      {"Max", arithmetic<maximum>},
+      {"Mean", broadcasting},
+      {"Min", arithmetic<minimum>},
+      {"Mod", mod_rule},
+      {"Mul", arithmetic<multiply>},
+      {"Neg", unary<negate>},
+      {"Not", unary<logical_not>},
+      {"Or", logical<logical_or>},
+      {"Pow", pow},
+      {"PRelu", prelu},
+      {"Relu", same_shape},
+      {"Shrink", same_shape},
+      {"Sign", same_shape},
+      {"Sqrt", unary<square_root>},
+      {"Sub", arithmetic<subtract>},
+      {"Sum", arithmetic<add>},
+      {"Where", where},
+      {"Xor", logical<logical_xor>},
   };
   for (const char* op : {"Acos",    "Acosh", "Asin",        "Asinh",          "Atan",
                          "Atanh",   "Celu",  "Cos",         "Cosh",           "Elu",
@@ -174,7 +174,7 @@ std::vector<Rule> elementwise_rules() {
                          "Log",     "Mish",  "Reciprocal",  "Round",          "Selu",
                          "Sigmoid", "Sin",   "Sinh",        "Softplus",       "Softsign",
                          "Swish",   "Tan",   "Tanh",        "ThresholdedRelu"}) {
-    rules.emplace_back(op, "X", floating);
+    rules.push_back({op, floating});
   }
   return rules;
 }

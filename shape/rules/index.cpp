@@ -28,7 +28,7 @@ void require_within(const NodeView& node, size_t axis) {
 
 void gather(const NodeView& node) {
   require_indices(node);
-  const auto axis = static_cast<ptrdiff_t>(node.axis(0));
+  const auto axis = static_cast<ptrdiff_t>(node.axis());
   Dims result = node.shape(0);
   result.insert(result.erase(result.begin() + axis), node.shape(1).begin(), node.shape(1).end());
   node.set_shape(0, result);
@@ -51,7 +51,7 @@ void gather(const NodeView& node) {
 void require_element_indices(const NodeView& node) {
   require_indices(node);
   node.require_rank(1, node.rank(0));
-  const size_t indexed = node.axis(0);
+  const size_t indexed = node.axis();
   for (size_t axis = 0; axis < node.rank(0); ++axis) {
     if (axis == indexed) continue;
     const Dim& have = node.size({0, axis});
@@ -79,7 +79,7 @@ void scatter_elements(const NodeView& node) {
 void tensor_scatter(const NodeView& node) {
   node.set_shape(0, node.shape(0));
   node.require_type_of(1, 0);
-  const size_t axis = node.axis(-2);
+  const size_t axis = node.axis();
   if (axis == 0) throw Fault("cannot write along axis 0, which is the batch");
   node.require_rank(1, node.rank(0));
   Dims update = node.shape(0);
@@ -96,8 +96,8 @@ void tensor_scatter(const NodeView& node) {
 
 void reverse_sequence(const NodeView& node) {
   node.set_shape(0, node.shape(0));
-  const int64_t batch = node.attributes().integer("batch_axis", 1);
-  const int64_t time = node.attributes().integer("time_axis", 0);
+  const int64_t batch = node.attributes().integer("batch_axis");
+  const int64_t time = node.attributes().integer("time_axis");
   if ((batch != 0 && batch != 1) || time != 1 - batch)
     throw Fault::malformed(format(
         "has batch_axis {} and time_axis {}, but one must be 0 and the other 1", batch, time));
@@ -116,7 +116,7 @@ void one_hot(const NodeView& node) {
   const Dims depth = node.whole_numbers(1);
   node.require_non_negative(depth, "depth");
   Dims result = node.shape(0);
-  const size_t axis = normalize_axis(node.attributes().integer("axis", -1), result.size() + 1);
+  const size_t axis = normalize_axis(node.attributes().integer("axis"), result.size() + 1);
   result.insert(result.begin() + static_cast<ptrdiff_t>(axis), depth[0]);
   node.set_shape(0, result);
 }
@@ -124,7 +124,7 @@ void one_hot(const NodeView& node) {
 /// The shape of what tuples of indices pick out of the data.
 Dims picked_shape(const NodeView& node) {
   require_indices(node);
-  const int64_t shared = node.attributes().integer("batch_dims", 0);
+  const int64_t shared = batch_dims(node);
   if (shared < 0) throw Fault::malformed(format("has batch_dims {}", shared));
   node.require_min_rank(1, shared + 1);
   const int64_t length = known({node.shape(1).back()})[0];
@@ -149,6 +149,11 @@ void scatter_nd(const NodeView& node) {
 
 }  // namespace
 
+int64_t batch_dims(const NodeView& node) {
+  const auto* count = node.attributes().find<int64_t>("batch_dims");
+  return count != nullptr ? *count : 0;
+}
+
 Fault index_out_of_range(int64_t index, size_t axis, int64_t size) {
   Fault fault = Fault::in_data(
       format("got index {}, but axis {} of its data has size {}", index, axis, size), 1);
@@ -158,15 +163,15 @@ Fault index_out_of_range(int64_t index, size_t axis, int64_t size) {
 
 std::vector<Rule> index_rules() {
   return {
-      {"Gather", "data indices", gather},
-      {"GatherElements", "data indices", gather_elements},
-      {"GatherND", "data indices", gather_nd},
-      {"OneHot", "indices $depth values", one_hot},
-      {"ReverseSequence", "input sequence_lens", reverse_sequence},
-      {"Scatter", "data indices updates", scatter_elements},
-      {"ScatterElements", "data indices updates", scatter_elements},
-      {"ScatterND", "data indices updates", scatter_nd},
-      {"TensorScatter", "past_cache update write_indices?", tensor_scatter},
+      {"Gather", gather},
+      {"GatherElements", gather_elements},
+      {"GatherND", gather_nd},
+      {"OneHot", one_hot},
+      {"ReverseSequence", reverse_sequence},
+      {"Scatter", scatter_elements},
+      {"ScatterElements", scatter_elements},
+      {"ScatterND", scatter_nd},
+      {"TensorScatter", tensor_scatter},
   };
 }
 

@@ -88,9 +88,9 @@ void check_epilogue(const NodeView& node, const Dims& result) {
 
 std::vector<Rule> matmul_rules() {
   return {
-      {"Gemm", "A B C?", gemm},
-      {"MatMul", "A B", matmul},
-      {"com.microsoft.FusedMatMul", "A B", fused_matmul},
+      {"Gemm", gemm},
+      {"MatMul", matmul},
+      {"com.microsoft.FusedMatMul", fused_matmul},
   };
 }
 

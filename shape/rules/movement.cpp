@@ -56,7 +56,7 @@ void concat_values(const NodeView& node, size_t axis) {
 
 void concat(const NodeView& node) {
   node.require_same_type();
-  const size_t axis = node.axis(node.opset() < 4 ? 1 : node.attributes().required<int64_t>("axis"));
+  const size_t axis = node.axis();
   Dims result = node.shape(0);
   for (size_t i = 1; i < node.input_count(); ++i) {
     if (node.rank(i) != result.size()) {
@@ -90,14 +90,15 @@ Dims split_sizes(const NodeView& node, InputAxis at) {
     return *given;
   }
   const auto parts = static_cast<int64_t>(count);
-  if (node.attributes().integer("num_outputs", parts) != parts) {
+  if (const auto* stated = node.attributes().find<int64_t>("num_outputs");
+      stated != nullptr && *stated != parts) {
     throw Fault::malformed(
         format("has {}, which num_outputs contradicts", count_of(parts, "output")));
   }
   const auto uneven = [&] {
     return Fault(format("cannot split {} into {} parts", total, count), {at});
   };
-  if (node.opset() < 18) {
+  if (node.attributes().flag("needs_equal_parts")) {
     node.require({equal, mod(total, parts), 0}, uneven);
     return Dims(count, floor_div(total, parts));
   }
@@ -108,7 +109,7 @@ Dims split_sizes(const NodeView& node, InputAxis at) {
 }
 
 void split(const NodeView& node) {
-  const size_t axis = node.axis(0);
+  const size_t axis = node.axis();
   Dims result = node.shape(0);
   Dim offset = 0;
   for (size_t output = 0; const Dim& size : split_sizes(node, {0, axis})) {
@@ -167,7 +168,7 @@ void expand(const NodeView& node) {
 
 /// Opset 1 repeats along one axis.
 Dims repeats_of(const NodeView& node) {
-  if (node.opset() >= 6) return node.integers(1);
+  if (!node.has_input(2)) return node.integers(1);
   for (const size_t i : {1, 2}) node.require_single(i);
   Dims repeats(node.rank(0), 1);
   repeats[normalize_axis(known(node.whole_numbers(2))[0], repeats.size())] =
@@ -189,8 +190,7 @@ void tile(const NodeView& node) {
 }
 
 void pad(const NodeView& node) {
-  const std::string_view mode =
-      node.attributes().choice("mode", {"constant", "reflect", "edge", "wrap"});
+  const std::string_view mode = node.attributes().text("mode");
   if (node.has_input(2) && node.type(2) != node.type(0)) {
     throw Fault(format("cannot pad {} with {}", node.type(0), node.type(2)));
   }
@@ -303,18 +303,17 @@ std::vector<PadAxis> pad_axes(const NodeView& node) {
 
 std::vector<Rule> movement_rules() {
   return {
-      {"CenterCropPad", "data $shape", center_crop_pad},
-      {"Concat", "input...", concat},
-      {"DepthToSpace", "input", depth_to_space},
-      {"Expand", "input $shape", expand},
-      {"Pad", "data $pads? value? $axes?", pad},
-      {"Slice", "data $starts? $ends? $axes? $steps?", slice},
-      {"SpaceToDepth", "input", space_to_depth},
-      {"Split", "input $split?", split},
-      {"Tile", "input $tiles $axis", tile},
-      {"Tile", "input $repeats", tile, 6},
-      {"Transpose", "data", transpose},
-      {"Trilu", "input k?", trilu},
+      {"CenterCropPad", center_crop_pad},
+      {"Concat", concat},
+      {"DepthToSpace", depth_to_space},
+      {"Expand", expand},
+      {"Pad", pad},
+      {"Slice", slice},
+      {"SpaceToDepth", space_to_depth},
+      {"Split", split},
+      {"Tile", tile},
+      {"Transpose", transpose},
+      {"Trilu", trilu},
   };
 }
 

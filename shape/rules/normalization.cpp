@@ -43,14 +43,14 @@ void instance_normalization(const NodeView& node) {
 }
 
 void layer_normalization(const NodeView& node) {
-  const DType stash = node.attributes().element_type("stash_type", DType::float32);
+  const DType stash = node.attributes().element_type("stash_type");
   for (size_t i = 1; i < 3; ++i) node.set_type(i, stash);
   node.require_floating(0);
   node.require_same_type();
   for (size_t i = 1; i < node.input_count(); ++i) node.require_stretchable(i, node.shape(0));
   node.set_shape(0, node.shape(0));
   Dims statistics = node.shape(0);
-  std::fill(statistics.begin() + static_cast<ptrdiff_t>(node.axis(-1)), statistics.end(), 1);
+  std::fill(statistics.begin() + static_cast<ptrdiff_t>(node.axis()), statistics.end(), 1);
   for (size_t i = 1; i < 3; ++i) node.set_shape(i, statistics);
 }
 
@@ -62,13 +62,13 @@ void group_normalization(const NodeView& node) {
   const int64_t groups = node.attributes().positive("num_groups");
   node.divide({0, 1}, groups);
   for (const size_t i : {1, 2})
-    node.require_shape(i, {node.opset() < 21 ? groups : node.size({0, 1})});
+    node.require_shape(i, {node.attributes().flag("scales_by_group") ? groups : node.size({0, 1})});
 }
 
 void rms_normalization(const NodeView& node) {
   node.set_type(0, node.type(1));
   for (const size_t i : {0, 1}) node.require_floating(i);
-  node.axis(-1);
+  node.axis();
   node.require_stretchable(1, node.shape(0));
   node.set_shape(0, node.shape(0));
 }
@@ -81,9 +81,9 @@ void mean_variance_normalization(const NodeView& node) {
 
 void lp_normalization(const NodeView& node) {
   node.require_floating(0);
-  if (const int64_t p = node.attributes().integer("p", 2); p != 1 && p != 2)
+  if (const int64_t p = node.attributes().integer("p"); p != 1 && p != 2)
     throw Fault::malformed(format("has p {}, but that must be 1 or 2", p));
-  node.axis(-1);
+  node.axis();
   node.set_shape(0, node.shape(0));
 }
 
@@ -97,24 +97,26 @@ void local_response_normalization(const NodeView& node) {
 }  // namespace
 
 bool is_training(const Node& batch_norm) {
-  return batch_norm.opset >= 14 ? batch_norm.attributes.flag("training_mode")
-                                : batch_norm.outputs.size() > 1;
+  return batch_norm.attributes.flag("training_mode") ||
+         (batch_norm.attributes.flag("trains_if_it_gives_statistics") &&
+          batch_norm.outputs.size() > 1);
 }
 
 bool is_per_activation(const Node& batch_norm) {
-  return batch_norm.opset < 9 && !batch_norm.attributes.flag("spatial", true);
+  const auto* spatial = batch_norm.attributes.find<int64_t>("spatial");
+  return spatial != nullptr && *spatial == 0;
 }
 
 std::vector<Rule> normalization_rules() {
   return {
-      {"BatchNormalization", "X scale B mean var", batch_normalization},
-      {"GroupNormalization", "X scale bias", group_normalization},
-      {"InstanceNormalization", "X scale B", instance_normalization},
-      {"LayerNormalization", "X scale B?", layer_normalization},
-      {"LpNormalization", "input", lp_normalization},
-      {"LRN", "X", local_response_normalization},
-      {"MeanVarianceNormalization", "X", mean_variance_normalization},
-      {"RMSNormalization", "X scale", rms_normalization},
+      {"BatchNormalization", batch_normalization},
+      {"GroupNormalization", group_normalization},
+      {"InstanceNormalization", instance_normalization},
+      {"LayerNormalization", layer_normalization},
+      {"LpNormalization", lp_normalization},
+      {"LRN", local_response_normalization},
+      {"MeanVarianceNormalization", mean_variance_normalization},
+      {"RMSNormalization", rms_normalization},
   };
 }
 

@@ -178,6 +178,9 @@ struct Scanning {
 
 Scanning scanning(const Node& node);
 
+/// The leading axes that a GatherND's data and indices share. A ScatterND has none.
+int64_t batch_dims(const NodeView& node);
+
 /// The complaint about an entry of input 1, the indices.
 Fault index_out_of_range(int64_t index, size_t axis, int64_t size);
 

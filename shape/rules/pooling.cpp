@@ -44,11 +44,8 @@ void global_lp_pool(const NodeView& node) {
 
 std::vector<Rule> pooling_rules() {
   return {
-      {"AveragePool", "X", summing_pool},
-      {"GlobalLpPool", "X", global_lp_pool},
-      {"LpPool", "X", summing_pool},
-      {"MaxPool", "X", max_pool},
-      {"MaxUnpool", "X I $output_shape?", max_unpool},
+      {"AveragePool", summing_pool}, {"GlobalLpPool", global_lp_pool}, {"LpPool", summing_pool},
+      {"MaxPool", max_pool},         {"MaxUnpool", max_unpool},
   };
 }
 

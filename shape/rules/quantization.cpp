@@ -72,20 +72,20 @@ void quantized_add(const NodeView& node) {
 }  // namespace
 
 Granularity granularity(const NodeView& node) {
-  const int64_t block = node.attributes().integer("block_size", 0);
+  const int64_t block = node.attributes().integer("block_size");
   if (block < 0) throw Fault::malformed(format("has block_size {}", block));
   const Dim scales = product(node.shape(1));
   if (scales == 1) return {};
   if (!provably_different(scales, 1)) throw Undetermined();
-  return {node.rank(0) == 1 ? 0 : node.axis(1), block};
+  return {node.rank(0) == 1 ? 0 : node.axis(), block};
 }
 
 std::vector<Rule> quantization_rules() {
   return {
-      {"DequantizeLinear", "x scale zero_point?", dequantize},
-      {"DynamicQuantizeLinear", "x", dynamic_quantize},
-      {"QuantizeLinear", "x scale zero_point?", quantize},
-      {"onnxrun.QuantizedAdd", "A B", quantized_add},
+      {"DequantizeLinear", dequantize},
+      {"DynamicQuantizeLinear", dynamic_quantize},
+      {"QuantizeLinear", quantize},
+      {"onnxrun.QuantizedAdd", quantized_add},
   };
 }
 

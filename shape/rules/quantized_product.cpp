@@ -105,16 +105,12 @@ void quantized_conv(const NodeView& node) {
 
 std::vector<Rule> quantized_product_rules() {
   return {
-      {"ConvInteger", "x w x_zero_point? w_zero_point?", conv_integer},
-      {"MatMulInteger", "A B a_zero_point? b_zero_point?", matmul_integer},
-      {"QLinearConv", "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B?",
-       qlinear_conv},
-      {"QLinearMatMul", "a a_scale a_zero_point b b_scale b_zero_point y_scale y_zero_point",
-       qlinear_matmul},
-      {"com.microsoft.MatMulIntegerToFloat",
-       "A B a_scale b_scale a_zero_point? b_zero_point? bias?", matmul_integer_to_float},
-      {"onnxrun.QuantizedConv",
-       "x w x_scale w_scale x_zero_point? w_zero_point? B? y_scale? y_zero_point?", quantized_conv},
+      {"ConvInteger", conv_integer},
+      {"MatMulInteger", matmul_integer},
+      {"QLinearConv", qlinear_conv},
+      {"QLinearMatMul", qlinear_matmul},
+      {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
+      {"onnxrun.QuantizedConv", quantized_conv},
   };
 }
 

@@ -11,7 +11,7 @@ void bernoulli(const NodeView& node) {
   node.set_shape(0, node.shape(0));
 }
 
-DType drawn_type(const NodeView& node, DType fallback) {
+DType drawn_type(const NodeView& node, std::optional<DType> fallback = {}) {
   const DType type = node.attributes().element_type("dtype", fallback);
   if (is_floating(type)) return type;
   Fault fault(format("can draw only floating-point numbers, and not {}", type));
@@ -27,20 +27,20 @@ void random_like(const NodeView& node) {
 void random(const NodeView& node) {
   const Dims result = to_dims(node.attributes().required<Shape>("shape"));
   node.require_non_negative(result, "shape");
-  node.set_fact(0, {drawn_type(node, DType::float32), result});
+  node.set_fact(0, {drawn_type(node), result});
 }
 
 void multinomial(const NodeView& node) {
-  node.set_type(0, node.attributes().element_type("dtype", DType::int32));
+  node.set_type(0, node.attributes().element_type("dtype"));
   node.require_floating(0);
   node.require_rank(0, 2);
   node.require({Requirement::Kind::at_least, node.size({0, 1}), 1},
                [] { return Fault("has no classes to draw from", {{0, 1}}); });
-  node.set_shape(0, {node.size({0, 0}), node.attributes().positive("sample_size", 1)});
+  node.set_shape(0, {node.size({0, 0}), node.attributes().positive("sample_size")});
 }
 
 void dropout(const NodeView& node) {
-  if (node.opset() >= 10) node.set_type(1, DType::boolean);
+  if (!node.attributes().flag("mask_has_type_of_data")) node.set_type(1, DType::boolean);
   for (size_t i = 1; i < node.input_count(); ++i) {
     if (node.has_input(i)) node.require_single(i);
   }
@@ -52,10 +52,10 @@ void dropout(const NodeView& node) {
 
 std::vector<Rule> random_rules() {
   return {
-      {"Bernoulli", "input", bernoulli},           {"Dropout", "data ratio? training?", dropout},
-      {"Multinomial", "input", multinomial},       {"RandomNormal", "", random},
-      {"RandomNormalLike", "input", random_like},  {"RandomUniform", "", random},
-      {"RandomUniformLike", "input", random_like},
+      {"Bernoulli", bernoulli},           {"Dropout", dropout},
+      {"Multinomial", multinomial},       {"RandomNormal", random},
+      {"RandomNormalLike", random_like},  {"RandomUniform", random},
+      {"RandomUniformLike", random_like},
   };
 }
 

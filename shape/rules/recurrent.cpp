@@ -30,10 +30,7 @@ void recurrent(const NodeView& node) {
 }  // namespace
 
 Recurrence recurrence(const NodeView& node) {
-  const std::string_view direction = node.attributes().text("direction", "forward");
-  if (direction != "forward" && direction != "reverse" && direction != "bidirectional") {
-    throw Fault::malformed(format("has the unknown direction {}", quote(direction)));
-  }
+  const std::string_view direction = node.attributes().text("direction");
   node.require_rank(0, 3);
   node.require_rank(2, 3);
   const bool batch_first = node.attributes().flag("layout");
@@ -50,9 +47,9 @@ Recurrence recurrence(const NodeView& node) {
 
 std::vector<Rule> recurrent_rules() {
   return {
-      {"GRU", "X W R B? sequence_lens? initial_h?", recurrent},
-      {"LSTM", "X W R B? sequence_lens? initial_h? initial_c? P?", recurrent},
-      {"RNN", "X W R B? sequence_lens? initial_h?", recurrent},
+      {"GRU", recurrent},
+      {"LSTM", recurrent},
+      {"RNN", recurrent},
   };
 }
 

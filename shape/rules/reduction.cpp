@@ -9,7 +9,7 @@ bool is_global_pool(const NodeView& node) { return node.node().op.starts_with("G
 
 void reduce(const NodeView& node) {
   const std::vector<bool> reduced = reduced_axes(node);
-  const bool keep = is_global_pool(node) || node.attributes().flag("keepdims", true);
+  const bool keep = is_global_pool(node) || node.attributes().flag("keepdims");
   Dims result;
   for (size_t axis = 0; axis < reduced.size(); ++axis) {
     if (keep || !reduced[axis]) result.push_back(reduced[axis] ? 1 : node.size({0, axis}));
@@ -33,7 +33,7 @@ void reduce_with_values(const NodeView& node) {
 
 void arg_reduce(const NodeView& node) {
   node.set_type(0, DType::int64);
-  const InputAxis at{0, node.axis(0)};
+  const InputAxis at{0, node.axis()};
   node.require({Requirement::Kind::at_least, node.size(at), 1}, [&] {
     return Fault(format("has nothing to choose from: axis {} is empty", at.axis), {at});
   });
@@ -54,7 +54,7 @@ std::vector<bool> reduced_axes(const NodeView& node) {
     node.require_min_rank(0, 2);
     std::fill(reduced.begin() + 2, reduced.end(), true);
   } else if (node.node().op.starts_with("Arg")) {
-    reduced[node.axis(0)] = true;
+    reduced[node.axis()] = true;
   } else if (const auto axes = node.list("axes", 1); axes && !axes->empty()) {
     for (const int64_t axis : known(*axes)) reduced[normalize_axis(axis, node.rank(0))] = true;
   } else if (!node.attributes().flag("noop_with_empty_axes")) {
@@ -65,22 +65,22 @@ std::vector<bool> reduced_axes(const NodeView& node) {
 
 std::vector<Rule> reduction_rules() {
   return {
-      {"ArgMax", "data", arg_reduce},
-      {"ArgMin", "data", arg_reduce},
-      {"CumProd", "x $axis", cumulative},
-      {"CumSum", "x $axis", cumulative},
-      {"GlobalAveragePool", "X", reduce},
-      {"GlobalMaxPool", "X", reduce},
-      {"ReduceL1", "data $axes?", reduce},
-      {"ReduceL2", "data $axes?", reduce},
-      {"ReduceLogSum", "data $axes?", reduce},
-      {"ReduceLogSumExp", "data $axes?", reduce},
-      {"ReduceMax", "data $axes?", reduce_with_values<Arithmetic::maximum>},
-      {"ReduceMean", "data $axes?", reduce},
-      {"ReduceMin", "data $axes?", reduce_with_values<Arithmetic::minimum>},
-      {"ReduceProd", "data $axes?", reduce_with_values<Arithmetic::multiply>},
-      {"ReduceSum", "data $axes?", reduce_with_values<Arithmetic::add>},
-      {"ReduceSumSquare", "data $axes?", reduce},
+      {"ArgMax", arg_reduce},
+      {"ArgMin", arg_reduce},
+      {"CumProd", cumulative},
+      {"CumSum", cumulative},
+      {"GlobalAveragePool", reduce},
+      {"GlobalMaxPool", reduce},
+      {"ReduceL1", reduce},
+      {"ReduceL2", reduce},
+      {"ReduceLogSum", reduce},
+      {"ReduceLogSumExp", reduce},
+      {"ReduceMax", reduce_with_values<Arithmetic::maximum>},
+      {"ReduceMean", reduce},
+      {"ReduceMin", reduce_with_values<Arithmetic::minimum>},
+      {"ReduceProd", reduce_with_values<Arithmetic::multiply>},
+      {"ReduceSum", reduce_with_values<Arithmetic::add>},
+      {"ReduceSumSquare", reduce},
   };
 }
 

@@ -121,7 +121,7 @@ void identity(const NodeView& node) {
 void align(const NodeView& node) {
   Dims result = node.shape(0);
   // It may begin just past the end: a scalar does so, and a PRelu's slope on a vector.
-  const int64_t given = node.attributes().integer("axis", 0);
+  const int64_t given = node.attributes().integer("axis");
   const size_t rank = node.rank(1);
   const size_t axis =
       given == 0 || given == 1 || std::cmp_equal(given, rank) ? given : normalize_axis(given, rank);
@@ -131,8 +131,8 @@ void align(const NodeView& node) {
 
 void flatten(const NodeView& node) {
   const Dims& data = node.shape(0);
-  const bool at_end = node.attributes().integer("axis", 1) == std::ssize(data);
-  const size_t axis = at_end ? data.size() : node.axis(1);
+  const bool at_end = node.attributes().integer("axis") == std::ssize(data);
+  const size_t axis = at_end ? data.size() : node.axis();
   set_reshaped(node, {product(data, 0, axis), product(data, axis)});
 }
 
@@ -167,9 +167,8 @@ void unsqueeze(const NodeView& node) {
 
 std::vector<Rule> reshape_rules() {
   return {
-      {"Flatten", "input", flatten},           {"Identity", "*input", identity},
-      {"Reshape", "data $target?", reshape},   {"Squeeze", "data $axes?", squeeze},
-      {"Unsqueeze", "data $axes?", unsqueeze}, {"onnxrun.Align", "B A", align},
+      {"Flatten", flatten}, {"Identity", identity},   {"Reshape", reshape},
+      {"Squeeze", squeeze}, {"Unsqueeze", unsqueeze}, {"onnxrun.Align", align},
   };
 }
 

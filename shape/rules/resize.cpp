@@ -68,11 +68,8 @@ std::vector<ResizeAxis> from_sizes(const NodeView& node, const Dims& inputs) {
     node.require({at_least, inputs[i], min(sizes[i], 1)}, fault);
     axes.push_back({sizes[i]});
   }
-  const std::string_view policy = node.attributes().text("keep_aspect_ratio_policy", "stretch");
+  const std::string_view policy = node.attributes().text("keep_aspect_ratio_policy");
   if (policy == "stretch") return axes;
-  if (policy != "not_larger" && policy != "not_smaller") {
-    throw Fault::malformed(format("has the unknown keep_aspect_ratio_policy {}", quote(policy)));
-  }
   return keeping_aspect(inputs, sizes, policy == "not_larger");
 }
 
@@ -92,7 +89,7 @@ std::vector<ResizeAxis> resize_axes(const NodeView& node) {
   for (const size_t axis : listed) inputs.push_back(node.size({0, axis}));
 
   std::vector<ResizeAxis> found;
-  if (node.opset() < 11 || node.node().is("Upsample")) {
+  if (!node.node().schema->input_named("sizes")) {
     found = from_scales(node, inputs, 1);
   } else if (is_given(node, 2) == is_given(node, 3)) {
     throw Fault::malformed("needs either scales or sizes, and not both");
@@ -108,9 +105,8 @@ std::vector<ResizeAxis> resize_axes(const NodeView& node) {
 
 std::vector<Rule> resize_rules() {
   return {
-      {"Resize", "X $scales", resize, 10},
-      {"Resize", "X $roi? $scales? $sizes?", resize, 11},
-      {"Upsample", "X $scales?", resize},
+      {"Resize", resize},
+      {"Upsample", resize},
   };
 }
 

@@ -36,7 +36,7 @@ void deform_conv(const NodeView& node) {
   node.require_floating(0);
   node.require_same_type();
   const Dims result = conv_shape(node, 1, 3);
-  const int64_t groups = node.attributes().positive("offset_group", 1);
+  const int64_t groups = node.attributes().positive("offset_group");
   node.divide({0, 1}, groups);
   Dims per_tap = result;
   per_tap[1] = product(node.shape(1), 2) * groups;
@@ -50,9 +50,9 @@ void deform_conv(const NodeView& node) {
 
 std::vector<Rule> sampling_rules() {
   return {
-      {"AffineGrid", "theta $size", affine_grid},
-      {"GridSample", "X grid", grid_sample},
-      {"DeformConv", "X W offset B? mask?", deform_conv},
+      {"AffineGrid", affine_grid},
+      {"GridSample", grid_sample},
+      {"DeformConv", deform_conv},
   };
 }
 

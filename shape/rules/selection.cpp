@@ -16,14 +16,14 @@ void compress(const NodeView& node) {
   node.require_rank(1, 1);
   if (!node.attributes().has("axis")) return node.set_shape(0, {Dim::unknown()});
   Dims result = node.shape(0);
-  result[node.axis(0)] = Dim::unknown();
+  result[node.axis()] = Dim::unknown();
   node.set_shape(0, result);
 }
 
 void top_k(const NodeView& node) {
   node.set_type(1, DType::int64);
-  const InputAxis at{0, node.axis(-1)};
-  const Dim k = node.opset() < 10 ? node.attributes().required<int64_t>("k") : node.integer(1);
+  const InputAxis at{0, node.axis()};
+  const Dim k = node.has_input(1) ? node.integer(1) : node.attributes().integer("k");
   const auto fault = [&] {
     return Fault(
         format("cannot take the top {} of axis {}, which is {}", k, at.axis, node.size(at)), {at});
@@ -39,7 +39,7 @@ void unique(const NodeView& node) {
   for (const size_t output : {1, 2, 3}) node.set_type(output, DType::int64);
   const bool has_axis = node.attributes().has("axis");
   Dims result = has_axis ? node.shape(0) : Dims{product(node.shape(0))};
-  Dim& size = result[has_axis ? node.axis(0) : 0];
+  Dim& size = result[has_axis ? node.axis() : 0];
   node.set_shape(2, {size});
   size = Dim::unknown();
   node.set_shape(0, result);
@@ -50,11 +50,10 @@ void unique(const NodeView& node) {
 
 std::vector<Rule> selection_rules() {
   return {
-      {"Compress", "input condition", compress},
-      {"NonZero", "X", non_zero},
-      {"TopK", "X", top_k},
-      {"TopK", "X $K", top_k, 10},
-      {"Unique", "X", unique},
+      {"Compress", compress},
+      {"NonZero", non_zero},
+      {"TopK", top_k},
+      {"Unique", unique},
   };
 }
 

@@ -30,7 +30,7 @@ void require_items(const NodeView& node) {
 }
 
 void empty(const NodeView& node) {
-  node.set_fact(0, Fact::sequence({node.attributes().element_type("dtype", DType::float32)}, 0));
+  node.set_fact(0, Fact::sequence({node.attributes().element_type("dtype")}, 0));
 }
 
 void construct(const NodeView& node) {
@@ -69,12 +69,12 @@ void erase(const NodeView& node) {
 
 void split_to_sequence(const NodeView& node) {
   node.set_fact(0, Fact::sequence({node.type(0)}, Dim::unknown()));
-  const InputAxis at{0, node.axis(0)};
+  const InputAxis at{0, node.axis()};
   Dims item = node.shape(0);
   Dim count = node.size(at);
   if (!node.has_input(1)) {
     item[at.axis] = 1;
-    if (!node.attributes().flag("keepdims", true))
+    if (!node.attributes().flag("keepdims"))
       item.erase(item.begin() + static_cast<ptrdiff_t>(at.axis));
   } else if (node.rank(1) == 0) {
     const Dim size = node.integer(1);
@@ -96,7 +96,7 @@ void split_to_sequence(const NodeView& node) {
 }
 
 void concat_from_sequence(const NodeView& node) {
-  const auto given = node.attributes().required<int64_t>("axis");
+  const auto given = node.attributes().integer("axis");
   Fact result = node.input(0).any_item();
   node.set_type(0, result.type);
   require_items(node);
@@ -144,17 +144,17 @@ void has_element(const NodeView& node) {
 
 std::vector<Rule> sequence_rules() {
   return {
-      {"ConcatFromSequence", "@sequence", concat_from_sequence},
-      {"Optional", "*input?", optional},
-      {"OptionalGetElement", "*input", get_element},
-      {"OptionalHasElement", "*input?", has_element},
-      {"SequenceAt", "@sequence position", at},
-      {"SequenceConstruct", "input...", construct},
-      {"SequenceEmpty", "", empty},
-      {"SequenceErase", "@sequence position?", erase},
-      {"SequenceInsert", "@sequence tensor position?", insert},
-      {"SequenceLength", "@sequence", length},
-      {"SplitToSequence", "input $split?", split_to_sequence},
+      {"ConcatFromSequence", concat_from_sequence},
+      {"Optional", optional},
+      {"OptionalGetElement", get_element},
+      {"OptionalHasElement", has_element},
+      {"SequenceAt", at},
+      {"SequenceConstruct", construct},
+      {"SequenceEmpty", empty},
+      {"SequenceErase", erase},
+      {"SequenceInsert", insert},
+      {"SequenceLength", length},
+      {"SplitToSequence", split_to_sequence},
   };
 }
 

@@ -59,14 +59,14 @@ void stft(const NodeView& node) {
 }
 
 void window(const NodeView& node) {
-  node.set_type(0, node.attributes().element_type("output_datatype", DType::float32));
+  node.set_type(0, node.attributes().element_type("output_datatype"));
   const Dims result = {node.integer(0)};
   node.require_non_negative(result, "size");
   node.set_shape(0, result);
 }
 
 void mel_weight_matrix(const NodeView& node) {
-  node.set_type(0, node.attributes().element_type("output_datatype", DType::float32));
+  node.set_type(0, node.attributes().element_type("output_datatype"));
   for (const size_t i : {2, 3, 4}) node.require_single(i);
   const Dims sizes = {node.integer(0), node.integer(1)};
   node.require_non_negative(sizes, "num_mel_bins and dft_length");
@@ -78,9 +78,8 @@ void mel_weight_matrix(const NodeView& node) {
 Transform dft_transform(const NodeView& node) {
   node.require_floating(0);
   node.require_min_rank(0, 2);
-  const int64_t given = node.has_input(2)
-                            ? known({node.integer(2)})[0]
-                            : node.attributes().integer("axis", node.opset() < 20 ? 1 : -2);
+  const int64_t given =
+      node.has_input(2) ? known({node.integer(2)})[0] : node.attributes().integer("axis");
   Transform transform{.axis = normalize_axis(given, node.rank(0)),
                       .is_inverse = node.attributes().flag("inverse"),
                       .is_onesided = node.attributes().flag("onesided")};
@@ -105,18 +104,17 @@ Transform stft_transform(const NodeView& node) {
                          : node.size(node.has_input(2) ? InputAxis{2, 0} : InputAxis{0, 1});
   node.require_shape(2, {length});
   require_positive(node, length, "the length of a frame");
-  return {.axis = 2, .length = length, .is_onesided = node.attributes().flag("onesided", true)};
+  return {.axis = 2, .length = length, .is_onesided = node.attributes().flag("onesided")};
 }
 
 std::vector<Rule> signal_rules() {
   return {
-      {"BlackmanWindow", "$size", window},
-      {"DFT", "input $dft_length? $axis?", dft},
-      {"HammingWindow", "$size", window},
-      {"HannWindow", "$size", window},
-      {"MelWeightMatrix", "$num_mel_bins $dft_length sample_rate lower_edge upper_edge",
-       mel_weight_matrix},
-      {"STFT", "signal $frame_step window? $frame_length?", stft},
+      {"BlackmanWindow", window},
+      {"DFT", dft},
+      {"HammingWindow", window},
+      {"HannWindow", window},
+      {"MelWeightMatrix", mel_weight_matrix},
+      {"STFT", stft},
   };
 }
 

@@ -20,7 +20,7 @@ void loss(const NodeView& node) {
   samples.erase(samples.begin() + 1);
   node.require_shape(1, samples);
   node.require_shape(2, {node.size({0, 1})});
-  const bool is_reduced = node.attributes().choice("reduction", {"mean", "sum", "none"}) != "none";
+  const bool is_reduced = node.attributes().text("reduction") != "none";
   node.set_shape(0, is_reduced ? Dims{} : samples);
   if (node.node().is("SoftmaxCrossEntropyLoss")) node.set_shape(1, node.shape(0));
 }
@@ -28,18 +28,14 @@ void loss(const NodeView& node) {
 }  // namespace
 
 std::pair<size_t, size_t> softmax_axes(const NodeView& node) {
-  if (node.opset() < 13) return {node.axis(1), node.rank(0)};
-  const size_t axis = node.axis(-1);
-  return {axis, axis + 1};
+  const size_t axis = node.axis();
+  return {axis, node.attributes().flag("includes_later_axes") ? node.rank(0) : axis + 1};
 }
 
 std::vector<Rule> softmax_rules() {
   return {
-      {"Hardmax", "input", softmax},
-      {"LogSoftmax", "input", softmax},
-      {"NegativeLogLikelihoodLoss", "input target weight?", loss},
-      {"Softmax", "input", softmax},
-      {"SoftmaxCrossEntropyLoss", "scores labels weights?", loss},
+      {"Hardmax", softmax}, {"LogSoftmax", softmax},           {"NegativeLogLikelihoodLoss", loss},
+      {"Softmax", softmax}, {"SoftmaxCrossEntropyLoss", loss},
   };
 }
 

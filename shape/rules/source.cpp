@@ -14,12 +14,12 @@ void shape(const NodeView& node) {
   node.set_type(0, DType::int64);
   node.set_shape(0, {Dim::unknown()});
   const auto rank = std::ssize(node.shape(0));
-  const auto bound = [&](std::string_view name, int64_t fallback) {
-    const int64_t axis = node.attributes().integer(name, fallback);
-    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  const auto bound = [&](std::string_view name) {
+    const auto* axis = node.attributes().find<int64_t>(name);
+    return axis != nullptr ? std::clamp<int64_t>(*axis < 0 ? *axis + rank : *axis, 0, rank) : rank;
   };
   std::vector<Element> sizes;
-  for (int64_t axis = bound("start", 0); axis < bound("end", rank); ++axis) {
+  for (int64_t axis = bound("start"); axis < bound("end"); ++axis) {
     sizes.push_back({node.shape(0)[axis]});
   }
   node.set_shape(0, {std::ssize(sizes)});
@@ -95,11 +95,11 @@ void eye_like(const NodeView& node) {
 
 std::vector<Rule> source_rules() {
   return {
-      {"ConstantOfShape", "$shape", constant_of_shape},
-      {"EyeLike", "input", eye_like},
-      {"Range", "$start $limit $delta", range},
-      {"Shape", "data", shape},
-      {"Size", "data", size},
+      {"ConstantOfShape", constant_of_shape},
+      {"EyeLike", eye_like},
+      {"Range", range},
+      {"Shape", shape},
+      {"Size", size},
   };
 }
 

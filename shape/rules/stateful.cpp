@@ -31,8 +31,7 @@ void linear_attention(const NodeView& node) {
   node.set_shape(1, state);
   node.require_floating(3);
   node.require_shape(3, state);
-  const std::string_view rule =
-      node.attributes().choice("update_rule", {"gated_delta", "delta", "gated", "linear"});
+  const std::string_view rule = node.attributes().text("update_rule");
   require_gate(node, 4, rule.starts_with("gated"), heads, node.size({1, 2}));
   require_gate(node, 5, rule.ends_with("delta"), heads, 1);
 }
@@ -56,8 +55,8 @@ void causal_conv(const NodeView& node) {
 
 std::vector<Rule> stateful_rules() {
   return {
-      {"CausalConvWithState", "input weight bias? past_state?", causal_conv},
-      {"LinearAttention", "query key value past_state? decay? beta?", linear_attention},
+      {"CausalConvWithState", causal_conv},
+      {"LinearAttention", linear_attention},
   };
 }
 

@@ -59,9 +59,9 @@ void tf_idf(const NodeView& node) {
 
 std::vector<Rule> text_rules() {
   return {
-      {"RegexFullMatch", "X", full_match},   {"StringConcat", "X Y", string_concat},
-      {"StringNormalizer", "X", normalizer}, {"StringSplit", "X", string_split},
-      {"TfIdfVectorizer", "X", tf_idf},
+      {"RegexFullMatch", full_match},   {"StringConcat", string_concat},
+      {"StringNormalizer", normalizer}, {"StringSplit", string_split},
+      {"TfIdfVectorizer", tf_idf},
   };
 }
 

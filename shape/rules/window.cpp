@@ -11,9 +11,9 @@ using Integers = std::vector<int64_t>;
 enum class Padding { given, valid, same_upper, same_lower };
 
 Padding padding_of(const NodeView& node) {
-  if (node.attributes().text("auto_pad", "").empty()) return Padding::given;
-  const std::string_view mode =
-      node.attributes().choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  const auto* stated = node.attributes().find<std::string>("auto_pad");
+  if (stated == nullptr || stated->empty()) return Padding::given;
+  const std::string_view mode = node.attributes().text("auto_pad");
   if (mode == "NOTSET") return Padding::given;
   if (mode == "VALID") return Padding::valid;
   return mode == "SAME_UPPER" ? Padding::same_upper : Padding::same_lower;

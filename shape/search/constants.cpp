@@ -50,7 +50,7 @@ std::vector<Edit> constant_edits(const Node& node, const Surroundings& around) {
   std::vector<Edit> edits;
   for (size_t input = 0; input < node.inputs.size(); ++input) {
     const Tensor* constant = around.history.model().constant(node.inputs[input]);
-    if (constant == nullptr || rule_for(node).parameter(input).decides_sizes) continue;
+    if (constant == nullptr || node.schema->input(input).decides_sizes) continue;
     for (size_t axis = 0; axis < constant->shape().size(); ++axis) {
       const int64_t written = constant->shape()[axis];
       for (const Dim& size : around.traced_sizes) {

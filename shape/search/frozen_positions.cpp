@@ -32,11 +32,11 @@ std::vector<Along> slice_numbers(const NodeView& slice) {
 std::vector<Along> numbers_along_axes(const NodeView& view) {
   const Node& node = view.node();
   if (node.is("Slice")) return slice_numbers(view);
-  if (node.is("TopK") && view.has_input(1)) return {{"k", view.integer(1), view.axis(-1)}};
+  if (node.is("TopK") && view.has_input(1)) return {{"k", view.integer(1), view.axis()}};
   std::vector<Along> all;
   if ((node.is("Gather") || node.is("GatherElements")) && view.input(1).values) {
     for (const Dim& index : view.integers(1)) {
-      if (index != -1) all.push_back({"index", index, view.axis(0)});
+      if (index != -1) all.push_back({"index", index, view.axis()});
     }
   }
   if (node.is("AveragePool") || node.is("LpPool") || node.is("MaxPool")) {

@@ -170,8 +170,8 @@ class Inspection {
 
   std::map<double, DType> constants_of(const Node& node) const {
     std::map<double, DType> all;
-    if (node.is("Gemm") && node.attributes.real("alpha", 1) != 1)
-      all[node.attributes.real("alpha", 1)] = DType::float32;
+    if (node.is("Gemm") && node.attributes.real("alpha") != 1)
+      all[node.attributes.real("alpha")] = DType::float32;
     for (size_t i = 0; i < node.inputs.size() && combines_numbers(node); ++i) {
       for (const double value : distinct_values(node.inputs[i]))
         all[value] = facts_[node.inputs[i]].type;

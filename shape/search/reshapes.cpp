@@ -24,7 +24,7 @@ std::optional<Dims> reshaped(const Node& node, const Dims& data, const Dims& ent
   Fact output;
   Ledger ledger{.takes_sizes_literally = true};
   try {
-    rule_for(node).apply(node, std::array{&input, &target}, {&output, 1}, &ledger);
+    apply_rule(node, std::array{&input, &target}, {&output, 1}, &ledger);
   } catch (const Fault&) {
     return std::nullopt;
   }

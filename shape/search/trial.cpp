@@ -67,7 +67,7 @@ std::optional<Dim> outgrown_axis(const Node& node, const Inference& facts, const
   if (std::ranges::none_of(*data, is_traced)) return std::nullopt;
   if (node.is("Gather")) {
     if (trace.at(product(*data)) != trace.at(product(*result))) return std::nullopt;
-    const Dim& size = (*data)[NodeView(node, facts.inputs_of(node)).axis(0)];
+    const Dim& size = (*data)[NodeView(node, facts.inputs_of(node)).axis()];
     const Dims followed = product(facts[node.input(1)].shape.value()).symbols();
     const auto is_ignored = [&](const Dim& symbol) {
       return is_traced(symbol) && std::ranges::count(followed, symbol) == 0;
@@ -290,8 +290,7 @@ std::string Trial::describe_written(const Site& site) const {
     return format("{}{} of shape {}", edit.kind == Edit::Kind::range ? "range " : "",
                   quote(model_.name(node.inputs[input])), facts_[node.inputs[input]].shape.value());
   }
-  return format("{} {}", rule_for(node).parameter(input).name,
-                written_entries(node, facts_).value());
+  return format("{} {}", node.schema->input(input).name, written_entries(node, facts_).value());
 }
 
 std::string Trial::describe_change(const Site& site) const {

@@ -1,26 +1,18 @@
-// The registries of rules and kernels, held against each other, against ONNX and against the docs.
+// The schemas, rules and kernels, held against each other, against ONNX and against the docs.
 #include <gtest/gtest.h>
 #include <onnx/defs/schema.h>
 
 #include <cstdlib>
 #include <filesystem>
-#include <list>
 #include <map>
 #include <set>
 
 #include "graph/files/output_file.h"
-#include "graph/onnx/compound.h"
 #include "kernels/core/kernel.h"
 #include "shape/rules/rule.h"
 
 namespace onnxrun {
 namespace {
-
-Node node_for(std::string_view qualified_op, int64_t opset) {
-  Node node = Node::of(qualified_op);
-  node.opset = opset;
-  return node;
-}
 
 /// The opsets that introduce or change each operator of ONNX.
 std::map<std::string, std::set<int>> standard_versions() {
@@ -31,58 +23,99 @@ std::map<std::string, std::set<int>> standard_versions() {
   return versions;
 }
 
-std::string inputs_of(const Rule& rule) {
+std::string inputs_of(const Schema& schema) {
   std::vector<std::string> names;
-  for (const Parameter& parameter : rule.parameters()) {
-    const std::string name =
-        format("{0}{1}{0}", parameter.decides_sizes ? "**" : "", parameter.name);
-    names.push_back(parameter.optional ? "[" + name + "]" : name);
+  for (const InputSchema& input : schema.inputs) {
+    const std::string name = format("{0}{1}{0}", input.decides_sizes ? "**" : "", input.name);
+    names.push_back(input.is_optional ? "[" + name + "]" : name);
   }
-  return join(names, ", ") + (rule.is_variadic() ? "…" : "");
+  return join(names, ", ") + (schema.is_variadic ? "…" : "");
+}
+
+/// The names of the files in a folder of the source that have a row for the operator.
+std::set<std::string> families_of(const std::string& op, const std::string& folder) {
+  static std::map<std::filesystem::path, std::string> tables;
+  std::set<std::string> found;
+  for (const auto& file : std::filesystem::directory_iterator(ONNXRUN_DOCS "/../" + folder)) {
+    const auto [table, is_new] = tables.try_emplace(file.path());
+    if (is_new) {
+      const std::string text = InputFile(file.path()).read_all();
+      const size_t start = text.rfind("> " + file.path().stem().string() + "_");
+      table->second = start == std::string::npos ? "" : text.substr(start);
+    }
+    if (table->second.find('"' + op + '"') != std::string::npos) found.insert(file.path().stem());
+  }
+  if (found.size() > 1) found.erase("compound");  // It names activations.
+  return found;
 }
 
 std::string operator_table() {
-  std::map<std::string_view, const Rule*> newest;
-  for (const Rule* rule : all_rules()) {
-    if (!rule->op().starts_with("onnxrun.")) newest[rule->op()] = rule;
+  std::map<std::string, const Schema*> newest;
+  for (const Schema& schema : all_schemas()) {
+    if (!schema.name.starts_with(internal_domain)) newest[schema.name] = &schema;
   }
-  std::list<Rule> compounds;
-  for (const Compound& compound : contrib_compounds())
-    newest[compound.op] = &compounds.emplace_back(compound.op, compound.signature, nullptr);
   auto standard = standard_versions();
-  std::string table = "| Operator | Opsets | Inputs |\n|---|---|---|\n";
-  for (const auto& [op, rule] : newest) {
+  std::string table = "| Operator | Opsets | Inputs | Family |\n|---|---|---|---|\n";
+  for (const auto& [op, schema] : newest) {
     std::vector<std::string> opsets;
-    for (const int opset : standard[std::string(op)]) {
-      if (find_rule(node_for(op, opset)) != nullptr) opsets.push_back(std::to_string(opset));
+    for (const int opset : standard[op]) {
+      if (find_schema(op, opset) != nullptr) opsets.push_back(std::to_string(opset));
     }
-    table += format("| {} | {} | {} |\n", op, opsets.empty() ? "1" : join(opsets, ", "),
-                    inputs_of(*rule));
+    table += format("| {} | {} | {} | {} |\n", op, opsets.empty() ? "1" : join(opsets, ", "),
+                    inputs_of(*schema), *families_of(op, "graph/operators").begin());
   }
   return table;
 }
 
-TEST(Operators, EveryVersionOfTheStandardHasARule) {
+TEST(Operators, EveryVersionOfTheStandardHasASchema) {
   for (const auto& [op, opsets] : standard_versions()) {
     // A Constant becomes a weight when it is read.
     const bool is_exempt = op == "Constant" || op == "ImageDecoder" ||
                            op.starts_with("ai.onnx.ml.") ||
                            op.starts_with("ai.onnx.preview.training.");
     for (const int opset : opsets) {
-      EXPECT_EQ(find_rule(node_for(op, opset)) == nullptr, is_exempt) << op << " " << opset;
+      EXPECT_EQ(find_schema(op, opset) == nullptr, is_exempt) << op << " " << opset;
       EXPECT_LE(opset, newest_opset) << op;
     }
   }
 }
 
-TEST(Operators, EveryRuleHasAKernelUnlessThePlanRunsIt) {
-  std::set<std::string_view> without;
-  for (const Rule* rule : all_rules()) {
-    if (find_kernel(node_for(rule->op(), rule->since())) == nullptr) without.insert(rule->op());
+TEST(Operators, DefaultsAreThoseOfTheStandard) {
+  int compared = 0;
+  for (const onnx::OpSchema& standard : onnx::OpSchemaRegistry::get_all_schemas_with_history()) {
+    const Node node = Node::of(standard.Name(), standard.since_version());
+    for (const auto& [name, attribute] : standard.attributes()) {
+      const Attributes::Entry* ours = node.attributes.lookup(name);
+      const onnx::AttributeProto& theirs = attribute.default_value;
+      if (ours == nullptr || !standard.domain().empty() || !theirs.has_type()) continue;
+      SCOPED_TRACE(format("{} {} {}", standard.Name(), standard.since_version(), name));
+      ++compared;
+      if (theirs.has_i()) {
+        EXPECT_EQ(std::get<int64_t>(*ours), theirs.i());
+      } else if (theirs.has_f()) {
+        EXPECT_EQ(std::get<float>(*ours), theirs.f());
+      } else if (theirs.s() != "bilinear" && theirs.s() != "foward") {  // Renamed, and a misprint.
+        EXPECT_EQ(std::get<std::string>(*ours), theirs.s());
+      }
+    }
   }
-  EXPECT_EQ(without,
-            (std::set<std::string_view>{"If", "Loop", "OptionalHasElement", "Scan",
-                                        "SequenceLength", "SequenceMap", "Shape", "Size"}));
+  EXPECT_GT(compared, 400);
+}
+
+TEST(Operators, EachHasARuleAndAKernelInTheFilesOfItsFamily) {
+  for (const Schema& schema : all_schemas()) {
+    if (schema.has(Trait::compound)) continue;
+    const Node node = Node::of(schema.name, schema.first_opset);
+    const std::set<std::string> family = families_of(schema.name, "graph/operators");
+    const bool has_kernel = !node.has(Trait::control_flow) && !node.has(Trait::reads_shape_only);
+    SCOPED_TRACE(schema.name);
+    EXPECT_NE(find_rule(node), nullptr);
+    EXPECT_EQ(find_kernel(node) != nullptr, has_kernel);
+    EXPECT_EQ(family.size(), 1);
+    EXPECT_EQ(families_of(schema.name, "shape/rules"), family);
+    EXPECT_EQ(families_of(schema.name, "kernels/ops"),
+              has_kernel ? family : std::set<std::string>{});
+  }
 }
 
 TEST(Operators, TheTableInTheDocsIsCurrent) {

@@ -35,17 +35,18 @@ TEST(Verifier, CatchesBrokenWiring) {
 }
 
 TEST(Verifier, CatchesANodeThatItsRuleRefuses) {
-  expect_caught([](Graph& graph) { graph.nodes[0].op = "Add"; }, "Add 'first' lacks its input B");
+  expect_caught([](Graph& graph) { graph.nodes[0].set_operator("Add"); },
+                "Add 'first' lacks its input B");
 }
 
 TEST(Verifier, CatchesAChangedOutput) {
-  expect_caught([](Graph& graph) { graph.nodes[1].op = "Less"; }, "output 0 is bool");
+  expect_caught([](Graph& graph) { graph.nodes[1].set_operator("Less"); }, "output 0 is bool");
 }
 
 TEST(Explainer, DoesNotBlameTheModelForANodeThatARewriteMade) {
   const Model model = test::parse_model(chain);
   Node rewritten = model.graph.nodes[1];
-  rewritten.op = "LayerNormalization";
+  rewritten.set_operator("LayerNormalization");
   const Error error = Explainer(model).explain({Fault::malformed("lacks its input B"), rewritten});
   EXPECT_EQ(error.kind(), ErrorKind::unsupported);
   EXPECT_THAT(error.what(), HasSubstr("the LayerNormalization that it made of Mul 'second' lacks"));

@@ -85,8 +85,7 @@ class Mutator {
       offer_list(*node.mutable_input(), [this] { return pick(names_); });
       offer([&] { node.add_output("extra" + std::to_string(below(100))); });
       offer([&] {
-        static const std::vector<const Rule*> rules = all_rules();
-        const Node other = Node::of(pick(rules)->op());
+        const Node other = Node::of(all_schemas()[below(std::ssize(all_schemas()))].name);
         node.set_op_type(other.op);
         node.set_domain(other.domain);
       });

@@ -163,7 +163,7 @@ def test_fused_gemm_keeps_its_factors_apart_from_those_of_the_activation(attribu
     [
         ("unknown activation 'Mish'", contrib("FusedConv", "x, x", activation="Mish")),
         ("lacks its input gamma", contrib("SkipLayerNormalization", "x, x")),
-        ("at most 1 inputs", contrib("Gelu", "x, bias")),
+        ("at most 1 input,", contrib("Gelu", "x, bias")),
     ],
 )
 def test_refuses_what_it_cannot_lower(message, body):

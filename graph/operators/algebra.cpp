@@ -1,0 +1,12 @@
+#include "graph/operators/families.h"
+
+namespace onnxrun::schemas {
+
+std::vector<Schema> algebra_schemas() {
+  return {
+      {"Det", "X"},
+      {"Einsum", "input...", {"equation"}},
+  };
+}
+
+}  // namespace onnxrun::schemas

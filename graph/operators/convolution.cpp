@@ -1,0 +1,15 @@
+#include "graph/operators/families.h"
+
+namespace onnxrun::schemas {
+
+std::vector<Schema> convolution_schemas() {
+  using enum Trait;
+  return {
+      {"Col2Im", "input $image_shape $block_shape", {"dilations", "pads", "strides"}},
+      {"Conv", "X W B?", with_filters(), widens | takes_activations | takes_residuals},
+      {"ConvTranspose", "X W B?", with_filters({"output_padding", "output_shape"}),
+       widens | takes_activations | takes_residuals},
+  };
+}
+
+}  // namespace onnxrun::schemas

@@ -1,0 +1,21 @@
+#include "graph/operators/families.h"
+
+namespace onnxrun::schemas {
+
+std::vector<Schema> matmul_schemas() {
+  using enum Trait;
+  return {
+      {"Gemm",
+       "A B C?",
+       {real("alpha", 1), real("beta", 1), plain("broadcast").before(7), flag("transA"),
+        flag("transB")},
+       widens | takes_activations | takes_residuals},
+      {"MatMul", "A B", {}, widens | takes_activations | takes_residuals},
+      {"com.microsoft.FusedMatMul",
+       "A B",
+       {real("alpha", 1), flag("transA"), flag("transB"), flag("transBatchA"), flag("transBatchB")},
+       widens},
+  };
+}
+
+}  // namespace onnxrun::schemas
