@@ -123,7 +123,8 @@ nb::tuple describe(const Profile& profile) {
                                 node.flops, node.start_seconds));
   }
   return nb::make_tuple(nodes, profile.seconds, profile.arena_bytes, profile.peak_live_bytes,
-                        profile.scratch_bytes, profile.allocated_bytes);
+                        profile.scratch_bytes, profile.allocated_bytes,
+                        texts(profile.missed_fusions));
 }
 
 /// Appends the profile of the run to `profiles`, unless that is None.

@@ -15,6 +15,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr double default_seconds = 2;
 constexpr double seconds_between_reports = 5;
+constexpr size_t most_missed_fusions = 10;
 constexpr size_t least_runs = 5;
 constexpr size_t most_profiled_runs = 25;
 
@@ -103,6 +104,12 @@ void print_text(const Feeds& feeds, const Measurements& measured) {
   rows.push_back(
       {"arena", format("{} for a peak of {} live, and {} of scratch", memory(profile.arena_bytes),
                        memory(profile.peak_live_bytes), memory(profile.scratch_bytes))});
+  const std::vector<std::string>& missed = profile.missed_fusions;
+  for (size_t i = 0; i < std::min(missed.size(), most_missed_fusions); ++i)
+    rows.push_back({i == 0 ? "not fused" : "", missed[i]});
+  if (missed.size() > most_missed_fusions)
+    rows.push_back(
+        {"", format("and {} more, which --json lists", missed.size() - most_missed_fusions)});
   print_table(rows, "ll");
 }
 
@@ -120,6 +127,7 @@ Json to_json(const Feeds& feeds, const Measurements& measured) {
   report["peak_live_bytes"] = profile.peak_live_bytes;
   report["scratch_bytes"] = profile.scratch_bytes;
   report["allocated_bytes"] = profile.allocated_bytes;
+  report["missed_fusions"] = profile.missed_fusions;
   report["nodes"] = Json::array();
   for (const NodeProfile& node : profile.nodes) {
     report["nodes"].push_back({{"name", node.name},

@@ -99,8 +99,8 @@ LayoutChoice choose_layouts(const NodeView& node, const Kernel& kernel,
       break;
     case LayoutPolicy::channels_last:
       choice.inputs[0] = channels_last(node.rank(0));
-      for (const PostOp& step : node.node().epilogue.steps) {
-        if (step.kind == PostOp::Kind::add) choice.inputs[step.operand] = choice.inputs[0];
+      for (const PostOp& post_op : post_ops(node.node())) {
+        if (post_op.residual) choice.inputs[*post_op.residual] = choice.inputs[0];
       }
       std::ranges::fill(choice.outputs, *choice.inputs[0]);
       break;

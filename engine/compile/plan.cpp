@@ -219,10 +219,10 @@ class Planner {
   /// A step that the model does not have, from one slot of a value to another.
   SlotId add_transfer(Kind kind, SlotId from, const Layout& layout) {
     const ValueId id = plan_.slots[from].value;
-    Node node = Node::of("Identity");
+    Node node = Node::of("onnxrun.Reorder");
     node.name = model_.name(id);
     node.inputs = node.outputs = {id};
-    return add_step({kind, node, &reorder_kernel(), {from}}, {layout})[0];
+    return add_step({kind, node, find_kernel(node), {from}}, {layout})[0];
   }
 
   SlotId add_slot(ValueId id, Origin origin) {

@@ -15,8 +15,9 @@ bool can_share(const Node& first, const PackedWeights& weights, const Node& seco
     if (weights.holds(i) && first.input(i) != second.input(i)) return false;
   }
   // With output_shape, the padding depends on the data.
-  return first.op == second.op && first.attributes.are_same_as(second.attributes) &&
-         !first.expansion && !second.expansion && !first.attributes.has("output_shape");
+  return first.schema->number == second.schema->number &&
+         first.attributes.are_same_as(second.attributes, "epilogue") &&
+         !first.attributes.has("output_shape");
 }
 
 Tensor clone_in_parallel(const Tensor& tensor) {

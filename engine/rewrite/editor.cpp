@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "graph/core/text.h"
+
 namespace onnxrun {
 namespace {
 
@@ -24,40 +26,13 @@ void remove_unused(Graph& graph, const std::function<bool(const Node&)>& may_rem
   std::erase_if(graph.nodes, is_removed);
 }
 
-Editor::Editor(Model& model, Graph& graph, const Inference& facts)
-    : model_(model), graph_(graph), facts_(facts) {
-  for (Node& node : graph.nodes) link(node);
-  for (const ValueId id : graph.outputs) readers_[id].push_back(nullptr);
-}
+Editor::Editor(Model& model, Graph& graph, const Inference& facts, std::vector<std::string>& missed)
+    : Wiring(graph), model_(model), graph_(graph), facts_(facts), missed_(missed) {}
 
 Editor::~Editor() { std::erase_if(graph_.nodes, is_removed); }
 
-void Editor::link(Node& node) {
-  for (const ValueId id : reads(node)) readers_[id].push_back(&node);
-  for (const ValueId id : node.outputs) producers_[id] = &node;
-}
-
 bool Editor::is_ranked_float(ValueId id) const {
   return id != no_value && facts_[id].type == DType::float32 && facts_[id].shape;
-}
-
-Node* Editor::producer(ValueId id, std::string_view op) const {
-  const auto found = producers_.find(id);
-  return found != producers_.end() && found->second->is(op) ? found->second : nullptr;
-}
-
-Node* Editor::private_producer(ValueId id, std::string_view op) const {
-  return sole_reader(id) != nullptr ? producer(id, op) : nullptr;
-}
-
-std::vector<Node*> Editor::readers(ValueId id) const {
-  const auto found = readers_.find(id);
-  return found != readers_.end() ? found->second : std::vector<Node*>{};
-}
-
-Node* Editor::sole_reader(ValueId id) const {
-  const auto found = readers_.find(id);
-  return found != readers_.end() && found->second.size() == 1 ? found->second[0] : nullptr;
 }
 
 const Tensor* Editor::weights(ValueId id) const {
@@ -74,22 +49,27 @@ std::optional<float> Editor::scalar(ValueId id, size_t max_rank) const {
   return tensor->values<float>()[0];
 }
 
-void Editor::remove(Node& node) {
-  for (const ValueId id : reads(node)) std::erase(readers_[id], &node);
-  for (const ValueId id : node.outputs) producers_.erase(id);
-  node = {};
+void Editor::remove(const Node& node) {
+  unlink(node);
+  edit(node) = {};
 }
 
-void Editor::remove_if_unread(Node& node) {
+void Editor::remove_if_unread(const Node& node) {
   if (std::ranges::all_of(node.outputs, [&](ValueId id) { return readers(id).empty(); }))
     remove(node);
 }
 
-void Editor::replace(Node& old_node, Node new_node) {
-  remove(old_node);
-  old_node = std::move(new_node);
-  drop_omitted_tail(old_node);
-  link(old_node);
+void Editor::replace(const Node& old_node, Node new_node) {
+  unlink(old_node);
+  drop_omitted_tail(new_node);
+  link(edit(old_node) = std::move(new_node));
+}
+
+void Editor::note_miss(std::string_view fusion, const Node& node, std::string_view reason) {
+  constexpr size_t most_notes = 1000;
+  if (missed_.size() == most_notes) return;
+  std::string note = format("{}, at {}: {}", fusion, describe(node, model_), reason);
+  if (std::ranges::count(missed_, note) == 0) missed_.push_back(std::move(note));
 }
 
 Node successor_of(const Node& last, std::string_view op, std::vector<ValueId> inputs) {
@@ -99,6 +79,35 @@ Node successor_of(const Node& last, std::string_view op, std::vector<ValueId> in
   node.inputs = std::move(inputs);
   node.outputs = last.outputs;
   return node;
+}
+
+Node successor_of(const Node& last, const Node& main, std::string_view op,
+                  std::vector<ValueId> inputs) {
+  Node node = successor_of(last, op, std::move(inputs));
+  node.name = main.name;
+  for (const auto& [name, entry] : main.attributes.all()) {
+    if (name != "epilogue") node.attributes.set(name, entry);
+  }
+  return node;
+}
+
+void set_constant(Model& model, Node& node, size_t input, Tensor tensor) {
+  node.inputs.resize(std::max(node.inputs.size(), input + 1), no_value);
+  node.inputs[input] = model.add_value(node.name, std::move(tensor));
+}
+
+std::optional<std::vector<double>> values_along(const Tensor* constant, const Dims& shape,
+                                                size_t axis) {
+  if (constant == nullptr || constant->shape().size() > shape.size() || !shape[axis].is_number())
+    return {};
+  const int64_t count = shape[axis].number();
+  const std::span<const float> values = constant->values<float>();
+  if (constant->size() == 1) return std::vector<double>(count, values[0]);
+  const size_t back = shape.size() - axis;
+  if (constant->size() != count || back > constant->shape().size() ||
+      *(constant->shape().end() - back) != count)
+    return {};
+  return std::vector<double>(values.begin(), values.end());
 }
 
 ValueId other_input(const Node& node, ValueId id) {

@@ -1,21 +1,20 @@
+// Grows a node that does heavy work by the elementwise nodes that follow it. A scale and a shift
+// for each channel go into a convolution's weights. Activations and residuals become post-ops.
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
 
 #include "engine/rewrite/editor.h"
-#include "engine/rewrite/rewrite.h"
+#include "engine/rewrite/passes.h"
 #include "graph/core/memory.h"
+#include "graph/core/text.h"
 #include "kernels/core/kernel.h"
 #include "shape/rules/parameters.h"
-#include "shape/rules/rule.h"
 
 namespace onnxrun {
 namespace {
 
-using Kind = PostOp::Kind;
-
-// oneDNN allows 32, and a longer chain than this gains nothing.
-constexpr size_t max_post_ops = 8;
+/// A longer chain gains nothing.
+constexpr size_t most_post_ops = 8;
 
 /// y * scale + shift, with one entry for each channel.
 struct ChannelAffine {
@@ -23,102 +22,43 @@ struct ChannelAffine {
   std::vector<double> shift;
 };
 
-bool is_convolution(const Node& node) { return node.is("Conv") || node.is("ConvTranspose"); }
-
-/// Where a matrix product takes a bias with one entry for each column.
-std::optional<size_t> bias_input(const Node& node) {
-  if (node.is("MatMul")) return 2;
-  if (node.domain != "com.microsoft") return std::nullopt;
-  if (node.op == "MatMulNBits") return 5;
-  return node.op == "MatMulIntegerToFloat" ? std::optional(6) : std::nullopt;
-}
-
-bool is_normalization(const Node& node) {
-  return node.is("InstanceNormalization") ||
-         (node.is("BatchNormalization") && !is_training(node) && !is_per_activation(node));
-}
-
-/// Grows one node by taking in its neighbours.
-class Fusion {
+class EpilogueFusion {
  public:
-  Fusion(Editor& editor, Node& anchor) : editor_(editor), fused_(anchor), position_(&anchor) {}
+  EpilogueFusion(Editor& editor, const Node& anchor)
+      : editor_(editor), fused_(anchor), position_(&anchor) {}
 
   void run() {
-    if (fused_.is("Conv")) absorb_padding();
-    while (Node* next = editor_.sole_reader(result())) {
+    while (const Node* next = editor_.sole_reader(result())) {
       if (next->outputs.size() != 1 || !editor_.is_ranked_float(next->output(0))) break;
-      if (!absorb_affine(*next) && !absorb_bias(*next) && !absorb_post_op(*next)) break;
-      fused_.epilogue.absorbed.push_back(next->op);
+      const std::string label = label_of(fused_) + "+" + next->op;
+      if (!absorb_affine(*next) && !absorb_function(*next) && !absorb_residual(*next)) break;
+      fused_.label = label;
       fused_.outputs = next->outputs;
       // The node moves down, to where a residual has been computed too.
       editor_.remove(*std::exchange(position_, next));
     }
+    explain_end();
     editor_.replace(*position_, std::move(fused_));
   }
 
  private:
   ValueId result() const { return fused_.output(0); }
   const Dims& shape() const { return editor_.fact(result()).shape.value(); }
-
-  void absorb_padding() {
-    Node* pad = editor_.producer(fused_.input(0), "Pad");
-    if (pad == nullptr || editor_.sole_reader(pad->output(0)) != position_) return;
-    const std::string_view auto_pad = fused_.attributes.required<std::string>("auto_pad");
-    if (auto_pad.starts_with("SAME") || pad->attributes.text("mode") != "constant") return;
-    const auto* old_value = pad->attributes.find<float>("value");
-    const auto value = pad->input(2) != no_value ? editor_.scalar(pad->input(2), 1)
-                                                 : (old_value != nullptr ? *old_value : 0);
-    const bool is_fixed = std::all_of(pad->inputs.begin() + 1, pad->inputs.end(), [&](ValueId id) {
-      return id == no_value || editor_.model().constant(id) != nullptr;
-    });
-    if (value != 0 || !is_fixed) return;
-
-    const std::vector<PadAxis> axes = pad_axes(NodeView(*pad, editor_.facts().inputs_of(*pad)));
-    const size_t spatial = axes.size() - 2;
-    const auto* own = auto_pad == "VALID" ? nullptr : fused_.attributes.find<Shape>("pads");
-    Shape pads = own != nullptr && !own->empty() ? *own : Shape(2 * spatial, 0);
-    for (size_t axis = 0; axis < axes.size(); ++axis) {
-      const auto [least, most] = std::minmax({axes[axis].begin.number(), axes[axis].end.number()});
-      if (least < 0 || most > (axis < 2 ? 0 : INT32_MAX)) return;
-      if (axis < 2) continue;
-      pads[axis - 2] += axes[axis].begin.number();
-      pads[spatial + axis - 2] += axes[axis].end.number();
-    }
-    fused_.attributes.set("pads", pads);
-    fused_.attributes.set("auto_pad", std::string("NOTSET"));
-    fused_.inputs[0] = pad->input(0);
-    fused_.epilogue.absorbed.emplace_back("Pad");
-    editor_.remove(*pad);
-  }
-
-  /// A constant with one value for each index of `axis`, or one for all.
-  std::optional<std::vector<double>> along(size_t axis, ValueId id) const {
-    const Tensor* tensor = editor_.weights(id);
-    if (tensor == nullptr || tensor->shape().size() > shape().size() || !shape()[axis].is_number())
-      return {};
-    const int64_t count = shape()[axis].number();
-    const std::span<const float> values = tensor->values<float>();
-    if (tensor->size() == 1) return std::vector<double>(count, values[0]);
-    const size_t back = shape().size() - axis;
-    if (tensor->size() != count || back > tensor->shape().size() ||
-        *(tensor->shape().end() - back) != count)
-      return {};
-    return std::vector<double>(values.begin(), values.end());
-  }
+  bool takes_affine() const { return fused_.is("Conv") || fused_.is("ConvTranspose"); }
 
   std::optional<ChannelAffine> batch_norm_affine(const Node& node) const {
-    if (node.input(0) != result() || is_training(node)) return {};
-    std::vector<std::span<const float>> parameters;
+    const BatchNormParameters parameters = batch_norm_parameters(node);
+    if (node.input(0) != result() || parameters.is_training) return {};
+    std::vector<std::span<const float>> inputs;
     for (size_t i = 1; i <= 4; ++i) {
       const Tensor* tensor = editor_.weights(node.input(i));
       if (tensor == nullptr || tensor->size() != shape()[1]) return {};
-      parameters.push_back(tensor->values<float>());
+      inputs.push_back(tensor->values<float>());
     }
     ChannelAffine affine;
-    for (size_t c = 0; c < parameters[0].size(); ++c) {
-      affine.scale.push_back(parameters[0][c] /
-                             std::sqrt(double{parameters[3][c]} + node.attributes.real("epsilon")));
-      affine.shift.push_back(parameters[1][c] - (parameters[2][c] * affine.scale.back()));
+    for (size_t c = 0; c < inputs[0].size(); ++c) {
+      affine.scale.push_back(inputs[0][c] / std::sqrt(double{inputs[3][c]} + parameters.epsilon));
+      affine.shift.push_back(inputs[1][c] - (inputs[2][c] * affine.scale.back()));
     }
     return affine;
   }
@@ -126,7 +66,7 @@ class Fusion {
   std::optional<ChannelAffine> affine_of(const Node& node) const {
     if (node.is("BatchNormalization")) return batch_norm_affine(node);
     if (!node.is("Add") && !node.is("Mul")) return {};
-    const auto values = along(1, other_input(node, result()));
+    const auto values = values_along(editor_.weights(other_input(node, result())), shape(), 1);
     if (!values) return {};
     if (node.is("Add")) return ChannelAffine{std::vector<double>(values->size(), 1), *values};
     return ChannelAffine{*values, std::vector<double>(values->size(), 0)};
@@ -150,8 +90,7 @@ class Fusion {
   }
 
   bool absorb_affine(const Node& next) {
-    if (!is_convolution(fused_) || !fused_.epilogue.steps.empty()) return false;
-    const auto affine = affine_of(next);
+    const auto affine = takes_affine() ? affine_of(next) : std::nullopt;
     // Zero padding times an infinite weight would be NaN.
     if (!affine || !std::ranges::all_of(affine->scale, [](double x) { return std::abs(x) < 1e30; }))
       return false;
@@ -166,95 +105,79 @@ class Fusion {
       const double old = bias != nullptr ? bias->values<float>()[c] : 0;
       shifts.push_back(static_cast<float>((old * affine->scale[c]) + affine->shift[c]));
     }
-    if (!next.is("Add")) set_constant(1, scaled_weights(*weights, affine->scale));
-    set_constant(2, Tensor::of({std::ssize(shifts)}, shifts));
+    if (!next.is("Add"))
+      set_constant(editor_.model(), fused_, 1, scaled_weights(*weights, affine->scale));
+    set_constant(editor_.model(), fused_, 2, Tensor::of({std::ssize(shifts)}, shifts));
     return true;
   }
 
-  bool absorb_bias(const Node& next) {
-    const auto bias = bias_input(fused_);
-    if (!bias || !next.is("Add") || fused_.input(*bias) != no_value ||
-        !fused_.epilogue.steps.empty())
-      return false;
-    const auto& right = editor_.fact(fused_.input(1)).shape;
-    if (!right || right->size() < 2) return false;
-    const auto values = along(shape().size() - 1, other_input(next, result()));
-    if (values)
-      set_constant(*bias,
-                   Tensor::of<float>({std::ssize(*values)}, {values->begin(), values->end()}));
-    return values.has_value();
-  }
-
-  void set_constant(size_t input, Tensor tensor) {
-    fused_.inputs.resize(std::max(fused_.inputs.size(), input + 1), no_value);
-    fused_.inputs[input] = editor_.model().add_value(fused_.name, std::move(tensor));
-  }
-
-  std::optional<PostOp> clip_of(const Node& node) const {
-    const auto limit = [&](size_t i, std::string_view name, float none) {
-      if (const auto* old = node.attributes.find<float>(name)) return std::optional(*old);
-      return node.input(i) != no_value ? editor_.scalar(node.input(i), 1) : none;
-    };
-    const auto low = limit(1, "min", -FLT_MAX);
-    const auto high = limit(2, "max", FLT_MAX);
-    // oneDNN refuses limits that cross.
-    if (node.input(0) != result() || !low || !high || !(*low <= *high)) return {};
-    return PostOp{Kind::clip, *low, *high};
-  }
-
-  std::optional<PostOp> activation_of(const Node& node) const {
-    const Attributes& given = node.attributes;
-    if (node.is("Relu")) return PostOp{Kind::leaky_relu};
-    if (node.is("LeakyRelu")) return PostOp{Kind::leaky_relu, given.real("alpha")};
-    if (node.is("Clip")) return clip_of(node);
-    if (node.is("Elu")) return PostOp{Kind::elu, given.real("alpha")};
-    if (node.is("HardSigmoid"))
-      return PostOp{Kind::hard_sigmoid, given.real("alpha"), given.real("beta")};
-    if (node.is("HardSwish")) return PostOp{Kind::hard_swish};
-    if (node.is("Sigmoid")) return PostOp{Kind::sigmoid};
-    if (node.is("Swish") && given.real("alpha") == 1) return PostOp{Kind::swish};
-    if (node.is("Tanh")) return PostOp{Kind::tanh};
-    if (node.is("Gelu"))
-      return PostOp{given.text("approximate") == "tanh" ? Kind::gelu_tanh : Kind::gelu};
-    const bool scales = node.is("Mul") || (node.is("Div") && node.input(0) == result());
-    if (!scales) return {};
+  /// What an activation, or a Mul or a Div by a constant, does to the result.
+  Formula function_of(const Node& node) const {
+    const bool reads_it_first = node.input(0) == result();
+    if (node.has(Trait::activation) && reads_it_first)
+      return formula_of(NodeView(node, editor_.facts().inputs_of(node)));
+    if (!node.is("Mul") && !(node.is("Div") && reads_it_first)) return {};
     const auto value = editor_.scalar(other_input(node, result()), shape().size());
     const float factor = value && node.is("Div") ? 1 / *value : value.value_or(0);
-    return std::isnormal(factor) ? std::optional(PostOp{Kind::scale, factor}) : std::nullopt;
+    // Adding -0 changes no bit, not even the sign of a zero.
+    return std::isnormal(factor) ? Formula{{Unary::Kind::affine, factor, -0.0F}} : Formula{};
   }
 
-  bool absorb_post_op(const Node& next) {
-    if (fused_.epilogue.steps.size() == max_post_ops) return false;
-    if (const auto activation = activation_of(next)) {
-      fused_.epilogue.steps.push_back(*activation);
-      return true;
-    }
-    if (!next.is("Add") || is_normalization(fused_)) return false;
+  bool absorb_function(const Node& next) {
+    const Formula formula = function_of(next);
+    if (post_ops(fused_).size() + formula.size() > most_post_ops) return false;
+    for (const Unary& function : formula) fused_.add_post_op(function);
+    return !formula.empty();
+  }
+
+  bool may_be_residual(const Node& node) const {
+    return node.is("Add") && fused_.has(Trait::takes_residuals) &&
+           post_ops(fused_).size() < most_post_ops;
+  }
+
+  bool absorb_residual(const Node& next) {
     const ValueId residual = other_input(next, result());
-    if (editor_.fact(residual).shape != shape()) return false;
-    fused_.inputs.resize(
-        std::max({fused_.inputs.size(), first_fused_operand, fused_.schema->inputs.size()}),
-        no_value);
-    fused_.epilogue.steps.push_back({.kind = Kind::add, .operand = fused_.inputs.size()});
-    fused_.inputs.push_back(residual);
+    if (!may_be_residual(next) || editor_.fact(residual).shape != shape()) return false;
+    fused_.add_post_op({}, residual);
     return true;
+  }
+
+  /// Notes why a node that is usually absorbed has not been.
+  void explain_end() const {
+    for (const Node* next : editor_.readers(result())) {
+      if (next == nullptr) continue;
+      const std::string result_name = quote(editor_.model().name(result()));
+      const auto note = [&](const std::string& reason) {
+        editor_.note_miss("epilogue", *next, reason);
+      };
+      const bool is_usual =
+          next->has(Trait::activation) || (next->is("BatchNormalization") && takes_affine());
+      if (editor_.sole_reader(result()) == nullptr) {
+        if (is_usual) note(format("something else reads {} too", result_name));
+      } else if (is_usual) {
+        note(post_ops(fused_).size() < most_post_ops
+                 ? "it needs constant float32 parameters and weights"
+                 : "the epilogue is full");
+      } else if (may_be_residual(*next)) {
+        const ValueId other = other_input(*next, result());
+        note(format("{} may have another shape than {}", quote(editor_.model().name(other)),
+                    result_name));
+      }
+    }
   }
 
   Editor& editor_;
   Node fused_;
-  Node* position_;  ///< The last node taken in, whose place in the graph the result takes.
+  const Node* position_;  ///< The last node taken in, whose place in the graph the result takes.
 };
 
 }  // namespace
 
-void fuse(Model& model, Graph& graph, const Inference& facts) {
-  Editor editor(model, graph, facts);
-  for (Node& node : graph.nodes) {
-    const bool is_anchor = is_convolution(node) || node.is("Gemm") || bias_input(node) ||
-                           is_normalization(node) || node.qualified_op() == "onnxrun.QuantizedConv";
-    if (is_anchor && node.epilogue.absorbed.empty() && editor.is_ranked_float(node.output(0))) {
-      Fusion(editor, node).run();
-    }
+void fuse_epilogues(Editor& editor) {
+  for (const Node& node : editor.graph().nodes) {
+    if (node.has(Trait::takes_activations) && node.outputs.size() == 1 &&
+        editor.is_ranked_float(node.output(0)))
+      EpilogueFusion(editor, node).run();
   }
 }
 

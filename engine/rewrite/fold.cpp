@@ -2,7 +2,7 @@
 #include <unordered_set>
 
 #include "engine/rewrite/editor.h"
-#include "engine/rewrite/rewrite.h"
+#include "engine/rewrite/passes.h"
 #include "graph/core/limits.h"
 #include "graph/core/memory.h"
 #include "kernels/dispatch/bind.h"
@@ -45,7 +45,8 @@ class Folder {
 
     for (Graph& subgraph : node.subgraphs) fold(subgraph);
     for (const ValueId id : node.outputs) {
-      if (is_sound && facts_[id].has_known_values()) set_constant(id, facts_[id].to_tensor());
+      if (is_sound && facts_[id].has_known_values())
+        replace_by_constant(id, facts_[id].to_tensor());
     }
     if (proved) proved_.insert(node.origin);
     kept.push_back(std::move(node));
@@ -102,14 +103,14 @@ class Folder {
         return evaluate(node, facts_.inputs_of(node), tensors, outputs);
       }();
       for (const Tensor& result : results) allowance_ -= std::min(allowance_, result.bytes());
-      for (size_t i = 0; i < results.size(); ++i) set_constant(node.outputs[i], results[i]);
+      for (size_t i = 0; i < results.size(); ++i) replace_by_constant(node.outputs[i], results[i]);
       return true;
     } catch (const std::exception&) {
       return false;  // The run that reaches the node will report it, if one ever does.
     }
   }
 
-  void set_constant(ValueId id, const Tensor& tensor) {
+  void replace_by_constant(ValueId id, const Tensor& tensor) {
     const ValueId constant = model_.add_value(model_.name(id), tensor);
     facts_.set(constant, Fact::of(tensor));
     renamed_[id] = constant;

@@ -9,9 +9,9 @@ namespace onnxrun {
 namespace {
 
 /// The first thing that is wrong with how the nodes are connected, or nothing.
-class Wiring {
+class OrderCheck {
  public:
-  explicit Wiring(const Model& model) : model_(model) { visit(model.graph); }
+  explicit OrderCheck(const Model& model) : model_(model) { visit(model.graph); }
 
   const std::string& fault() const { return fault_; }
 
@@ -75,7 +75,7 @@ void Verifier::verify(std::string_view pass) {
   const auto broken = [&](const std::string& fault) {
     return std::logic_error(format("after the pass {}, {}", pass, fault));
   };
-  if (const Wiring wiring(model_); !wiring.fault().empty()) throw broken(wiring.fault());
+  if (const OrderCheck order(model_); !order.fault().empty()) throw broken(order.fault());
   const Inference facts = infer(model_);
   for (const Finding& finding : facts.findings()) {
     // Folding tells the rules more values, and so may bring a fault of the model's own to light.

@@ -2,7 +2,7 @@
 #include <array>
 #include <unordered_map>
 
-#include "engine/rewrite/rewrite.h"
+#include "engine/rewrite/passes.h"
 #include "graph/core/types.h"
 #include "shape/infer/input_facts.h"
 

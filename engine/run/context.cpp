@@ -26,17 +26,11 @@ NodeProfile profile_of(const Plan& plan, const Step& step, const Routine& routin
                        Clock::time_point start) {
   using Seconds = std::chrono::duration<double>;
   const Seconds time = Clock::now() - start;
-  std::string op = step.kernel == &reorder_kernel() ? "Reorder" : step.node.op;
-  for (const std::string& absorbed : step.node.epilogue.absorbed) op += "+" + absorbed;
   std::string name = step.node.name;
   for (size_t i = 0; i < step.outputs.size() && name.empty(); ++i)
     name = plan.slots[step.outputs[i]].name;
-  return {name,
-          op,
-          routine.implementation(),
-          time.count(),
-          routine.flops,
-          Seconds(start.time_since_epoch()).count()};
+  return {name,         label_of(step.node), routine.implementation(),
+          time.count(), routine.flops,       Seconds(start.time_since_epoch()).count()};
 }
 
 /// The exception that is being handled, as a failure of `node` unless it is one of a subgraph's.

@@ -1,6 +1,6 @@
 #include "engine/run/program.h"
 
-#include "engine/rewrite/rewrite.h"
+#include "engine/rewrite/passes.h"
 #include "engine/run/feeds.h"
 #include "kernels/core/threads.h"
 #include "shape/dim/work_limit.h"
@@ -22,7 +22,7 @@ Program::Program(Model model, const Options& options)
 
   require_runnable(model);
   outline_ = without_weights(model);
-  if (options.optimize) optimize(model);
+  if (options.optimize) missed_fusions_ = optimize(model);
   plans_ = make_plans(std::move(model), options);
   loading_work_ = limit.spent();
 }
@@ -49,6 +49,7 @@ Outputs Program::run(const Feeds& feeds, const RunOptions& options) {
   }
   give_back(std::move(caller));
 
+  if (options.profile != nullptr) options.profile->missed_fusions = missed_fusions_;
   Outputs outputs;
   for (size_t i = 0; i < results.size(); ++i)
     outputs.set(outline_.name(outline_.graph.outputs[i]), detached(std::move(results[i])));

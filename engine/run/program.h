@@ -49,6 +49,7 @@ class Program {
   Explainer explainer_{outline_};
   int threads_;
   size_t memory_limit_;
+  std::vector<std::string> missed_fusions_;
   Plans plans_;
   int64_t loading_work_;
   std::mutex mutex_;

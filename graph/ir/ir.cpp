@@ -8,6 +8,15 @@
 #include "graph/core/types.h"
 
 namespace onnxrun {
+namespace {
+
+void name_operator(Node& node, std::string_view qualified_op) {
+  const size_t dot = qualified_op.rfind('.');
+  node.domain = qualified_op.substr(0, dot == std::string_view::npos ? 0 : dot);
+  node.op = qualified_op.substr(dot + 1);
+}
+
+}  // namespace
 
 Node Node::of(std::string_view qualified_op, int64_t opset) {
   Node node;
@@ -16,16 +25,31 @@ Node Node::of(std::string_view qualified_op, int64_t opset) {
 }
 
 void Node::set_operator(std::string_view qualified_op, int64_t version) {
-  const size_t dot = qualified_op.rfind('.');
-  op = qualified_op.substr(dot + 1);
-  domain = qualified_op.substr(0, dot == std::string_view::npos ? 0 : dot);
   opset = version;
-  set_schema(find_schema(qualified_op, opset));
+  name_operator(*this, qualified_op);
+  find_own_schema();
 }
 
-void Node::set_schema(const Schema* found) {
-  schema = found;
+void Node::find_own_schema() {
+  schema = find_schema(qualified_op(), opset);
   attributes.take_defaults_from(schema, opset);
+}
+
+void Node::add_post_op(const Unary& function, ValueId residual) {
+  const std::span<const PostOp> earlier = post_ops(*this);
+  std::vector<PostOp> all(earlier.begin(), earlier.end());
+  if (schema->unfused == nullptr) {
+    label = label_of(*this);
+    schema = schema->fused;
+    name_operator(*this, schema->name);
+  }
+  all.push_back({function});
+  if (residual != no_value) {
+    inputs.resize(std::max(inputs.size(), schema->unfused->inputs.size()), no_value);
+    all.back().residual = inputs.size();
+    inputs.push_back(residual);
+  }
+  attributes.set("epilogue", std::move(all));
 }
 
 size_t Node::subgraph_index(std::string_view role) const {
@@ -89,15 +113,18 @@ void check_inputs(const Node& node) {
     if (node.input(i) == no_value && !schema.input(i).is_optional)
       throw Fault::malformed(format("lacks its input {}", schema.input(i).name));
   }
-  if (schema.is_variadic || node.inputs.size() <= schema.inputs.size() ||
-      !node.epilogue.absorbed.empty())
-    return;
+  if (schema.is_variadic || node.inputs.size() <= schema.inputs.size()) return;
   const std::string most = count_of(std::ssize(schema.inputs), "input");
   // ONNX Runtime adds inputs to its own operators without giving them a new version.
   if (node.has(Trait::compound))
     throw Fault::unsupported(
         format("is supported with at most {}, but has {}", most, node.inputs.size()));
   throw Fault::malformed(format("takes at most {}, but has {}", most, node.inputs.size()));
+}
+
+std::span<const PostOp> post_ops(const Node& node) {
+  if (node.schema->unfused == nullptr) return {};
+  return node.attributes.required<std::vector<PostOp>>("epilogue");
 }
 
 void drop_omitted_tail(Node& node) {

@@ -11,7 +11,6 @@
 #include <unordered_set>
 #include <vector>
 
-#include "graph/operators/epilogue.h"
 #include "graph/operators/schema.h"
 
 namespace onnxrun {
@@ -51,15 +50,15 @@ struct Node {
   std::vector<ValueId> outputs;
   Attributes attributes;
   std::vector<Graph> subgraphs;
-  /// Work that rewrites have fused onto the end of this node.
-  FusedWork epilogue;
-  /// And onto its beginning.
-  std::optional<Expansion> expansion;
+  /// What profiles call a node that does the work of several, as in "Conv+Relu". Else it is empty.
+  std::string label;
 
   /// These take the operator's name as `qualified_op` gives it, and look up its schema.
   static Node of(std::string_view qualified_op, int64_t opset = newest_opset);
   void set_operator(std::string_view qualified_op, int64_t version = newest_opset);
-  void set_schema(const Schema* found);
+  void find_own_schema();
+  /// Makes it a node of its operator's fused form, and appends a function or a residual to that.
+  void add_post_op(const Unary& function, ValueId residual = no_value);
 
   bool has(Trait trait) const { return schema != nullptr && schema->has(trait); }
   bool is(std::string_view standard_op) const { return op == standard_op && domain.empty(); }
@@ -109,6 +108,13 @@ std::vector<ValueId> reads(const Node& node);
 /// Throws a Fault if the node has no schema, has more inputs than that, lacks a required one, or
 /// has a subgraph although it is no control flow.
 void check_inputs(const Node& node);
+
+/// The epilogue of a node of a fused operator. Empty for any other.
+std::span<const PostOp> post_ops(const Node& node);
+
+inline const std::string& label_of(const Node& node) {
+  return node.label.empty() ? node.op : node.label;
+}
 
 /// Shortens the lists of inputs and outputs, so that they end in one that is present.
 void drop_omitted_tail(Node& node);

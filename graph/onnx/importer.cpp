@@ -282,7 +282,7 @@ class Importer {
     node.opset = opset != opsets_.end() ? opset->second : 1;
     // A dot in the operator's own name would pass for a domain.
     if (node.domain != internal_domain && node.op.find('.') == std::string::npos)
-      node.set_schema(find_schema(node.qualified_op(), node.opset));
+      node.find_own_schema();
     for (const std::string& name : proto.output())
       node.outputs.push_back(find(name).value_or(no_value));
     for (const std::string& name : proto.input()) {
@@ -364,7 +364,8 @@ class Importer {
         [&]<class T>(const T& value) -> Tensor {
           if constexpr (std::is_same_v<T, Tensor>) {
             return value;
-          } else if constexpr (std::is_same_v<T, Declaration>) {
+          } else if constexpr (std::is_same_v<T, Declaration> ||
+                               std::is_same_v<T, std::vector<PostOp>>) {
             throw malformed();
           } else if constexpr (dtype_of<T> != DType::undefined) {
             return Tensor::of<T>({}, {value});

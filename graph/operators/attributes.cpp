@@ -27,20 +27,21 @@ const Attributes::Entry* Attributes::given(std::string_view name) const {
   return nullptr;
 }
 
-bool Attributes::are_same_as(const Attributes& other) const {
-  return entries_.size() == other.entries_.size() &&
-         std::ranges::all_of(entries_, [&](const auto& entry) {
-           const Entry* theirs = other.given(entry.first);
-           return std::visit(
-               [&]<class T>(const T& value) {
-                 if constexpr (std::is_same_v<T, Tensor>) {
-                   return false;
-                 } else {
-                   return std::get_if<T>(theirs) != nullptr && std::get<T>(*theirs) == value;
-                 }
-               },
-               entry.second);
-         });
+bool Attributes::are_same_as(const Attributes& other, std::string_view ignored) const {
+  const auto is_in_both = [&](const std::pair<std::string, Entry>& entry) {
+    const auto is_equal = [&]<class T>(const T& /*value*/) {
+      if constexpr (std::is_same_v<T, Tensor>) {
+        return false;
+      } else {
+        const T* ours = std::get_if<T>(given(entry.first));
+        const T* theirs = std::get_if<T>(other.given(entry.first));
+        return ours != nullptr && theirs != nullptr && *ours == *theirs;
+      }
+    };
+    return entry.first == ignored || std::visit(is_equal, entry.second);
+  };
+  return std::ranges::all_of(entries_, is_in_both) &&
+         std::ranges::all_of(other.entries_, is_in_both);
 }
 
 const Attributes::Entry* Attributes::default_of(std::string_view name) const {
@@ -89,9 +90,9 @@ DType Attributes::element_type(std::string_view name, std::optional<DType> fallb
 }
 
 void Attributes::wrong_type(std::string_view name, const Entry& wanted) {
-  constexpr std::array kinds = {
-      "an integer",       "a float",           "a string", "a list of integers",
-      "a list of floats", "a list of strings", "a tensor", "a type"};
+  constexpr std::array kinds = {"an integer",         "a float",          "a string",
+                                "a list of integers", "a list of floats", "a list of strings",
+                                "a tensor",           "a type",           "an epilogue"};
   static_assert(kinds.size() == std::variant_size_v<Entry>);
   throw Fault::malformed(format("needs attribute {} to be {}", quote(name), kinds[wanted.index()]));
 }

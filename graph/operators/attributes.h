@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "graph/core/declaration.h"
+#include "graph/operators/post_op.h"
 
 namespace onnxrun {
 
@@ -18,7 +19,7 @@ struct Schema;
 class Attributes {
  public:
   using Entry = std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>,
-                             std::vector<std::string>, Tensor, Declaration>;
+                             std::vector<std::string>, Tensor, Declaration, std::vector<PostOp>>;
 
   void take_defaults_from(const Schema* schema, int64_t opset);
 
@@ -27,8 +28,8 @@ class Attributes {
   const Entry* given(std::string_view name) const;
   bool has(std::string_view name) const { return given(name) != nullptr; }
   const std::vector<std::pair<std::string, Entry>>& all() const { return entries_; }
-  /// Tensors count as different.
-  bool are_same_as(const Attributes& other) const;
+  /// Apart from the attribute `ignored`. Tensors count as different.
+  bool are_same_as(const Attributes& other, std::string_view ignored) const;
 
   /// The attribute or its default, of whatever kind. Null if there is neither.
   const Entry* lookup(std::string_view name) const;

@@ -9,6 +9,9 @@ std::vector<Schema> convolution_schemas() {
       {"Conv", "X W B?", with_filters(), widens | takes_activations | takes_residuals},
       {"ConvTranspose", "X W B?", with_filters({"output_padding", "output_shape"}),
        widens | takes_activations | takes_residuals},
+      // A depthwise convolution of a pointwise one, which widens X as in mobile networks.
+      {"onnxrun.ExpandedConv", "X W B? expansion_W expansion_B?",
+       with_filters({"expansion_epilogue"}), takes_activations | takes_residuals},
   };
 }
 

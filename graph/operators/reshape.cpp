@@ -14,6 +14,8 @@ std::vector<Schema> reshape_schemas() {
       {"Squeeze", "data $axes?", {plain("axes").before(13)}, stays_wide},
       {"Unsqueeze", "data $axes?", {plain("axes").before(13)}, stays_wide},
       {"onnxrun.Align", "B A", {"axis"}},
+      // A copy into another layout, which the planner adds.
+      {"onnxrun.Reorder", "*input"},
   };
 }
 

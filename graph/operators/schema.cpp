@@ -1,6 +1,7 @@
 #include "graph/operators/schema.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "graph/core/fault.h"
 #include "graph/core/text.h"
@@ -24,9 +25,26 @@ std::pair<std::string_view, int64_t> key_of(const Schema& schema) {
   return {schema.name, schema.first_opset};
 }
 
-std::vector<Schema> collect_schemas() {
-  using namespace schemas;
+Schema fused_form(const Schema& unfused) {
+  Schema fused = unfused;
+  fused.name =
+      format("{}.Fused{}", internal_domain, unfused.name.substr(unfused.name.rfind('.') + 1));
+  fused.inputs.push_back({.name = "residual", .is_optional = true});
+  fused.is_variadic = true;
+  fused.attributes.emplace_back("epilogue");
+  fused.unfused = &unfused;
+  return fused;
+}
+
+struct Registry {
+  Registry();
+
   std::vector<Schema> all;
+  std::deque<Schema> fused;
+};
+
+Registry::Registry() {
+  using namespace schemas;
   for (const auto& family : {algebra_schemas,
                              attention_schemas,
                              blocks_schemas,
@@ -62,7 +80,10 @@ std::vector<Schema> collect_schemas() {
   std::ranges::sort(all, {}, key_of);
   for (size_t i = 1; i < all.size(); ++i)
     all[i].number = all[i].name == all[i - 1].name ? all[i - 1].number : i;
-  return all;
+  for (Schema& schema : all) {
+    if (schema.has(Trait::takes_activations))
+      schema.fused = &fused.emplace_back(fused_form(schema));
+  }
 }
 
 }  // namespace
@@ -138,8 +159,8 @@ void Schema::check_attribute(std::string_view attribute_name, int64_t opset) con
 
 std::span<const Schema> all_schemas() {
   // Never destroyed: a Session in a static variable may outlive everything else here.
-  static const auto* const all = new std::vector(collect_schemas());
-  return *all;
+  static const auto* const registry = new Registry;
+  return registry->all;
 }
 
 const Schema* find_schema(std::string_view qualified_op, int64_t opset) {

@@ -108,9 +108,14 @@ struct Schema {
   Trait traits;
   /// The operator's place in the tables of rules and of kernels. All its forms have the same.
   size_t number = 0;
+  /// An operator that takes activations has a fused form, such as onnxrun.FusedConv for Conv. That
+  /// has residuals as further inputs and the attribute `epilogue`, and shares the rule and the
+  /// kernel.
+  const Schema* fused = nullptr;
+  const Schema* unfused = nullptr;
 };
 
-/// Sorted by operator, and then by opset.
+/// Sorted by operator, and then by opset. The fused forms are not among them.
 std::span<const Schema> all_schemas();
 
 /// Null if onnxrun does not support the operator at that opset.

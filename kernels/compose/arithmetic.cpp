@@ -103,6 +103,17 @@ T evaluate_integer(const Unary& function, T x) {
 }
 
 template <class T>
+void apply_one_by_one(const Unary& function, const T* x, T* y, int64_t count) {
+  std::transform(x, x + count, y, [&](T value) {
+    if constexpr (std::is_integral_v<T>) {
+      return evaluate_integer(function, value);
+    } else {
+      return static_cast<T>(evaluate(function, value));
+    }
+  });
+}
+
+template <class T>
 T integer_power(T base, T exponent) {
   if (std::cmp_less(exponent, 0)) {
     return convert<T>(std::pow(static_cast<double>(base), exponent % 2 == 0 ? -2 : -1));
@@ -220,29 +231,39 @@ bool try_rows(Routine& routine, Binary function, const Operand& a, const Operand
 
 }  // namespace
 
-void add_unary(Routine& routine, const Unary& function, const Operand& x, const Operand& y) {
-  if (compute_type(x.type) == DType::float32 && simd::has_vector_form(function.kind)) {
-    add_map(routine, "simd", {{x, DType::float32}}, {y, DType::float32},
-            [function](const void* const* inputs, void* output, int64_t count) {
-              simd::unary(function, static_cast<const float*>(inputs[0]),
-                          static_cast<float*>(output), count);
-            });
-    return;
-  }
+void apply_unary(const Unary& function, const float* x, float* y, int64_t count, int64_t rows,
+                 int64_t stride) {
+  if (simd::has_vector_form(function.kind)) return simd::unary(function, x, y, count, rows, stride);
+  for (; rows-- > 0; x += stride, y += stride) apply_one_by_one(function, x, y, count);
+}
+
+void add_formula(Routine& routine, const Formula& formula, const Operand& x, const Operand& y) {
+  const bool has_vectors =
+      compute_type(x.type) == DType::float32 && simd::has_vector_form(formula[0].kind);
   visit_compute_type(x.type, [&]<class T>(T) {
-    add_map(routine, "scalar", {{x, dtype_of<T>}}, {y, dtype_of<T>},
-            [function](const void* const* inputs, void* output, int64_t count) {
-              std::transform(static_cast<const T*>(inputs[0]),
-                             static_cast<const T*>(inputs[0]) + count, static_cast<T*>(output),
-                             [&](T value) {
-                               if constexpr (std::is_integral_v<T>) {
-                                 return evaluate_integer(function, value);
-                               } else {
-                                 return static_cast<T>(evaluate(function, value));
-                               }
-                             });
+    add_map(routine, has_vectors ? "simd" : "scalar", {{x, dtype_of<T>}}, {y, dtype_of<T>},
+            [formula](const void* const* inputs, void* output, int64_t count) {
+              const T* from = static_cast<const T*>(inputs[0]);
+              T* const to = static_cast<T*>(output);
+              for (const Unary& function : formula) {
+                if constexpr (std::is_same_v<T, float>) {
+                  apply_unary(function, std::exchange(from, to), to, count);
+                } else {
+                  apply_one_by_one(function, std::exchange(from, to), to, count);
+                }
+              }
             });
   });
+}
+
+void add_epilogue(Routine& routine, const BindContext& node, const Operand& y, size_t first) {
+  for (const auto& [function, residual] : post_ops(node.node()).subspan(first)) {
+    if (residual) {
+      add_binary(routine, Binary::add, y, node.in(*residual), y);
+    } else {
+      add_unary(routine, function, y, y);
+    }
+  }
 }
 
 void add_binary(Routine& routine, Binary function, const Operand& a, const Operand& b,
@@ -274,35 +295,6 @@ ChunkFunction binary_function(Binary function, DType type) {
   ChunkFunction chosen;
   visit_compute_type(type, [&]<class T>(T) { chosen = scalar_function<T>(function); });
   return chosen;
-}
-
-Unary to_unary(const PostOp& step) {
-  switch (step.kind) {
-    case PostOp::Kind::scale: return {Kind::affine, step.alpha, -0.0F};
-    case PostOp::Kind::leaky_relu:
-      return {step.alpha == 0 ? Kind::relu : Kind::leaky_relu, step.alpha};
-    case PostOp::Kind::clip: return {Kind::clip, step.alpha, step.beta};
-    case PostOp::Kind::elu: return {Kind::elu, step.alpha, 1};
-    case PostOp::Kind::hard_sigmoid: return {Kind::hard_sigmoid, step.alpha, step.beta};
-    case PostOp::Kind::hard_swish: return {Kind::hard_swish};
-    case PostOp::Kind::sigmoid: return {Kind::sigmoid};
-    case PostOp::Kind::swish: return {Kind::swish, 1};
-    case PostOp::Kind::tanh: return {Kind::tanh};
-    case PostOp::Kind::gelu: return {Kind::gelu};
-    case PostOp::Kind::gelu_tanh: return {Kind::gelu_tanh};
-    case PostOp::Kind::add: break;
-  }
-  throw std::logic_error("a post-op with an operand is not a unary function");
-}
-
-void add_epilogue(Routine& routine, const BindContext& node, const Operand& y) {
-  for (const PostOp& step : node.node().epilogue.steps) {
-    if (step.kind == PostOp::Kind::add) {
-      add_binary(routine, Binary::add, y, node.in(step.operand), y);
-    } else {
-      add_unary(routine, to_unary(step), y, y);
-    }
-  }
 }
 
 }  // namespace onnxrun

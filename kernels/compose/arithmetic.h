@@ -7,7 +7,16 @@
 
 namespace onnxrun {
 
-void add_unary(Routine& routine, const Unary& function, const Operand& x, const Operand& y);
+/// All of its functions in one pass over the data.
+void add_formula(Routine& routine, const Formula& formula, const Operand& x, const Operand& y);
+
+inline void add_unary(Routine& routine, const Unary& function, const Operand& x, const Operand& y) {
+  add_formula(routine, {function}, x, y);
+}
+
+/// On `rows` runs of `count` elements, `stride` apart. `y` may be `x`.
+void apply_unary(const Unary& function, const float* x, float* y, int64_t count, int64_t rows = 1,
+                 int64_t stride = 0);
 
 /// Broadcasts `a` and `b` to `y`, and computes in the type of `a`.
 void add_binary(Routine& routine, Binary function, const Operand& a, const Operand& b,
@@ -27,10 +36,7 @@ double evaluate(const Unary& function, double x);
 /// On arrays of `type`, which is a `compute_type`.
 ChunkFunction binary_function(Binary function, DType type);
 
-/// The function of a post-op that takes no operand.
-Unary to_unary(const PostOp& step);
-
-/// Applies the node's epilogue to `y` as separate passes, for kernels that could not fuse it.
-void add_epilogue(Routine& routine, const BindContext& node, const Operand& y);
+/// Applies the node's post-ops from `first` on to `y`, each in a pass of its own.
+void add_epilogue(Routine& routine, const BindContext& node, const Operand& y, size_t first = 0);
 
 }  // namespace onnxrun

@@ -49,6 +49,9 @@ class BindContext : public NodeView {
     return dynamic_cast<T*>(weights_);
   }
 
+  std::optional<Operand> optional(size_t i) const {
+    return has_input(i) ? std::optional(in(i)) : std::nullopt;
+  }
   /// The input if it is present, and else a scalar of that type and value.
   Operand in_or(size_t i, Routine& routine, DType type, double value) const {
     return has_input(i) ? in(i) : routine.scalar(type, value);
@@ -80,6 +83,9 @@ struct Kernel {
   bool allocates = false;
   /// It knows that strings and sequences are not bytes.
   bool takes_objects = false;
+  /// Set if the result is a function of each element of input 0. It gives an empty formula if the
+  /// facts do not settle one.
+  Formula (*formula)(const NodeView& node) = nullptr;
   /// Takes over the weights, or gives null. The facts of `node` hold for every run.
   std::shared_ptr<PackedWeights> (*adopt)(const NodeView& node, Constants constants,
                                           const Tuning& tuning) = nullptr;
@@ -87,7 +93,9 @@ struct Kernel {
 
 /// Null for the operators that need none: those that their rule or the engine evaluates.
 const Kernel* find_kernel(const Node& node);
-/// Likewise, but where the node has strings, a kernel that can deal with those.
+/// What the node does to each element of input 0. Empty unless it is such a function.
+Formula formula_of(const NodeView& node);
+/// Like `find_kernel`, but where the node has strings, a kernel that can deal with those.
 const Kernel* choose_kernel(const Node& node, std::span<const Fact* const> inputs,
                             std::span<const Fact> outputs);
 
@@ -95,11 +103,5 @@ const Kernel* choose_kernel(const Node& node, std::span<const Fact* const> input
 inline Kernel object_kernel(std::string_view op, decltype(Kernel::bind) bind) {
   return {.op = op, .bind = bind, .allocates = true, .takes_objects = true};
 }
-
-/// Copies input 0 into the layout of the output.
-const Kernel& reorder_kernel();
-
-/// The least index of an epilogue's operand. Those before it are data, weights and bias.
-inline constexpr size_t first_fused_operand = 3;
 
 }  // namespace onnxrun

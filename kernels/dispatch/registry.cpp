@@ -6,13 +6,6 @@
 
 namespace onnxrun {
 
-const Kernel& reorder_kernel() {
-  static constexpr Kernel kernel{"Reorder", [](const BindContext& node, Routine& routine) {
-                                   routine.copy(node.in(0), node.out());
-                                 }};
-  return kernel;
-}
-
 const Kernel* find_kernel(const Node& node) {
   static const auto kernels = by_operator<Kernel>({algebra_kernels,
                                                    attention_kernels,
@@ -44,6 +37,15 @@ const Kernel* find_kernel(const Node& node) {
                                                    text_kernels});
   const std::optional<Kernel>& kernel = kernels[node.schema->number];
   return kernel ? &*kernel : nullptr;
+}
+
+Formula formula_of(const NodeView& node) {
+  const Kernel* kernel = find_kernel(node.node());
+  try {
+    return kernel != nullptr && kernel->formula != nullptr ? kernel->formula(node) : Formula{};
+  } catch (const Fault&) {
+    return {};  // The run that reaches the node will report it.
+  }
 }
 
 const Kernel* choose_kernel(const Node& node, std::span<const Fact* const> inputs,

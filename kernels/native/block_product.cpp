@@ -10,8 +10,8 @@ constexpr int64_t most_direct_rows = 3;
 void finish(const Call& call, const Epilogue& epilogue, const Operand& y, const Tile& tile) {
   const int64_t left = tile.panels.front().column;
   const int64_t width = tile.panels.back().column + tile.panels.back().width - left;
-  epilogue.apply_post_ops(call, call.at<float>(y.place), (tile.first * y.shape[1]) + left, width,
-                          tile.count, y.shape[1]);
+  epilogue.in_cache(call, call.at<float>(y.place), (tile.first * y.shape[1]) + left, width,
+                    tile.count, y.shape[1]);
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ class Depthwise : public TunedConvolution {
           } else {
             simd::convolve_groups(rows, data_.get(), width_, epilogue.in_registers(call));
           }
-          epilogue.apply_post_ops(call, rows.y, rows.positions[0].target, rows.count * channels_);
+          epilogue.in_cache(call, rows.y, rows.positions[0].target, rows.count * channels_);
         });
   }
 

@@ -36,7 +36,7 @@ std::shared_ptr<TunedConvolution> winograd_convolution(const ConvolutionFacts& f
 std::shared_ptr<TunedConvolution> direct_convolution(const ConvolutionFacts& facts);
 
 /// For a depthwise convolution into which a rewrite has merged an expansion.
-std::shared_ptr<TunedConvolution> expanded_convolution(const Expansion& expansion,
+std::shared_ptr<TunedConvolution> expanded_convolution(const Tensor& expansion,
                                                        const ConvolutionFacts& facts);
 
 /// The weights of narrow groups as `simd::convolve_depthwise` and `simd::convolve_groups` take

@@ -126,8 +126,9 @@ class Upsampling : public TunedConvolution {
 
 ConvolutionFacts::ConvolutionFacts(const NodeView& node, Tensor given)
     : weights(std::move(given)), groups(node.attributes().integer("group")) {
-  for (const WindowAxis& axis :
-       node.node().is("Conv") ? conv_window(node) : conv_transpose_window(node)) {
+  for (const WindowAxis& axis : !node.node().op.ends_with("ConvTranspose")
+                                    ? conv_window(node)
+                                    : conv_transpose_window(node)) {
     kernel.push_back(axis.kernel.number());
     strides.push_back(axis.stride);
     dilations.push_back(axis.dilation);

@@ -26,7 +26,8 @@ class Bands {
         y_(std::move(y)),
         expansion_(std::move(expansion)),
         filters_(filters),
-        first_epilogue_(routine, node.node().expansion.value()),
+        first_epilogue_(node, routine, node.optional(4), {},
+                        node.attributes().required<std::vector<PostOp>>("expansion_epilogue")),
         last_epilogue_(node, routine, bias, channels_last(y_.rank())),
         axis_(conv_window(node)[0]),
         windows_(conv_window(node), wide_tensor(), y_),
@@ -98,7 +99,7 @@ class Bands {
                      call.at<float>(expansion_.data) + panel.offset, panel.width,
                      first_epilogue_.in_registers(call, panel.column));
     }
-    first_epilogue_.apply_post_ops(call, wide, 0, pixels * channels());
+    first_epilogue_.in_cache(call, wide, 0, pixels * channels());
   }
 
   /// The pixels [begin, end) of the result. `buffer` holds the wide tensor from `origin` on.
@@ -119,7 +120,7 @@ class Bands {
                                 .length = channels(),
                                 .padding = call.at<float>(zeros_)},
                                filters_, last_epilogue_.in_registers(call));
-      last_epilogue_.apply_post_ops(call, y, begin * channels(), count * channels());
+      last_epilogue_.in_cache(call, y, begin * channels(), count * channels());
     }
   }
 
@@ -146,6 +147,7 @@ class Expanded : public TunedConvolution {
                    }),
         weights_(facts.weights) {}
 
+  bool holds(size_t input) const override { return input == 1 || input == 3; }
   void pack() override {
     expansion_.pack();
     filters_ = pack_channelwise(std::exchange(weights_, {}));
@@ -165,9 +167,9 @@ class Expanded : public TunedConvolution {
 
 }  // namespace
 
-std::shared_ptr<TunedConvolution> expanded_convolution(const Expansion& expansion,
+std::shared_ptr<TunedConvolution> expanded_convolution(const Tensor& expansion,
                                                        const ConvolutionFacts& facts) {
-  return std::make_shared<Expanded>(expansion.weights, facts);
+  return std::make_shared<Expanded>(expansion, facts);
 }
 
 }  // namespace onnxrun

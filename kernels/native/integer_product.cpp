@@ -232,9 +232,8 @@ class IntegerAction {
       rows.y = call.at(y_.place) + (offset * size_of(y_.type));
       simd::multiply_integers(rows, {call.at<int8_t>(weights_.data) + panel.offset, panel.width},
                               epilogue);
-      rescaling_.epilogue.apply_post_ops(call, call.at<float>(y_.place),
-                                         (tile.first * y_stride) + target, panel.width, tile.count,
-                                         y_stride);
+      rescaling_.epilogue.in_cache(call, call.at<float>(y_.place), (tile.first * y_stride) + target,
+                                   panel.width, tile.count, y_stride);
     }
   }
 

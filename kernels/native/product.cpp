@@ -47,7 +47,7 @@ class ProductAction {
       simd::multiply(rows, call.at<float>(product_.weights.data) + panel.offset, panel.width,
                      product_.epilogue.in_registers(call, bias + panel.column, offset));
     }
-    if (product_.epilogue.has_post_ops()) finish(call, first, count, panels);
+    finish(call, first, count, panels);
   }
 
   void finish(const Call& call, int64_t first, int64_t count, std::span<const Panel> panels) const {
@@ -56,9 +56,8 @@ class ProductAction {
     };
     const int64_t left = column_of(panels.front());
     const int64_t width = column_of(panels.back()) + panels.back().width - left;
-    product_.epilogue.apply_post_ops(call, call.at<float>(product_.y),
-                                     (first * product_.y_stride) + left, width, count,
-                                     product_.y_stride);
+    product_.epilogue.in_cache(call, call.at<float>(product_.y), (first * product_.y_stride) + left,
+                               width, count, product_.y_stride);
   }
 
   PanelProduct product_;

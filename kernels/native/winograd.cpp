@@ -163,8 +163,8 @@ class WinogradAction {
         const simd::Patch tile = locate(y_, block, row, {}, tile_side);
         simd::winograd_output(products + (row * y_run_), y_stride_, y, tile,
                               epilogue_.in_registers(call));
-        epilogue_.apply_post_ops(call, y, tile.origin, tile.right * tile.channels, tile.bottom,
-                                 tile.row_stride);
+        epilogue_.in_cache(call, y, tile.origin, tile.right * tile.channels, tile.bottom,
+                           tile.row_stride);
       }
     });
   }

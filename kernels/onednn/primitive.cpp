@@ -7,24 +7,24 @@ namespace {
 
 using dnnl::algorithm;
 
-void append_activation(dnnl::post_ops& steps, const PostOp& step) {
+void append_activation(dnnl::post_ops& steps, const Unary& function) {
+  using enum Unary::Kind;
   const auto append = [&](algorithm kind, float alpha = 0, float beta = 0) {
     steps.append_eltwise(kind, alpha, beta);
   };
-  switch (step.kind) {
-    case PostOp::Kind::scale: return append(algorithm::eltwise_linear, step.alpha);
-    case PostOp::Kind::leaky_relu: return append(algorithm::eltwise_relu, step.alpha);
-    case PostOp::Kind::clip: return append(algorithm::eltwise_clip, step.alpha, step.beta);
-    case PostOp::Kind::elu: return append(algorithm::eltwise_elu, step.alpha);
-    case PostOp::Kind::hard_sigmoid:
-      return append(algorithm::eltwise_hardsigmoid, step.alpha, step.beta);
-    case PostOp::Kind::hard_swish: return append(algorithm::eltwise_hardswish, 1.0F / 6, 0.5F);
-    case PostOp::Kind::sigmoid: return append(algorithm::eltwise_logistic);
-    case PostOp::Kind::swish: return append(algorithm::eltwise_swish, 1);
-    case PostOp::Kind::tanh: return append(algorithm::eltwise_tanh);
-    case PostOp::Kind::gelu: return append(algorithm::eltwise_gelu_erf);
-    case PostOp::Kind::gelu_tanh: return append(algorithm::eltwise_gelu_tanh);
-    case PostOp::Kind::add: return;
+  switch (function.kind) {
+    case affine: return append(algorithm::eltwise_linear, function.alpha);
+    case relu:
+    case leaky_relu: return append(algorithm::eltwise_relu, function.alpha);
+    case clip: return append(algorithm::eltwise_clip, function.alpha, function.beta);
+    case elu: return append(algorithm::eltwise_elu, function.alpha);
+    case hard_sigmoid: return append(algorithm::eltwise_hardsigmoid, function.alpha, function.beta);
+    case hard_swish: return append(algorithm::eltwise_hardswish, 1.0F / 6, 0.5F);
+    case sigmoid: return append(algorithm::eltwise_logistic);
+    case swish: return append(algorithm::eltwise_swish, function.alpha);
+    case tanh: return append(algorithm::eltwise_tanh);
+    case gelu: return append(algorithm::eltwise_gelu_erf);
+    default: return append(algorithm::eltwise_gelu_tanh);
   }
 }
 
@@ -103,13 +103,13 @@ void add_primitive(Routine& routine, const dnnl::primitive_desc_base& primitive,
 
 PostOps::PostOps(const BindContext& node, Routine& routine, const Layout& layout,
                  const std::function<Operand(const Operand&)>& view) {
-  for (const PostOp& step : node.node().epilogue.steps) {
-    if (step.kind != PostOp::Kind::add) {
-      append_activation(steps_, step);
+  for (const PostOp& step : post_ops(node.node())) {
+    if (!step.residual) {
+      append_activation(steps_, step.function);
       continue;
     }
     // In any layout but the result's, the operand would send oneDNN to its reference code.
-    const Operand operand = view(routine.read_as(node.in(step.operand), DType::float32, layout));
+    const Operand operand = view(routine.read_as(node.in(*step.residual), DType::float32, layout));
     arguments_.push_back({DNNL_ARG_ATTR_MULTIPLE_POST_OP(steps_.len()) | DNNL_ARG_SRC_1,
                           descriptor(operand), operand.place});
     steps_.append_binary(algorithm::binary_add, descriptor(operand));

@@ -214,11 +214,11 @@ void conv_transpose(const BindContext& node, Routine& routine) {
 }
 
 std::shared_ptr<PackedWeights> tuned_weights(const NodeView& node, const Tensor& weights,
-                                             const Tuning& tuning) {
+                                             const Tuning& tuning, const Tensor* expansion) {
   const ConvolutionFacts facts(node, weights);
   if (weights.size() == 0) return nullptr;
-  if (node.node().is("ConvTranspose")) return upsampling_convolution(node, facts);
-  if (node.node().expansion) return expanded_convolution(*node.node().expansion, facts);
+  if (node.node().op.ends_with("ConvTranspose")) return upsampling_convolution(node, facts);
+  if (expansion != nullptr) return expanded_convolution(*expansion, facts);
   auto chosen = depthwise_convolution(facts);
   if (!chosen && !tuning.direct_convolution) chosen = winograd_convolution(facts);
   return chosen ? chosen : direct_convolution(facts);
@@ -229,7 +229,11 @@ std::shared_ptr<PackedWeights> adopt_filters(const NodeView& node, Constants con
   if (constants[1] == nullptr || constants[1]->type() != DType::float32) return nullptr;
   const Tensor& weights = *constants[1];
   if (needs_unfolding(weights.type(), weights.shape().size())) return nullptr;
-  const auto tuned = node.input(0).shape ? tuned_weights(node, weights, tuning) : nullptr;
+  const auto tuned =
+      node.input(0).shape
+          ? tuned_weights(node, weights, tuning,
+                          node.attributes().has("expansion_epilogue") ? constants[3] : nullptr)
+          : nullptr;
   return tuned ? tuned : onednn_weights(weights);
 }
 
@@ -239,6 +243,10 @@ std::vector<Kernel> convolution_kernels() {
   return {
       {"Col2Im", col2im, LayoutPolicy::any_input},
       {.op = "Conv", .bind = conv, .layouts = LayoutPolicy::channels_last, .adopt = adopt_filters},
+      {.op = "onnxrun.ExpandedConv",
+       .bind = conv,
+       .layouts = LayoutPolicy::channels_last,
+       .adopt = adopt_filters},
       {.op = "ConvTranspose",
        .bind = conv_transpose,
        .layouts = LayoutPolicy::channels_last,

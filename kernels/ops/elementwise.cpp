@@ -15,42 +15,47 @@ namespace {
 
 using Kind = Unary::Kind;
 
-void apply(const BindContext& node, Routine& routine, const Unary& function) {
-  add_unary(routine, function, node.in(0), node.out());
+template <Kind kind>
+Formula plain(const NodeView& /*node*/) {
+  return {{kind}};
 }
 
 template <Kind kind>
-void unary(const BindContext& node, Routine& routine) {
-  apply(node, routine, {kind});
+Formula with_alpha(const NodeView& node) {
+  return {{kind, node.attributes().real("alpha"), 1}};
 }
 
-template <Kind kind>
-void unary_with_alpha(const BindContext& node, Routine& routine) {
-  apply(node, routine, {kind, node.attributes().real("alpha"), 1});
+Formula selu(const NodeView& node) {
+  return {{Kind::elu, node.attributes().real("alpha"), node.attributes().real("gamma")}};
 }
 
-void selu(const BindContext& node, Routine& routine) {
-  const Attributes& given = node.attributes();
-  apply(node, routine, {Kind::elu, given.real("alpha"), given.real("gamma")});
+Formula hard_sigmoid(const NodeView& node) {
+  return {{Kind::hard_sigmoid, node.attributes().real("alpha"), node.attributes().real("beta")}};
 }
 
-void hard_sigmoid(const BindContext& node, Routine& routine) {
-  const Attributes& given = node.attributes();
-  apply(node, routine, {Kind::hard_sigmoid, given.real("alpha"), given.real("beta")});
+Formula shrink(const NodeView& node) {
+  return {{Kind::shrink, node.attributes().real("lambd"), node.attributes().real("bias")}};
 }
 
-void shrink(const BindContext& node, Routine& routine) {
-  const Attributes& given = node.attributes();
-  apply(node, routine, {Kind::shrink, given.real("lambd"), given.real("bias")});
+Formula gelu(const NodeView& node) {
+  return {{node.attributes().text("approximate") == "tanh" ? Kind::gelu_tanh : Kind::gelu}};
 }
 
-void gelu(const BindContext& node, Routine& routine) {
-  apply(node, routine,
-        {node.attributes().text("approximate") == "tanh" ? Kind::gelu_tanh : Kind::gelu});
+void apply_formula(const BindContext& node, Routine& routine, const Formula& formula) {
+  add_formula(routine, formula, node.in(0), node.out());
 }
 
-/// The value of a float32 scalar input, if it is known while binding.
-std::optional<float> known_scalar(const BindContext& node, size_t i) {
+/// The kernel of an operator that is a function of one number.
+template <Formula (*formula)(const NodeView&)>
+Kernel unary(std::string_view op) {
+  return {.op = op,
+          .bind = [](const BindContext& node,
+                     Routine& routine) { apply_formula(node, routine, formula(node)); },
+          .formula = formula};
+}
+
+/// The value of a float32 scalar input, if the facts have it.
+std::optional<float> known_scalar(const NodeView& node, size_t i) {
   const Fact& fact = node.input(i);
   if (fact.type != DType::float32 || !fact.values || fact.values->size() != 1) return std::nullopt;
   return fact.values->front().real;
@@ -67,18 +72,21 @@ std::optional<double> largest_finite(DType type) {
   }
 }
 
-void clip(const BindContext& node, Routine& routine) {
-  const DType type = node.type(0);
-  const auto known_limit = [&](size_t i, std::string_view name, float none) {
+Formula known_clip(const NodeView& node) {
+  const auto limit = [&](size_t i, std::string_view name, float none) {
     if (const auto* old = node.attributes().find<float>(name)) return std::optional(*old);
     if (node.has_input(i)) return known_scalar(node, i);
-    return type == DType::float32 ? std::optional(none) : std::nullopt;
+    return node.type(0) == DType::float32 ? std::optional(none) : std::nullopt;
   };
-  const auto known_low = known_limit(1, "min", -FLT_MAX);
-  const auto known_high = known_limit(2, "max", FLT_MAX);
-  if (known_low && known_high && is_floating(type))
-    return apply(node, routine, {Kind::clip, *known_low, *known_high});
+  const auto low = limit(1, "min", -FLT_MAX);
+  const auto high = limit(2, "max", FLT_MAX);
+  return low && high && is_floating(node.type(0)) ? Formula{{Kind::clip, *low, *high}} : Formula{};
+}
 
+void clip(const BindContext& node, Routine& routine) {
+  if (const Formula known = known_clip(node); !known.empty())
+    return apply_formula(node, routine, known);
+  const DType type = node.type(0);
   const auto limit = [&](size_t i, double sign) -> std::optional<Operand> {
     if (node.has_input(i)) return node.in(i);
     if (const auto largest = largest_finite(type)) return routine.scalar(type, sign * *largest);
@@ -126,8 +134,8 @@ void sum(const BindContext& node, Routine& routine) {
 
 void power(const BindContext& node, Routine& routine) {
   const auto exponent = node.type(0) == DType::float32 ? known_scalar(node, 1) : std::nullopt;
-  if (exponent == 2) return apply(node, routine, {Kind::square});
-  if (exponent == 3) return apply(node, routine, {Kind::cube});
+  if (exponent == 2) return apply_formula(node, routine, {{Kind::square}});
+  if (exponent == 3) return apply_formula(node, routine, {{Kind::cube}});
   binary<Binary::power>(node, routine);
 }
 
@@ -208,74 +216,73 @@ void where(const BindContext& node, Routine& routine) {
 
 std::vector<Kernel> elementwise_kernels() {
   std::vector<Kernel> kernels = {
-      {"Abs", unary<Kind::abs>},
-      {"Acos", unary<Kind::acos>},
-      {"Acosh", unary<Kind::acosh>},
+      unary<plain<Kind::abs>>("Abs"),
+      unary<plain<Kind::acos>>("Acos"),
+      unary<plain<Kind::acosh>>("Acosh"),
       {"Add", binary<Binary::add>},
       {"And", logical<std::bit_and<>>},
-      {"Asin", unary<Kind::asin>},
-      {"Asinh", unary<Kind::asinh>},
-      {"Atan", unary<Kind::atan>},
-      {"Atanh", unary<Kind::atanh>},
+      unary<plain<Kind::asin>>("Asin"),
+      unary<plain<Kind::asinh>>("Asinh"),
+      unary<plain<Kind::atan>>("Atan"),
+      unary<plain<Kind::atanh>>("Atanh"),
       {"BitShift", bit_shift},
       {"BitwiseAnd", binary<Binary::bitwise_and>},
-      {"BitwiseNot", unary<Kind::bitwise_not>},
+      unary<plain<Kind::bitwise_not>>("BitwiseNot"),
       {"BitwiseOr", binary<Binary::bitwise_or>},
       {"BitwiseXor", binary<Binary::bitwise_xor>},
-      {"Ceil", unary<Kind::ceil>},
-      {"Celu", unary_with_alpha<Kind::celu>},
-      {"Clip", clip},
-      {"Cos", unary<Kind::cos>},
-      {"Cosh", unary<Kind::cosh>},
+      unary<plain<Kind::ceil>>("Ceil"),
+      unary<with_alpha<Kind::celu>>("Celu"),
+      {.op = "Clip", .bind = clip, .formula = known_clip},
+      unary<plain<Kind::cos>>("Cos"),
+      unary<plain<Kind::cosh>>("Cosh"),
       {"Div", binary<Binary::divide>},
-      {"Elu", unary_with_alpha<Kind::elu>},
+      unary<with_alpha<Kind::elu>>("Elu"),
       {"Equal", comparison<std::equal_to<>>},
-      {"Erf", unary<Kind::erf>},
-      {"Exp", unary<Kind::exp>},
-      {"Floor", unary<Kind::floor>},
-      {"Gelu", gelu},
+      unary<plain<Kind::erf>>("Erf"),
+      unary<plain<Kind::exp>>("Exp"),
+      unary<plain<Kind::floor>>("Floor"),
+      unary<gelu>("Gelu"),
       {"Greater", comparison<std::greater<>>},
       {"GreaterOrEqual", comparison<std::greater_equal<>>},
-      {"HardSigmoid", hard_sigmoid},
-      {"HardSwish", unary<Kind::hard_swish>},
+      unary<hard_sigmoid>("HardSigmoid"),
+      unary<plain<Kind::hard_swish>>("HardSwish"),
       {"IsInf", is_inf},
       {"IsNaN", is_nan},
-      {"LeakyRelu", unary_with_alpha<Kind::leaky_relu>},
+      unary<with_alpha<Kind::leaky_relu>>("LeakyRelu"),
       {"Less", comparison<std::less<>>},
       {"LessOrEqual", comparison<std::less_equal<>>},
-      {"Log", unary<Kind::log>},
-      {"Mish", unary<Kind::mish>},
+      unary<plain<Kind::log>>("Log"),
+      unary<plain<Kind::mish>>("Mish"),
       {"Mod", modulo},
       {"Mul", binary<Binary::multiply>},
-      {"Neg", unary<Kind::negate>},
+      unary<plain<Kind::negate>>("Neg"),
       {"Not", logical_not},
       {"Or", logical<std::bit_or<>>},
       {"Pow", power},
       {"PRelu", binary<Binary::prelu>},
-      {"Reciprocal", unary<Kind::reciprocal>},
-      {"Relu", unary<Kind::relu>},
-      {"Round", unary<Kind::round>},
-      {"Selu", selu},
-      {"Shrink", shrink},
-      {"Sigmoid", unary<Kind::sigmoid>},
-      {"Sign", unary<Kind::sign>},
-      {"Sin", unary<Kind::sin>},
-      {"Sinh", unary<Kind::sinh>},
-      {"Softplus", unary<Kind::softplus>},
-      {"Softsign", unary<Kind::softsign>},
-      {"Sqrt", unary<Kind::sqrt>},
+      unary<plain<Kind::reciprocal>>("Reciprocal"),
+      unary<plain<Kind::relu>>("Relu"),
+      unary<plain<Kind::round>>("Round"),
+      unary<selu>("Selu"),
+      unary<shrink>("Shrink"),
+      unary<plain<Kind::sigmoid>>("Sigmoid"),
+      unary<plain<Kind::sign>>("Sign"),
+      unary<plain<Kind::sin>>("Sin"),
+      unary<plain<Kind::sinh>>("Sinh"),
+      unary<plain<Kind::softplus>>("Softplus"),
+      unary<plain<Kind::softsign>>("Softsign"),
+      unary<plain<Kind::sqrt>>("Sqrt"),
       {"Sub", binary<Binary::subtract>},
-      {"Swish", unary_with_alpha<Kind::swish>},
-      {"Tan", unary<Kind::tan>},
-      {"Tanh", unary<Kind::tanh>},
-      {"ThresholdedRelu", unary_with_alpha<Kind::thresholded_relu>},
+      unary<with_alpha<Kind::swish>>("Swish"),
+      unary<plain<Kind::tan>>("Tan"),
+      unary<plain<Kind::tanh>>("Tanh"),
+      unary<with_alpha<Kind::thresholded_relu>>("ThresholdedRelu"),
       {"Where", where},
       {"Xor", logical<std::bit_xor<>>},
   };
   for (Kernel& kernel : kernels) kernel.in_place = true;
   // These make several passes, so they need memory of their own.
   kernels.insert(kernels.end(), {
-
                                     {"Max", extreme<Binary::maximum>},
                                     {"Mean", sum<true>},
                                     {"Min", extreme<Binary::minimum>},

@@ -7,10 +7,11 @@
 namespace onnxrun {
 namespace {
 
+template <bool has_bias>
 void matmul(const BindContext& node, Routine& routine) {
   routine.write_as(node.out(), compute_type(node.type(0)), {}, [&](const Operand& y) {
     Product product = matmul_product(routine, node.in(0), node.in(1), y);
-    if (node.has_input(2)) product.bias = node.in(2);
+    if (has_bias) product.bias = node.in(2);
     if (!add_product(routine, product, {&node, true})) add_epilogue(routine, node, y);
   });
 }
@@ -55,7 +56,7 @@ std::shared_ptr<PackedWeights> adopt_matrix(const NodeView& node, Constants cons
   if (weights.type() != DType::float32 || weights.shape().size() != 2 || weights.size() == 0)
     return nullptr;
   Operand b = Operand::dense(DType::float32, weights.shape(), {}, {});
-  if (!node.node().is("MatMul") && node.attributes().flag("transB")) b = b.permuted({1, 0});
+  if (node.attributes().flag("transB")) b = b.permuted({1, 0});
   return std::make_shared<PackedMatrix>(
       weights, PanelLayout(1, b.shape[0], b.shape[1]),
       [b](const void* data, int64_t) { return MatrixSource{data, b.strides[0], b.strides[1]}; });
@@ -66,7 +67,14 @@ std::shared_ptr<PackedWeights> adopt_matrix(const NodeView& node, Constants cons
 std::vector<Kernel> matmul_kernels() {
   return {
       {.op = "Gemm", .bind = gemm, .layouts = LayoutPolicy::any_input, .adopt = adopt_matrix},
-      {.op = "MatMul", .bind = matmul, .layouts = LayoutPolicy::any_input, .adopt = adopt_matrix},
+      {.op = "MatMul",
+       .bind = matmul<false>,
+       .layouts = LayoutPolicy::any_input,
+       .adopt = adopt_matrix},
+      {.op = "onnxrun.Linear",
+       .bind = matmul<true>,
+       .layouts = LayoutPolicy::any_input,
+       .adopt = adopt_matrix},
       {.op = "com.microsoft.FusedMatMul",
        .bind = fused_matmul,
        .layouts = LayoutPolicy::any_input,

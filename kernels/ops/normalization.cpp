@@ -94,9 +94,9 @@ Statistics add_statistics(Routine& routine, const Place& x, const PixelBlocks& b
 }
 
 /// A normalisation's epilogue has no operands, so it can run on each block while that is cached.
-std::vector<Unary> activations_of(const BindContext& node) {
-  std::vector<Unary> functions;
-  for (const PostOp& step : node.node().epilogue.steps) functions.push_back(to_unary(step));
+Formula activations_of(const BindContext& node) {
+  Formula functions;
+  for (const PostOp& post_op : post_ops(node.node())) functions.push_back(post_op.function);
   return functions;
 }
 
@@ -118,7 +118,7 @@ void normalize_pixels(const BindContext& node, Routine& routine, const Place& x,
                               call.at<float>(factors.place) + image, call.at<float>(shift), result,
                               rows, blocks.channels);
       for (const Unary& function : activations)
-        simd::unary(function, result, result, rows * blocks.channels);
+        apply_unary(function, result, result, rows * blocks.channels);
     });
   });
 }
@@ -160,7 +160,7 @@ void normalize_groups(const BindContext& node, Routine& routine, const Operand& 
                const float factor = call.at<float>(scale)[c] / std::sqrt(variance + epsilon);
                simd::unary({Unary::Kind::affine, 1, -mean}, from, to, pixels);
                simd::unary({Unary::Kind::affine, factor, call.at<float>(shift)[c]}, to, to, pixels);
-               for (const Unary& function : activations) simd::unary(function, to, to, pixels);
+               for (const Unary& function : activations) apply_unary(function, to, to, pixels);
              }
            });
 }
@@ -186,8 +186,11 @@ void instance_normalization(const BindContext& node, Routine& routine) {
 }
 
 void batch_normalization(const BindContext& node, Routine& routine) {
-  if (is_float64(node) || is_training(node.node()) || is_per_activation(node.node()))
-    return plain_batch_normalization(node, routine);
+  const BatchNormParameters parameters = batch_norm_parameters(node.node());
+  if (is_float64(node) || parameters.is_training || parameters.is_per_activation) {
+    plain_batch_normalization(node, routine);
+    return add_epilogue(routine, node, node.out());
+  }
   const int64_t channels = node.in(1).size();
 
   // At any rank, memory is [N, C, S], or one long row of channels-last pixels.
@@ -198,7 +201,7 @@ void batch_normalization(const BindContext& node, Routine& routine) {
           ? x.reshaped({x.shape[0], channels, x.size(2)})
           : Operand::dense(float32, {1, channels, x.size() / channels}, channels_last(3), {}));
   routine.write_as(node.out(), float32, layout, [&](const Operand& y) {
-    if (!layout.empty() && !node.node().epilogue.steps.empty()) {
+    if (!layout.empty() && !post_ops(node.node()).empty()) {
       return normalize_pixels(
           node, routine, x.place, y.place, {1, x.size() / channels, channels},
           {routine.read_as(node.in(3), float32), routine.read_as(node.in(4), float32)});

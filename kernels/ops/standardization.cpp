@@ -64,7 +64,7 @@ void plain_batch_normalization(const BindContext& node, Routine& routine) {
     return per_channel(parameter, x.rank()).with_rank(x.rank());
   };
   const Moments running{aligned(node.in(3)), aligned(node.in(4))};
-  const bool trains = is_training(node.node());
+  const bool trains = batch_norm_parameters(node.node()).is_training;
   if (trains && x.size() == 0)
     throw Fault("is in training mode, and an empty input has no statistics");
   const Moments moments = trains ? add_moments(routine, x, running.mean.shape) : running;

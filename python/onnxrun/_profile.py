@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -34,6 +34,7 @@ class Profile:
         peak_live_bytes: The most that they need at any one time.
         scratch_bytes: The kernels' working memory.
         allocated_bytes: The tensor memory that this run had to allocate, its outputs included.
+        missed_fusions: Each fusion that nearly matched, with the reason why it did not.
     """
 
     nodes: list[NodeProfile]
@@ -42,6 +43,7 @@ class Profile:
     peak_live_bytes: int
     scratch_bytes: int
     allocated_bytes: int
+    missed_fusions: list[str] = field(default_factory=list)
 
 
 def profile_from(fields: tuple[Any, ...]) -> Profile:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/core/types.h"
+#include "shape/diagnose/corrections.h"
 #include "shape/diagnose/explain.h"
 #include "shape/rules/parameters.h"
 
@@ -19,9 +20,13 @@ std::optional<Dim> squeezed_by_chance(const Node& node, const Inference& facts) 
   return std::nullopt;
 }
 
+std::string repair_help(const Node& node, const Model& model) {
+  return node.is_inlined ? "" : detail_line("help", repair_command(model));
+}
+
 /// What follows the node's name in a warning, or nothing.
 std::string lapse_of(const Node& node, const Model& model, const Inference& facts) {
-  const std::string help = node.is_inlined ? "" : detail_line("help", repair_command(model));
+  const std::string help = repair_help(node, model);
   if (has_odd_condition(node, facts)) {
     return format("has a condition of type {}, where other runtimes need bool{}",
                   facts[condition_of(node)].type, help);
@@ -66,6 +71,15 @@ std::vector<Problem> find_lapses(const Analysis& analysis) {
                           format("{} {}", describe(node, model), lapse),
                           node.name,
                           {operand != no_value ? model.name(operand) : ""}});
+    }
+    for (const auto [test, choice] : find_phase_slips(model, graph, analysis.facts())) {
+      const std::string slip =
+          format("{} gives a negative real bin of a spectrum the phase -pi, where PyTorch gives pi",
+                 describe(*test, model)) +
+          detail_line("note",
+                      "onnxrun corrects that unless `optimize` is off, but other runtimes do not");
+      problems.push_back(
+          {false, slip + repair_help(*choice, model), test->name, {model.name(test->input(0))}});
     }
   });
   for (const ValueId id : model.repeated_weights) {

@@ -1,5 +1,6 @@
 #include "shape/repair/conform.h"
 
+#include "shape/diagnose/corrections.h"
 #include "shape/diagnose/lapses.h"
 
 namespace onnxrun {
@@ -33,6 +34,14 @@ std::vector<Change> conform(ModelFile& file) {
                            format("{}: its input A becomes a row", describe(node, model)),
                            "it is a vector, which ONNX does not allow"});
       }
+    }
+    for (const auto [test, choice] : find_phase_slips(model, graph, facts)) {
+      if (test->is_inlined || choice->is_inlined) continue;
+      const std::string& y = model.name(test->input(0));
+      file.set_input(*choice, 0,
+                     file.add_node(*choice, y, "GreaterOrEqual", {y, model.name(test->input(1))}));
+      changes.push_back({test->name, format("{} becomes a GreaterOrEqual", describe(*test, model)),
+                         "a negative real bin of a spectrum has the phase pi, and not -pi"});
     }
   });
   for (const ValueId id : model.repeated_weights)

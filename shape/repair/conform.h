@@ -8,7 +8,8 @@
 
 namespace onnxrun {
 
-/// Mends the lapses of shape/diagnose/lapses.h that keep other runtimes from running the model.
+/// Mends the lapses of shape/diagnose/lapses.h that keep other runtimes from running the model, and
+/// writes the corrections of shape/diagnose/corrections.h.
 std::vector<Change> conform(ModelFile& file);
 
 }  // namespace onnxrun

@@ -40,7 +40,6 @@ void matmul_nbits(const NodeView& node) {
   node.require_size({0, node.rank(0) - 1}, sizes.depth, "its attribute K");
   Dims result = node.shape(0);
   result.back() = sizes.columns;
-  check_epilogue(node, result);
   node.set_shape(0, result);
 }
 

@@ -7,7 +7,7 @@ namespace {
 
 using enum Requirement::Kind;
 
-int64_t groups_of(const NodeView& node, size_t weights = 1) {
+int64_t groups_of(const NodeView& node, size_t weights) {
   const int64_t groups = node.attributes().integer("group");
   if (groups < 1) throw Fault::malformed(format("has {} groups", groups));
   const InputAxis channels{weights, 0};
@@ -18,35 +18,33 @@ int64_t groups_of(const NodeView& node, size_t weights = 1) {
   return groups;
 }
 
-Dims convolution_shape(const NodeView& node, const Window& window, const Dim& in_channels,
-                       const Dim& out_channels, size_t bias) {
-  node.require({equal, node.size({0, 1}), in_channels}, [&] {
-    Fault fault(format("has weights for {} channels, but gets {}", in_channels, node.size({0, 1})),
+Dims convolution_shape(const NodeView& node, const Convolution& convolution, size_t bias) {
+  const Dim& channels = convolution.in_channels;
+  node.require({equal, node.size({0, 1}), channels}, [&] {
+    Fault fault(format("has weights for {} channels, but gets {}", channels, node.size({0, 1})),
                 {{0, 1}});
-    if (node.shape(0).back() == in_channels) {
+    if (node.shape(0).back() == channels)
       fault.help = "the data looks channels-last, but ONNX wants the channels on axis 1";
-    }
     return fault;
   });
   if (node.has_input(bias)) {
     node.require_rank(bias, 1);
-    node.require_size({bias, 0}, out_channels, "one for each output channel");
+    node.require_size({bias, 0}, convolution.out_channels, "one for each output channel");
   }
-  return windowed_shape(node, out_channels, window);
+  return windowed_shape(node, convolution.out_channels, convolution.window);
 }
 
-void finish_convolution(const NodeView& node, const Dims& result) {
+template <Convolution (*parameters)(const NodeView&, size_t)>
+void conv(const NodeView& node) {
+  const Dims result = convolution_shape(node, parameters(node, 1), 2);
   node.require_same_type();
-  check_epilogue(node, result);
   node.set_shape(0, result);
 }
 
-void conv(const NodeView& node) { finish_convolution(node, conv_shape(node, 1, 2)); }
-
-void conv_transpose(const NodeView& node) {
-  const Window window = conv_transpose_window(node);
-  finish_convolution(node, convolution_shape(node, window, node.size({1, 0}),
-                                             node.size({1, 1}) * groups_of(node), 2));
+void expanded_conv(const NodeView& node) {
+  Convolution depthwise = conv_parameters(node);
+  depthwise.in_channels = node.size({3, 1});
+  node.set_shape(0, convolution_shape(node, depthwise, 2));
 }
 
 void col2im(const NodeView& node) {
@@ -66,19 +64,28 @@ void col2im(const NodeView& node) {
 
 }  // namespace
 
+Convolution conv_parameters(const NodeView& node, size_t weights) {
+  Window window = conv_window(node, weights);
+  const int64_t groups = groups_of(node, weights);
+  return {std::move(window), groups, node.size({weights, 1}) * groups, node.size({weights, 0})};
+}
+
+Convolution conv_transpose_parameters(const NodeView& node, size_t weights) {
+  Window window = conv_transpose_window(node);
+  const int64_t groups = groups_of(node, weights);
+  return {std::move(window), groups, node.size({weights, 0}), node.size({weights, 1}) * groups};
+}
+
 Dims conv_shape(const NodeView& node, size_t weights, size_t bias) {
-  const Window window = conv_window(node, weights);
-  const auto& expansion = node.node().expansion;
-  const Dim in_channels = expansion ? expansion->weights.shape()[1]
-                                    : node.size({weights, 1}) * groups_of(node, weights);
-  return convolution_shape(node, window, in_channels, node.size({weights, 0}), bias);
+  return convolution_shape(node, conv_parameters(node, weights), bias);
 }
 
 std::vector<Rule> convolution_rules() {
   return {
       {"Col2Im", col2im},
-      {"Conv", conv},
-      {"ConvTranspose", conv_transpose},
+      {"Conv", conv<conv_parameters>},
+      {"ConvTranspose", conv<conv_transpose_parameters>},
+      {"onnxrun.ExpandedConv", expanded_conv},
   };
 }
 

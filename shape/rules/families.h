@@ -38,9 +38,6 @@ std::vector<Rule> source_rules();
 std::vector<Rule> stateful_rules();
 std::vector<Rule> text_rules();
 
-/// Checks the operands of the work that rewrites have fused onto a node with this result.
-void check_epilogue(const NodeView& node, const Dims& result);
-
 /// Of the matrix product of input 0 and input `b`.
 Dims matmul_shape(const NodeView& node, size_t b);
 

@@ -11,25 +11,23 @@ namespace {
 
 void gemm(const NodeView& node) {
   node.require_same_type();
-  const bool transposes_a = node.attributes().flag("transA");
+  const auto [transposes_a, transposes_b, alpha, beta] = gemm_parameters(node.attributes());
   // A Squeeze that drops a batch of 1 leaves a vector, which ONNX Runtime too takes as a row.
   const bool is_row = node.rank(0) == 1 && !transposes_a;
   if (!is_row) node.require_rank(0, 2);
   node.require_rank(1, 2);
   const size_t a_inner = is_row || transposes_a ? 0 : 1;
-  const size_t b_inner = node.attributes().flag("transB") ? 1 : 0;
+  const size_t b_inner = transposes_b ? 1 : 0;
   node.require_equal({0, a_inner}, {1, b_inner}, "the inner sizes of A and B");
   const Dims result = {is_row ? 1 : node.size({0, 1 - a_inner}), node.size({1, 1 - b_inner})};
   if (node.has_input(2)) node.require_stretchable(2, result);
-  check_epilogue(node, result);
   node.set_shape(0, result);
 }
 
 void matmul(const NodeView& node) {
   node.require_same_type();
-  const Dims result = matmul_shape(node, 1);
-  check_epilogue(node, result);
-  node.set_shape(0, result);
+  node.set_shape(0, matmul_shape(node, 1));
+  if (node.has_input(2)) node.require_shape(2, {node.shape(1).back()});
 }
 
 void fused_matmul(const NodeView& node) {
@@ -51,6 +49,10 @@ void fused_matmul(const NodeView& node) {
 }
 
 }  // namespace
+
+GemmParameters gemm_parameters(const Attributes& given) {
+  return {given.flag("transA"), given.flag("transB"), given.real("alpha"), given.real("beta")};
+}
 
 Dims matmul_shape(const NodeView& node, size_t b) {
   node.require_min_rank(0, 1);
@@ -76,21 +78,12 @@ std::vector<size_t> fused_matmul_order(const NodeView& node, size_t i) {
   return order;
 }
 
-void check_epilogue(const NodeView& node, const Dims& result) {
-  for (const PostOp& step : node.node().epilogue.steps) {
-    if (step.kind != PostOp::Kind::add) continue;
-    node.require_rank(step.operand, result.size());
-    for (size_t axis = 0; axis < result.size(); ++axis) {
-      node.require_size({step.operand, axis}, result[axis], "that of the result");
-    }
-  }
-}
-
 std::vector<Rule> matmul_rules() {
   return {
       {"Gemm", gemm},
       {"MatMul", matmul},
       {"com.microsoft.FusedMatMul", fused_matmul},
+      {"onnxrun.Linear", matmul},
   };
 }
 

@@ -23,7 +23,8 @@ void require_one_per_channel(const NodeView& node) {
 void batch_normalization(const NodeView& node) {
   for (size_t i = 1; i < 3; ++i) node.set_type(i, node.type(3));
   node.require_min_rank(0, 1);
-  if (is_per_activation(node.node())) {
+  const BatchNormParameters parameters = batch_norm_parameters(node.node());
+  if (parameters.is_per_activation) {
     for (size_t i = 0; i < node.input_count(); ++i) node.require_floating(i);
     for (size_t i = 1; i < node.input_count(); ++i)
       node.require_shape(i, {node.shape(0).begin() + 1, node.shape(0).end()});
@@ -31,11 +32,12 @@ void batch_normalization(const NodeView& node) {
     require_one_per_channel(node);
   }
   node.set_shape(0, node.shape(0));
-  if (!is_training(node.node())) return;
+  if (!parameters.is_training) return;
   for (size_t i = 1; i < 3; ++i) node.set_shape(i, node.shape(3));
 }
 
 void instance_normalization(const NodeView& node) {
+  node.attributes().real("epsilon");
   node.require_min_rank(0, 3);
   node.require_same_type();
   require_one_per_channel(node);
@@ -96,15 +98,13 @@ void local_response_normalization(const NodeView& node) {
 
 }  // namespace
 
-bool is_training(const Node& batch_norm) {
-  return batch_norm.attributes.flag("training_mode") ||
-         (batch_norm.attributes.flag("trains_if_it_gives_statistics") &&
-          batch_norm.outputs.size() > 1);
-}
-
-bool is_per_activation(const Node& batch_norm) {
-  const auto* spatial = batch_norm.attributes.find<int64_t>("spatial");
-  return spatial != nullptr && *spatial == 0;
+BatchNormParameters batch_norm_parameters(const Node& node) {
+  const Attributes& given = node.attributes;
+  const auto* spatial = given.find<int64_t>("spatial");
+  return {given.real("epsilon"),
+          given.flag("training_mode") ||
+              (given.flag("trains_if_it_gives_statistics") && node.outputs.size() > 1),
+          spatial != nullptr && *spatial == 0};
 }
 
 std::vector<Rule> normalization_rules() {

@@ -1,4 +1,5 @@
-// What rules work out from attributes and sizes. Kernels ask the same functions, with numbers.
+// The parameters of operators, as typed structs. Rules work them out from attributes and symbolic
+// sizes. Rewrites and kernels ask the same functions, and so cannot read a node differently.
 #pragma once
 
 #include <vector>
@@ -28,6 +29,28 @@ Window pool_window(const NodeView& node);
 Window unpool_window(const NodeView& node);
 /// How the blocks slide over the image that a Col2Im makes.
 Window col2im_window(const NodeView& node);
+
+struct Convolution {
+  Window window;
+  int64_t groups;
+  /// Of all groups together.
+  Dim in_channels;
+  Dim out_channels;
+};
+
+/// `weights` is the input that has them.
+Convolution conv_parameters(const NodeView& node, size_t weights = 1);
+Convolution conv_transpose_parameters(const NodeView& node, size_t weights = 1);
+
+/// alpha * A B + beta * C
+struct GemmParameters {
+  bool transposes_a;
+  bool transposes_b;
+  float alpha;
+  float beta;
+};
+
+GemmParameters gemm_parameters(const Attributes& given);
 
 struct SliceAxis {
   Dim start;
@@ -184,10 +207,14 @@ int64_t batch_dims(const NodeView& node);
 /// The complaint about an entry of input 1, the indices.
 Fault index_out_of_range(int64_t index, size_t axis, int64_t size);
 
-/// Whether a BatchNormalization uses the statistics of its input.
-bool is_training(const Node& batch_norm);
+struct BatchNormParameters {
+  float epsilon;
+  /// It uses the statistics of its input.
+  bool is_training;
+  /// It has parameters for each element of a sample, as old opsets allow.
+  bool is_per_activation;
+};
 
-/// Whether it has parameters for each element of a sample, as old opsets allow.
-bool is_per_activation(const Node& batch_norm);
+BatchNormParameters batch_norm_parameters(const Node& node);
 
 }  // namespace onnxrun

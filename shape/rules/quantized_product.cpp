@@ -81,7 +81,6 @@ void matmul_integer_to_float(const NodeView& node) {
   for (const size_t i : {2, 3, 4, 5}) require_per_line(node, i, i % 2, i % 2 == 0);
   if (node.has_input(6)) node.require_min_rank(1, 2);
   node.require_shape(6, {node.shape(1).back()});
-  check_epilogue(node, result);
   node.set_shape(0, result);
 }
 
@@ -90,7 +89,6 @@ void quantized_conv(const NodeView& node) {
   node.set_type(0, node.has_input(8) ? node.type(8) : DType::float32);
   require_scaled_operands(node);
   const Dims result = conv_shape(node, 1, 6);
-  check_epilogue(node, result);
   node.set_shape(0, result);
   for (const size_t i : {2, 4, 7, 8}) {
     if (node.has_input(i)) node.require_single(i);

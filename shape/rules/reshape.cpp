@@ -167,8 +167,9 @@ void unsqueeze(const NodeView& node) {
 
 std::vector<Rule> reshape_rules() {
   return {
-      {"Flatten", flatten}, {"Identity", identity},   {"Reshape", reshape},
-      {"Squeeze", squeeze}, {"Unsqueeze", unsqueeze}, {"onnxrun.Align", align},
+      {"Flatten", flatten},          {"Identity", identity},   {"Reshape", reshape},
+      {"Squeeze", squeeze},          {"Unsqueeze", unsqueeze}, {"onnxrun.Align", align},
+      {"onnxrun.Reorder", identity},
   };
 }
 

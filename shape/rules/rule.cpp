@@ -66,11 +66,16 @@ bool apply_rule(const Node& node, std::span<const Fact* const> inputs, std::span
   const Rule* rule = find_rule(node);
   if (rule == nullptr) throw Fault::unsupported("has no shape rule");
   check_kinds(*node.schema, inputs);
-  const NodeView view(node, inputs, outputs, ledger);
+  const Schema& unfused = node.schema->unfused != nullptr ? *node.schema->unfused : *node.schema;
+  const size_t own =
+      unfused.is_variadic ? inputs.size() : std::min(inputs.size(), unfused.inputs.size());
+  const NodeView view(node, inputs.first(own), outputs, ledger);
   std::ranges::fill(outputs, Fact{view.has_input(0) ? view.type(0) : DType::undefined});
   bool is_determined = true;
   try {
     rule->infer(view);
+    for (size_t residual = own; residual < inputs.size(); ++residual)
+      view.with_inputs(inputs).require_shape(residual, outputs[0].shape.value());
   } catch (const Undetermined&) {
     is_determined = false;
   }

@@ -65,6 +65,7 @@ def test_attention_is_one_node(operators, scores):
         ("p = Softmax(s) y = MatMul(p, a)", "y, s"),
         ("p = Softmax(s) y = MatMul(k, p)", "y"),
         ("p = Softmax(s) y = MatMul(p, p)", "y"),
+        ("m = Add(s, s) p = Softmax(m) y = MatMul(p, a)", "y"),
         ("d = Div(root, s) p = Softmax(d) y = MatMul(p, a)", "y"),
     ],
 )

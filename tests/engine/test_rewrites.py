@@ -189,7 +189,6 @@ def test_a_fused_clip_without_an_upper_limit_still_stops_infinity(steps):
 @pytest.mark.parametrize(
     "tail",
     [
-        "y = Clip(c, one, zero)",
         "y = Div(one, c)",
         "y = Div(c, zero)",
         "y = Add(c, c)",
@@ -203,6 +202,10 @@ def test_lookalikes_are_not_taken_for_activations(steps, tail):
     operators = steps("c = MatMul(x, matrix) " + tail, ROWS)
     assert len(operators) > 1
     assert not any(name in op for op in operators for name in ("Swish", "Gelu"))
+
+
+def test_a_clip_whose_limits_cross_gives_the_upper_one(steps):
+    assert steps("c = MatMul(x, matrix) y = Clip(c, one, zero)", ROWS) == ["MatMul+Clip"]
 
 
 def test_a_scalar_that_raises_the_rank_is_not_fused(steps):

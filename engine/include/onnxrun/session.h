@@ -62,6 +62,8 @@ struct Profile {
   size_t scratch_bytes = 0;
   /// The tensor memory that this run had to allocate, its outputs included.
   size_t allocated_bytes = 0;
+  /// Each fusion that nearly matched, with the reason why it did not. For people to read.
+  std::vector<std::string> missed_fusions = {};
 };
 
 struct RunOptions {

@@ -1,0 +1,95 @@
+#include "engine/rewrite/passes.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "engine/rewrite/editor.h"
+#include "engine/rewrite/verify.h"
+#include "shape/diagnose/corrections.h"
+
+namespace onnxrun {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  /// One of these is set. A pass on graphs may add no values but constants, so that one inference
+  /// serves all such passes in a row.
+  void (*on_model)(Model& model) = nullptr;
+  void (*on_graph)(Editor& editor) = nullptr;
+  /// If set, the pass runs only on a model that has such a node.
+  bool (*is_needed_for)(const Node& node) = nullptr;
+};
+
+void fold_all(Model& model) { fold(model); }
+void fold_but_keep_quantized(Model& model) { fold(model, true); }
+
+/// The one pass that changes what a model means.
+void correct_phases(Editor& editor) {
+  for (const auto [test, choice] : find_phase_slips(editor.model(), editor.graph(), editor.facts()))
+    editor.replace(*test, successor_of(*test, "GreaterOrEqual", test->inputs));
+}
+
+bool is_quantized(const Node& node) {
+  return node.is("DequantizeLinear") || node.is("MatMulInteger") || node.is("ConvInteger");
+}
+
+/// What worked out the shapes of repeated heads would else be resolved again for each token.
+bool repeats_heads(const Node& node) { return node.attributes.has("repeats"); }
+
+constexpr auto passes = std::to_array<Pass>({
+    {.name = "widen_halves", .on_model = widen_halves},
+    {.name = "fold", .on_model = fold_but_keep_quantized},
+    {.name = "quantized", .on_graph = fuse_quantized, .is_needed_for = is_quantized},
+    {.name = "fold", .on_model = fold_all, .is_needed_for = is_quantized},
+    {.name = "correct_phases", .on_graph = correct_phases},
+    {.name = "normalizations", .on_graph = fuse_normalizations},
+    {.name = "activations", .on_graph = fuse_activations},
+    {.name = "attention", .on_graph = fuse_attention},
+    {.name = "operands", .on_graph = fuse_operands},
+    {.name = "epilogues", .on_graph = fuse_epilogues},
+    {.name = "expansions", .on_graph = fuse_expansions},
+    {.name = "fold", .on_model = fold_all, .is_needed_for = repeats_heads},
+});
+
+bool is_needed(const Pass& pass, const Model& model) {
+  bool is_found = pass.is_needed_for == nullptr;
+  for_each_graph(model.graph, [&](const Graph& graph) {
+    is_found = is_found || std::ranges::any_of(graph.nodes, pass.is_needed_for);
+  });
+  return is_found;
+}
+
+}  // namespace
+
+void prune(Model& model) {
+  remove_unused(model.graph, [](const Node&) { return true; });
+}
+
+std::vector<std::string> optimize(Model& model) {
+  std::optional<Verifier> verifier;
+  // It takes an inference for each pass, which only tests can afford.
+  if (std::getenv("ONNXRUN_VERIFY_REWRITES") != nullptr) verifier.emplace(model);
+  std::optional<Inference> facts;
+  std::vector<std::string> missed;
+  for (const Pass& pass : passes) {
+    if (!is_needed(pass, model)) continue;
+    if (pass.on_model != nullptr) {
+      facts.reset();
+      pass.on_model(model);
+    } else {
+      Inference& known = facts ? *facts : facts.emplace(model, any_inputs(model).facts).run();
+      for_each_graph(model.graph, [&](Graph& graph) {
+        auto added = static_cast<ValueId>(model.values.size());
+        Editor editor(model, graph, known, missed);
+        pass.on_graph(editor);
+        for (; added < std::ssize(model.values); ++added)
+          known.set(added, Fact::of(*model.constant(added)));
+      });
+    }
+    if (verifier) verifier->verify(pass.name);
+  }
+  return missed;
+}
+
+}  // namespace onnxrun
