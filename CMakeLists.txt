@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(onnxrun VERSION 0.2.0 DESCRIPTION "A lightweight ONNX inference engine for CPUs" LANGUAGES CXX)
 
+option(ONNXRUN_ONEDNN "Build with the oneDNN backend. Without it, the build is lean" ON)
 option(ONNXRUN_PYTHON "Build the Python package" OFF)
 option(ONNXRUN_TESTS "Build the C++ tests" OFF)
 option(ONNXRUN_BENCHMARKS "Build the microbenchmarks" OFF)
@@ -52,6 +53,9 @@ endfunction()
 function(onnxrun_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/engine/cli/")
+  if(NOT ONNXRUN_ONEDNN)
+    list(FILTER sources EXCLUDE REGEX "/kernels/onednn/")
+  endif()
   add_library(onnxrun_${name} STATIC ${sources})
   onnxrun_unify(onnxrun_${name} ${sources})
   target_include_directories(onnxrun_${name} PUBLIC ${PROJECT_SOURCE_DIR})
@@ -73,9 +77,12 @@ onnxrun_layer(graph PUBLIC fmt::fmt
               PRIVATE $<IF:$<BOOL:${ONNXRUN_BUNDLED}>,ONNX::onnx_proto,ONNX::onnx> protobuf::libprotobuf ZLIB::ZLIB)
 onnxrun_layer(shape PUBLIC onnxrun_graph)
 onnxrun_layer(kernels PUBLIC onnxrun_shape
-              PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX re2::re2 utf8proc::utf8proc)
+              PRIVATE $<$<BOOL:${ONNXRUN_ONEDNN}>:DNNL::dnnl> hwy::hwy OpenMP::OpenMP_CXX re2::re2
+                      utf8proc::utf8proc)
 onnxrun_layer(engine PUBLIC onnxrun_kernels)
 target_compile_options(onnxrun_kernels PRIVATE $<$<CONFIG:Release>:-O3> -fno-math-errno)
+set_source_files_properties(kernels/dispatch/registry.cpp PROPERTIES
+                            COMPILE_DEFINITIONS ONNXRUN_ONEDNN=$<BOOL:${ONNXRUN_ONEDNN}>)
 target_compile_definitions(onnxrun_engine PRIVATE ONNXRUN_VERSION="${PROJECT_VERSION}")
 
 target_compile_features(onnxrun PUBLIC cxx_std_20)

@@ -120,7 +120,7 @@ nb::tuple describe(const Profile& profile) {
   nb::list nodes;
   for (const NodeProfile& node : profile.nodes) {
     nodes.append(nb::make_tuple(tensor_name(node.name), node.op, node.kernel, node.seconds,
-                                node.flops, node.start_seconds));
+                                node.flops, node.start_seconds, node.backend));
   }
   return nb::make_tuple(nodes, profile.seconds, profile.arena_bytes, profile.peak_live_bytes,
                         profile.scratch_bytes, profile.allocated_bytes,
@@ -173,7 +173,8 @@ Options options_of(const nb::dict& given, Borrower& borrower) {
           .optimize = nb::cast<bool>(given["optimize"]),
           .direct_convolution = nb::cast<bool>(given["direct_convolution"]),
           .memory_limit = nb::cast<size_t>(given["memory_limit"]),
-          .weights = borrower.feeds(given["weights"], nullptr)};
+          .weights = borrower.feeds(given["weights"], nullptr),
+          .backend = nb::cast<std::string>(given["backend"])};
 }
 
 Session from_file(const Path& path, const nb::dict& given) {

@@ -1,8 +1,9 @@
-"""Seeded cases, run in several layouts and with several thread counts against a judge.
+"""Seeded cases, run against a judge in several layouts, thread counts and backends.
 
 ONNXRUN_FUZZ=50 runs fifty times as many seeds.
 """
 
+import itertools
 import json
 import os
 
@@ -12,6 +13,7 @@ import pytest
 
 import onnxrun
 from support import (
+    BACKENDS,
     are_probabilities,
     assert_close,
     assert_relatively_close,
@@ -110,17 +112,21 @@ def behind_transposes(body, runs):
 def check(body, runs, outputs="y", opset=19, threads=1, judge=None, close=assert_close, **weights):
     """Runs the feeds in turn and then the first again: rewritten, as written, and transposed.
 
+    Each of those runs on both backends.
     `judge` takes the feeds and returns the outputs in order. By default it is ONNX Runtime.
     """
     model = model_for(body, runs, outputs, opset, **weights)
     expected = [judge(**run) if judge else reference(model, run).values() for run in runs]
     moved_body, moved = behind_transposes(body, runs)
     moved_model = model_for(moved_body, moved, outputs, opset, **weights)
-    for label, session, feeds in (
-        ("as written", load(model, threads=threads, optimize=False), runs),
-        ("rewritten", load(model, threads=threads), runs),
-        ("transposed", load(moved_model, threads=threads), moved),
-    ):
+    forms = (
+        ("as written", model, False, runs),
+        ("rewritten", model, True, runs),
+        ("transposed", moved_model, True, moved),
+    )
+    for (form, graph, optimize, feeds), backend in itertools.product(forms, BACKENDS):
+        label = f"{form} on {backend}"
+        session = load(graph, threads=threads, optimize=optimize, backend=backend)
         for i in [*range(len(runs)), 0]:
             actual = session.run(feeds[i]).items()
             for (name, array), wanted in zip(actual, expected[i], strict=True):

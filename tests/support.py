@@ -12,6 +12,8 @@ import onnxrun
 
 onnxruntime.set_default_logger_severity(4)
 
+BACKENDS = ("native", "onednn")
+
 # It counts for as long as `go` is true.
 ENDLESS = """g (bool go) => (count) <int64 zero = {0}> {
     count = Loop("", go, zero) <body = b (int64 i, bool more, int64 n) => (more, i) {}>
@@ -114,8 +116,8 @@ def assert_gives(model, *cases):
 
 
 def assert_matches_reference(model, *runs):
-    """Runs each set of feeds in turn on one Session, with rewrites and without."""
-    sessions = [load(model), load(model, optimize=False)]
+    """Runs each set of feeds in turn on one Session: as usual, on oneDNN, and as written."""
+    sessions = [load(model), load(model, backend="onednn"), load(model, optimize=False)]
     for feeds in runs:
         expected = reference(model, feeds)
         for session in sessions:

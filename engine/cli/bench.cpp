@@ -80,14 +80,14 @@ void print_text(const Feeds& feeds, const Measurements& measured) {
   double total = 0;
   for (const NodeProfile& node : profile.nodes) total += node.seconds;
   std::vector<std::vector<std::string>> rows = {
-      {"node", "operator", "ms", "share", "GFLOP/s", "kernel"}};
+      {"node", "operator", "ms", "share", "GFLOP/s", "backend", "kernel"}};
   for (const NodeProfile& node : profile.nodes) {
     rows.push_back({escape(node.name), node.op, milliseconds(node.seconds),
                     format("{:.1f}%", 100 * node.seconds / total),
                     node.flops > 0 ? format("{:.1f}", node.flops / node.seconds / 1e9) : "",
-                    node.kernel});
+                    node.backend, node.kernel});
   }
-  print_table(rows, "llrrrl");
+  print_table(rows, "llrrrll");
   print_line("");
 
   rows.clear();
@@ -132,6 +132,7 @@ Json to_json(const Feeds& feeds, const Measurements& measured) {
   for (const NodeProfile& node : profile.nodes) {
     report["nodes"].push_back({{"name", node.name},
                                {"op", node.op},
+                               {"backend", node.backend},
                                {"kernel", node.kernel},
                                {"ms", 1e3 * node.seconds},
                                {"flops", node.flops}});

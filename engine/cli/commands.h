@@ -16,6 +16,7 @@ struct Arguments {
   bool no_optimize = false;
   bool direct_convolution = false;
   size_t memory_limit = 0;
+  std::string backend = "auto";
   bool json = false;
 
   std::string output;

@@ -198,7 +198,8 @@ Session open_session(const Arguments& arguments) {
   Session session(arguments.model, {.threads = arguments.threads,
                                     .optimize = !arguments.no_optimize,
                                     .direct_convolution = arguments.direct_convolution,
-                                    .memory_limit = arguments.memory_limit});
+                                    .memory_limit = arguments.memory_limit,
+                                    .backend = arguments.backend});
   for (const std::string& warning : session.warnings()) print_note(warning);
   return session;
 }

@@ -67,6 +67,9 @@ void add_session_options(CLI::App& app, Arguments& arguments) {
   app.add_flag("--no-optimize", arguments.no_optimize,
                "Turn off folding, fusion and the choice of layouts");
   app.add_flag("--direct-convolution", arguments.direct_convolution, "Use no Winograd convolution");
+  app.add_option("--backend", arguments.backend,
+                 "Whose kernels to use: auto (default), onednn or native")
+      ->type_name("NAME");
   app.add_option("--memory-limit", arguments.memory_limit,
                  "The most that the tensors of a run may take, as 512MB")
       ->type_name("SIZE")

@@ -27,6 +27,7 @@ void write_trace(const std::filesystem::path& path, std::span<const Profile> run
     for (const NodeProfile& node : run.nodes) {
       add(node.name, node.op, clock + node.start_seconds, node.seconds,
           {{"operator", node.op},
+           {"backend", node.backend},
            {"kernel", node.kernel},
            {"GFLOP/s", node.seconds > 0 ? node.flops / node.seconds / 1e9 : 0}});
     }

@@ -72,6 +72,7 @@ struct Planning {
   const Model& model;
   const Inference& facts;
   bool optimize;
+  const KernelOptions& options;
   WeightStore& weights;
   std::span<const Cache> caches;
 };
@@ -127,11 +128,14 @@ class Planner {
         make_early(node.inputs[i]);
     }
     const Kernel* kernel = kernel_for(node, facts_);
-    Step step{.kind = kind_of(node, kernel), .node = node, .kernel = kernel};
+    Step step{
+        .kind = kind_of(node, kernel), .node = node, .dispatch = {kernel, {}, planning_.options}};
     LayoutChoice layouts = layouts_for(step);
     if (step.kind == Kind::compute && layouts.is_view) step.kind = Kind::view;
-    if (step.kind == Kind::compute) step.weights = planning_.weights.adopt(step, model_, facts_);
-    if (step.weights && step.weights->takes_any_layout()) layouts.inputs[0].reset();
+    Prepared& implementation = step.dispatch.implementation;
+    if (step.kind == Kind::compute)
+      implementation = planning_.weights.prepare(step, model_, facts_);
+    if (implementation && implementation->takes_any_layout()) layouts.inputs[0].reset();
 
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId id = node.inputs[i];
@@ -176,11 +180,11 @@ class Planner {
               std::vector<Layout>(node.outputs.size())};
     }
     if (step.kind != Kind::compute) return row_major_layouts(node, {});
-    if (!planning_.optimize) return row_major_layouts(node, *step.kernel);
+    if (!planning_.optimize) return row_major_layouts(node, *step.dispatch.kernel);
     std::vector<Layout> current;
     for (const ValueId id : node.inputs)
       current.push_back(id == no_value ? Layout{} : plan_.slots[slot_of(id)].layout);
-    return choose_layouts(NodeView(node, facts_.inputs_of(node)), *step.kernel, current,
+    return choose_layouts(NodeView(node, facts_.inputs_of(node)), *step.dispatch.kernel, current,
                           outputs_of(node, facts_));
   }
 
@@ -201,8 +205,9 @@ class Planner {
   /// Adds slots for the step's outputs, and returns them.
   std::vector<SlotId> add_step(Step step, const std::vector<Layout>& layouts) {
     for (size_t i = 0; i < step.inputs.size(); ++i) {
-      const bool skips_data = step.kind == Kind::check || step.node.has(Trait::reads_shape_only) ||
-                              (step.weights && step.weights->holds(i));
+      const bool skips_data =
+          step.kind == Kind::check || step.node.has(Trait::reads_shape_only) ||
+          (step.dispatch.implementation && step.dispatch.implementation->holds(i));
       if (step.inputs[i] != no_slot && !skips_data) read(step.inputs[i]);
     }
     Origin origin = step.ends_segment() ? Origin::delivered : Origin::computed;
@@ -222,7 +227,7 @@ class Planner {
     Node node = Node::of("onnxrun.Reorder");
     node.name = model_.name(id);
     node.inputs = node.outputs = {id};
-    return add_step({kind, node, find_kernel(node), {from}}, {layout})[0];
+    return add_step({kind, node, {find_kernel(node), {}, planning_.options}, {from}}, {layout})[0];
   }
 
   SlotId add_slot(ValueId id, Origin origin) {
@@ -287,19 +292,19 @@ class Planner {
 
 }  // namespace
 
-Plans make_plans(Model model, const Options& options) {
-  WeightStore weights({.direct_convolution = options.direct_convolution || !options.optimize});
+Plans make_plans(Model model, bool optimize, const KernelOptions& options) {
+  WeightStore weights;
   Plans plans;
   {
     Inference facts(model, any_inputs(model).facts);
     facts.run();
     const auto plan = [&] {
-      const Planning planning{model, facts, options.optimize, weights, plans.caches};
+      const Planning planning{model, facts, optimize, options, weights, plans.caches};
       return Planner(planning, model.graph).build({}, model.graph.outputs);
     };
     plans.plain = plan();
     plans.caches = find_caches(model, facts);
-    if (options.optimize && !plans.caches.empty()) plans.growing = plan();
+    if (optimize && !plans.caches.empty()) plans.growing = plan();
   }
   model = {};
   weights.take_all(plans);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/compile/caches.h"
-#include "kernels/core/kernel.h"
+#include "kernels/dispatch/bind.h"
 #include "shape/infer/inference.h"
 #include "shape/rules/rule.h"
 
@@ -64,11 +64,10 @@ struct Step {
 
   Kind kind = Kind::compute;
   Node node;
-  const Kernel* kernel = nullptr;
+  Dispatch dispatch;
   /// Those of the node, and then whatever its subgraphs capture.
   std::vector<SlotId> inputs;
   std::vector<SlotId> outputs;
-  std::shared_ptr<PackedWeights> weights;
   /// Each takes its graph's inputs, and then all of the step's captures.
   std::vector<Plan> subplans;
 
@@ -100,6 +99,6 @@ struct Plans {
 
 /// Uses up the model, so that each weight is released as soon as the plans have their own form of
 /// it.
-Plans make_plans(Model model, const Options& options);
+Plans make_plans(Model model, bool optimize, const KernelOptions& options);
 
 }  // namespace onnxrun

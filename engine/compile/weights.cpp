@@ -10,9 +10,9 @@ namespace onnxrun {
 namespace {
 
 /// Whether weights that were packed for `first` serve `second` too, whatever its data.
-bool can_share(const Node& first, const PackedWeights& weights, const Node& second) {
+bool can_share(const Node& first, const Implementation& implementation, const Node& second) {
   for (size_t i = 0; i < std::max(first.inputs.size(), second.inputs.size()); ++i) {
-    if (weights.holds(i) && first.input(i) != second.input(i)) return false;
+    if (implementation.holds(i) && first.input(i) != second.input(i)) return false;
   }
   // With output_shape, the padding depends on the data.
   return first.schema->number == second.schema->number &&
@@ -31,33 +31,35 @@ Tensor clone_in_parallel(const Tensor& tensor) {
 
 }  // namespace
 
-std::shared_ptr<PackedWeights> WeightStore::adopt(const Step& step, const Model& model,
-                                                  const Inference& facts) {
+Prepared WeightStore::prepare(const Step& step, const Model& model, const Inference& facts) {
   const Node& node = step.node;
   // Without a type for its result, the node is in a branch that fails if it is ever taken.
-  if (step.kernel->adopt == nullptr || node.outputs.empty() ||
-      facts[node.outputs.back()].type == DType::undefined)
-    return nullptr;
-  const auto [entry, is_new] = by_result_.try_emplace(node.outputs.back());
-  if (!is_new) return entry->second;
+  if (node.outputs.empty() || facts[node.outputs.back()].type == DType::undefined) return nullptr;
+  if (const auto found = by_result_.find(node.outputs.back()); found != by_result_.end())
+    return found->second;
 
   std::vector<const Tensor*> constants;
   for (const ValueId id : node.inputs) constants.push_back(model.constant(id));
-  auto weights = step.kernel->adopt(NodeView(node, facts.inputs_of(node)), constants, tuning_);
-  if (!weights) return nullptr;
-  const auto [begin, end] = adopted_.equal_range(node.input(1));
+  const Prepared own =
+      onnxrun::prepare(*step.dispatch.kernel,
+                       {NodeView(node, facts.inputs_of(node)), step.dispatch.options, constants});
+  if (!own) return nullptr;
+  const auto [begin, end] = owners_.equal_range(node.input(1));
   for (const auto& [earlier, shared] : std::ranges::subrange(begin, end) | std::views::values) {
-    if (can_share(earlier, *shared, node)) return entry->second = shared;
+    if (shared->backend() == own->backend() && can_share(earlier, *shared, node))
+      return by_result_[node.outputs.back()] = shared;
   }
-  if (!node.has(Trait::random)) adopted_.emplace(node.input(1), Adopted{node, weights});
-  to_pack_.push_back(weights.get());
-  return entry->second = weights;
+  if (std::ranges::any_of(std::views::iota(size_t{0}, node.inputs.size()),
+                          [&](size_t i) { return own->holds(i); }))
+    owners_.emplace(node.input(1), Owner{node, own});
+  to_pack_.push_back(own.get());
+  return by_result_[node.outputs.back()] = own;
 }
 
 void WeightStore::take_all(Plans& plans) {
   copy_constants(plans.plain);
   copy_constants(plans.growing);
-  for (PackedWeights* weights : to_pack_) weights->pack();
+  for (Implementation* implementation : to_pack_) implementation->pack();
 }
 
 void WeightStore::copy_constants(Plan& plan) {

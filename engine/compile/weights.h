@@ -4,34 +4,32 @@
 #include <unordered_map>
 
 #include "engine/compile/plan.h"
+#include "shape/infer/inference.h"
 
 namespace onnxrun {
 
 class WeightStore {
  public:
-  explicit WeightStore(Tuning tuning) : tuning_(tuning) {}
-
-  /// What the step's kernel wants to keep of its weights, not yet packed. It may be null.
-  std::shared_ptr<PackedWeights> adopt(const Step& step, const Model& model,
-                                       const Inference& facts);
+  /// The implementation of the step's node, whose weights are not packed yet. It may be null.
+  Prepared prepare(const Step& step, const Model& model, const Inference& facts);
 
   /// Packs those, and copies the other weights that may still lie in the model's file.
   void take_all(Plans& plans);
 
  private:
-  struct Adopted {
+  struct Owner {
     Node node;
-    std::shared_ptr<PackedWeights> weights;
+    Prepared implementation;
   };
 
   void copy_constants(Plan& plan);
 
-  Tuning tuning_;
-  std::unordered_multimap<ValueId, Adopted> adopted_;
+  /// The implementations that hold weights, by input 1 of their node.
+  std::unordered_multimap<ValueId, Owner> owners_;
   /// A node may be in several plans.
-  std::unordered_map<ValueId, std::shared_ptr<PackedWeights>> by_result_;
+  std::unordered_map<ValueId, Prepared> by_result_;
   /// In the order of the plan.
-  std::vector<PackedWeights*> to_pack_;
+  std::vector<Implementation*> to_pack_;
   std::unordered_map<ValueId, Tensor> copies_;
 };
 

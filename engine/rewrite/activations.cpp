@@ -3,7 +3,7 @@
 
 #include "engine/rewrite/fusion.h"
 #include "engine/rewrite/passes.h"
-#include "kernels/core/kernel.h"
+#include "kernels/dispatch/registry.h"
 
 namespace onnxrun {
 namespace {

@@ -7,7 +7,7 @@
 #include "engine/rewrite/passes.h"
 #include "graph/core/memory.h"
 #include "graph/core/text.h"
-#include "kernels/core/kernel.h"
+#include "kernels/dispatch/registry.h"
 #include "shape/rules/parameters.h"
 
 namespace onnxrun {

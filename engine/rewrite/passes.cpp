@@ -19,6 +19,8 @@ struct Pass {
   void (*on_graph)(Editor& editor) = nullptr;
   /// If set, the pass runs only on a model that has such a node.
   bool (*is_needed_for)(const Node& node) = nullptr;
+  /// It would take convolutions away from oneDNN.
+  bool is_native = false;
 };
 
 void fold_all(Model& model) { fold(model); }
@@ -48,7 +50,7 @@ constexpr auto passes = std::to_array<Pass>({
     {.name = "attention", .on_graph = fuse_attention},
     {.name = "operands", .on_graph = fuse_operands},
     {.name = "epilogues", .on_graph = fuse_epilogues},
-    {.name = "expansions", .on_graph = fuse_expansions},
+    {.name = "expansions", .on_graph = fuse_expansions, .is_native = true},
     {.name = "fold", .on_model = fold_all, .is_needed_for = repeats_heads},
 });
 
@@ -66,14 +68,14 @@ void prune(Model& model) {
   remove_unused(model.graph, [](const Node&) { return true; });
 }
 
-std::vector<std::string> optimize(Model& model) {
+std::vector<std::string> optimize(Model& model, const KernelOptions& options) {
   std::optional<Verifier> verifier;
   // It takes an inference for each pass, which only tests can afford.
   if (std::getenv("ONNXRUN_VERIFY_REWRITES") != nullptr) verifier.emplace(model);
   std::optional<Inference> facts;
   std::vector<std::string> missed;
   for (const Pass& pass : passes) {
-    if (!is_needed(pass, model)) continue;
+    if ((pass.is_native && options.prefers_onednn()) || !is_needed(pass, model)) continue;
     if (pass.on_model != nullptr) {
       facts.reset();
       pass.on_model(model);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "graph/ir/ir.h"
+#include "kernels/core/options.h"
 
 namespace onnxrun {
 
@@ -14,7 +15,7 @@ void prune(Model& model);
 
 /// Runs the passes below, in the order of the table in passes.cpp. Returns a note for each fusion
 /// that nearly matched.
-std::vector<std::string> optimize(Model& model);
+std::vector<std::string> optimize(Model& model, const KernelOptions& options);
 
 /// Has runs of float16 or bfloat16 nodes compute in float32, so that the other passes apply.
 void widen_halves(Model& model);

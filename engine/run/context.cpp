@@ -29,8 +29,13 @@ NodeProfile profile_of(const Plan& plan, const Step& step, const Routine& routin
   std::string name = step.node.name;
   for (size_t i = 0; i < step.outputs.size() && name.empty(); ++i)
     name = plan.slots[step.outputs[i]].name;
-  return {name,         label_of(step.node), routine.implementation(),
-          time.count(), routine.flops,       Seconds(start.time_since_epoch()).count()};
+  return {name,
+          label_of(step.node),
+          routine.implementation(),
+          time.count(),
+          routine.flops,
+          Seconds(start.time_since_epoch()).count(),
+          routine.backend == Backend::onednn ? "onednn" : "native"};
 }
 
 /// The exception that is being handled, as a failure of `node` unless it is one of a subgraph's.

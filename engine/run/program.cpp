@@ -16,14 +16,16 @@ Tensor detached(Tensor result) {
 
 Program::Program(Model model, const Options& options)
     : threads_(options.threads), memory_limit_(options.memory_limit) {
+  KernelOptions kernels = kernel_options(options.backend);
+  kernels.direct_convolution = options.direct_convolution || !options.optimize;
   const WorkLimit limit(model);
   prune(model);
   require_supported(model);
 
   require_runnable(model);
   outline_ = without_weights(model);
-  if (options.optimize) missed_fusions_ = optimize(model);
-  plans_ = make_plans(std::move(model), options);
+  if (options.optimize) missed_fusions_ = optimize(model, kernels);
+  plans_ = make_plans(std::move(model), options.optimize, kernels);
   loading_work_ = limit.spent();
 }
 

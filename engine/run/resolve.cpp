@@ -70,9 +70,8 @@ void Context::resolve_step(size_t segment, size_t index) {
     }
     return all;
   };
-  steps_[index].routine =
-      bind_kernel(*step.kernel, step.node, inputs, outputs, layouts(step.inputs),
-                  layouts(step.outputs), step.weights.get());
+  steps_[index].routine = bind_kernel(step.dispatch, step.node, inputs, outputs,
+                                      layouts(step.inputs), layouts(step.outputs));
 }
 
 bool Context::update_fact(SlotId id, Fact fact) {
@@ -95,7 +94,7 @@ void Context::keep_early(SlotId id, Tensor tensor) {
 
 /// An input whose memory the step's output can take over.
 std::optional<SlotId> Context::donor_for(const Step& step, size_t index) const {
-  if (!step.kernel->in_place) return std::nullopt;
+  if (!step.dispatch.kernel->in_place) return std::nullopt;
   const SlotId output = step.outputs[0];
   const auto matches_output = [&](SlotId id) {
     return fact(id).type == fact(output).type && fact(id).shape == fact(output).shape &&

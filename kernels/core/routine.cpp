@@ -7,7 +7,6 @@
 #include "graph/core/types.h"
 #include "kernels/core/map.h"
 #include "kernels/core/transpose.h"
-#include "kernels/onednn/reorder.h"
 
 namespace onnxrun {
 
@@ -39,8 +38,7 @@ Operand Routine::scalar(DType type, double value) {
 void Routine::copy(const Operand& from, const Operand& to) {
   if (to.size() == 0) return;
   const Operand source = from.broadcast_to(to.shape);
-  if (!try_reorder(*this, source, to) && !try_transposition(*this, source, to))
-    add_strided_copy(*this, source, to);
+  if (!try_transposition(*this, source, to)) add_strided_copy(*this, source, to);
 }
 
 Operand Routine::read_as(const Operand& operand, DType type, const Layout& layout) {

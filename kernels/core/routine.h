@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/core/operand.h"
+#include "kernels/core/options.h"
 
 namespace onnxrun {
 
@@ -26,6 +27,8 @@ class Routine {
   Operand temporary(DType type, Shape shape, const Layout& layout = {});
   /// Keeps the tensor alive.
   Operand constant(Tensor tensor);
+  /// Keeps alive something that its actions use.
+  void keep(std::shared_ptr<const void> object) { kept_.push_back(std::move(object)); }
   Operand scalar(DType type, double value);
 
   /// Broadcasts `from` to the shape of `to`, and converts its type.
@@ -42,11 +45,14 @@ class Routine {
 
   /// Floating-point operations of a direct computation, where they dominate.
   double flops = 0;
+  /// Whose code does the main work.
+  Backend backend = Backend::native;
 
  private:
   std::vector<Action> actions_;
   std::vector<std::string> implementations_;
   std::vector<Tensor> constants_;
+  std::vector<std::shared_ptr<const void>> kept_;
   size_t scratch_bytes_ = 0;
 };
 

@@ -33,9 +33,10 @@ bool are_sizes_known(const Node& node, std::span<const Fact* const> inputs,
 
 }  // namespace
 
-Routine bind_kernel(const Kernel& kernel, const Node& node, std::span<const Fact* const> inputs,
+Routine bind_kernel(const Dispatch& dispatch, const Node& node, std::span<const Fact* const> inputs,
                     std::span<const Fact> outputs, std::span<const Layout> input_layouts,
-                    std::span<const Layout> output_layouts, PackedWeights* weights) {
+                    std::span<const Layout> output_layouts) {
+  const Kernel& kernel = *dispatch.kernel;
   std::vector<Operand> in;
   std::vector<Operand> out;
   for (size_t i = 0; i < inputs.size(); ++i)
@@ -50,7 +51,12 @@ Routine bind_kernel(const Kernel& kernel, const Node& node, std::span<const Fact
   Routine routine;
   if (!kernel.allocates && std::ranges::all_of(out, [](const Operand& y) { return y.size() == 0; }))
     return routine;
-  kernel.bind(BindContext(NodeView(node, inputs), std::move(in), std::move(out), weights), routine);
+  const BindContext context(NodeView(node, inputs), std::move(in), std::move(out));
+  if (dispatch.implementation) {
+    dispatch.implementation->bind(context, routine);
+  } else {
+    prepare_and_bind(kernel, dispatch.options, context, routine);
+  }
   return routine;
 }
 
@@ -67,7 +73,7 @@ std::vector<Tensor> evaluate(const Node& node, std::span<const Fact* const> inpu
   if (kernel->layouts == LayoutPolicy::alias)
     return {tensors[0]->reshaped(numbers(outputs[0].shape.value()))};
 
-  const Routine routine = bind_kernel(*kernel, node, inputs, outputs);
+  const Routine routine = bind_kernel({kernel}, node, inputs, outputs);
   std::vector<const void*> from;
   std::vector<void*> to;
   for (const Tensor* tensor : tensors) from.push_back(tensor != nullptr ? tensor->data() : nullptr);

@@ -1,19 +1,25 @@
-// Computes one node on the spot, for constant folding and for shape arithmetic.
+// From a node and the facts of one run to a Routine.
 #pragma once
 
-#include <span>
-#include <vector>
-
-#include "kernels/core/kernel.h"
+#include "kernels/dispatch/registry.h"
 
 namespace onnxrun {
 
-/// Binds a kernel to dense tensors. An empty `layouts` span means that all are row-major.
-Routine bind_kernel(const Kernel& kernel, const Node& node, std::span<const Fact* const> inputs,
-                    std::span<const Fact> outputs, std::span<const Layout> input_layouts = {},
-                    std::span<const Layout> output_layouts = {}, PackedWeights* weights = nullptr);
+/// What has been settled about a node when its model was loaded.
+struct Dispatch {
+  const Kernel* kernel = nullptr;
+  /// If null, `options` choose one at each binding.
+  Prepared implementation;
+  KernelOptions options;
+};
 
-/// `outputs` is what the node's rule gave for `inputs`. Throws a Fault.
+/// The facts are concrete. Without layouts, all operands are row-major.
+Routine bind_kernel(const Dispatch& dispatch, const Node& node, std::span<const Fact* const> inputs,
+                    std::span<const Fact> outputs, std::span<const Layout> input_layouts = {},
+                    std::span<const Layout> output_layouts = {});
+
+/// Computes one node on the spot, for constant folding and for shape arithmetic. `outputs` is what
+/// its rule has made of `inputs`.
 std::vector<Tensor> evaluate(const Node& node, std::span<const Fact* const> inputs,
                              std::span<const Tensor* const> tensors, std::span<const Fact> outputs);
 

@@ -1,10 +1,23 @@
+#include "kernels/dispatch/registry.h"
+
 #include <algorithm>
 
-#include "kernels/core/kernel.h"
+#include "graph/core/text.h"
 #include "kernels/dispatch/strings.h"
+#include "kernels/onednn/onednn.h"
 #include "kernels/ops/families.h"
 
 namespace onnxrun {
+namespace {
+
+/// The CMake option. Without it, kernels/onednn/ is not compiled.
+constexpr bool has_onednn = ONNXRUN_ONEDNN;
+
+[[maybe_unused]] void bind_natively(const BindContext& node, Routine& routine) {
+  prepare_and_bind(*find_kernel(node.node()), {}, node, routine);
+}
+
+}  // namespace
 
 const Kernel* find_kernel(const Node& node) {
   static const auto kernels = by_operator<Kernel>({algebra_kernels,
@@ -58,6 +71,44 @@ const Kernel* choose_kernel(const Node& node, std::span<const Fact* const> input
                              return fact != nullptr && fact->type == DType::string;
                            });
   return has_strings ? &string_kernel() : kernel;
+}
+
+KernelOptions kernel_options(std::string_view backend) {
+  if (backend != "auto" && backend != "onednn" && backend != "native")
+    throw Error(ErrorKind::argument,
+                format("backend must be 'auto', 'onednn' or 'native', not {}", quote(backend)));
+  if (backend == "native") return {};
+  if constexpr (has_onednn) {
+    return {.backend = backend == "auto" ? Backend::automatic : Backend::onednn,
+            .cpu = onednn::cpu_features()};
+  }
+  if (backend == "auto") return {};
+  throw Error(ErrorKind::unsupported,
+              "this is the lean build of onnxrun, which has no backend 'onednn'");
+}
+
+Prepared prepare(const Kernel& kernel, const PrepareContext& node) {
+  try {
+    if constexpr (has_onednn) {
+      if (Prepared prepared = onednn::prepare(node, bind_natively)) return prepared;
+    }
+    for (const Prepare candidate : kernel.implementations) {
+      if (Prepared prepared = candidate(node)) return prepared;
+    }
+    return nullptr;
+  } catch (const Undetermined&) {
+    return nullptr;
+  } catch (const Fault&) {
+    return nullptr;  // The node's rule will report it, if a run ever gets there.
+  }
+}
+
+void prepare_and_bind(const Kernel& kernel, const KernelOptions& options, const BindContext& node,
+                      Routine& routine) {
+  const Prepared prepared = prepare(kernel, PrepareContext(node, options));
+  if (!prepared) return kernel.bind(node, routine);
+  prepared->bind(node, routine);
+  routine.keep(prepared);
 }
 
 }  // namespace onnxrun

@@ -9,6 +9,7 @@
 #include "graph/core/memory.h"
 #include "graph/core/types.h"
 #include "kernels/compose/arithmetic.h"
+#include "kernels/dispatch/registry.h"
 
 namespace onnxrun {
 namespace {
@@ -90,7 +91,7 @@ void run_on_numbers(const BindContext& node, Routine& routine, bool sorts) {
   }
   if (kernel.allocates ||
       std::ranges::any_of(outputs, [](const Operand& y) { return y.size() > 0; }))
-    kernel.bind(BindContext(NodeView(node.node(), known), inputs, outputs, nullptr), routine);
+    kernel.bind(BindContext(NodeView(node.node(), known), inputs, outputs), routine);
 
   routine.add("strings", [=, allocates = kernel.allocates](const Call& call) {
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -169,7 +170,7 @@ void cast_from_strings(const BindContext& node, Routine& routine) {
     });
   });
   const Operand y = routine.temporary(type, x.shape);
-  find_kernel(node.node())->bind(BindContext(node, {numbers}, {y}, nullptr), routine);
+  find_kernel(node.node())->bind(BindContext(node, {numbers}, {y}), routine);
   routine.add("strings", [=](const Call& call) { call.results[0] = clone(y.tensor(call)); });
 }
 

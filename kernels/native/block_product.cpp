@@ -1,18 +1,13 @@
 #include "kernels/native/block_product.h"
 
+#include "graph/core/memory.h"
+
 namespace onnxrun {
 namespace {
 
 constexpr int64_t word_bits = 32;
 /// With more rows it is cheaper to make floats of a panel once, for all of them.
 constexpr int64_t most_direct_rows = 3;
-
-void finish(const Call& call, const Epilogue& epilogue, const Operand& y, const Tile& tile) {
-  const int64_t left = tile.panels.front().column;
-  const int64_t width = tile.panels.back().column + tile.panels.back().width - left;
-  epilogue.in_cache(call, call.at<float>(y.place), (tile.first * y.shape[1]) + left, width,
-                    tile.count, y.shape[1]);
-}
 
 }  // namespace
 
@@ -28,15 +23,14 @@ void PackedBlocks::pack() {
   const int64_t per_word = word_bits / sizes_.bits;
   const int64_t words = layout_.depth / per_word;
   // Words and scales share one allocation, which is then more often large enough for huge pages.
-  words_ = allocate_floats((layout_.size / per_word) + (layout_.size / sizes_.block_size));
+  const std::shared_ptr<std::byte> memory =
+      allocate(((layout_.size / per_word) + (layout_.size / sizes_.block_size)) * sizeof(float));
+  words_ = {memory, reinterpret_cast<float*>(memory.get())};
   packed_scales_ = {words_, words_.get() + (layout_.size / per_word)};
   if (zero_points_) packed_zero_points_.resize(layout_.size / sizes_.block_size);
-  parallel_for(std::ssize(layout_.panels), layout_.depth, [&](int64_t begin, int64_t end) {
-    for (const Panel& panel : std::span(layout_.panels).subspan(begin, end - begin)) {
-      pack_panel({weights_.data(), 1, words}, words, panel,
-                 words_.get() + (panel.offset / per_word));
-      pack_parameters(panel);
-    }
+  for_each_panel(layout_, [&](const Panel& panel) {
+    pack_panel({weights_.data(), 1, words}, words, panel, words_.get() + (panel.offset / per_word));
+    pack_parameters(panel);
   });
   weights_ = scales_ = {};
   zero_points_.reset();
@@ -81,46 +75,37 @@ void PackedBlocks::add_direct(Routine& routine, const Operand& x, const Operand&
   const Place values =
       routine.temporary(rounds ? DType::int8 : DType::float32, {count, layout_.depth}).place;
   const Place groups = routine.temporary(DType::float32, {count, group_count, 2}).place;
-  routine.add(rounds ? "4-bit by int8" : "4-bit", [=, this, tiling = Tiling(count, layout_)](
-                                                      const Call& call) {
-    const simd::PreparedRows rows{call.at(values), call.at<float>(groups), group_count, group_size,
-                                  rounds};
-    parallel_for(count, layout_.depth, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row)
-        simd::prepare_row(call.at<float>(x.place) + (row * sizes_.depth), sizes_.depth, rows, row);
-    });
-    tiling.for_each(layout_, [&](const Tile& tile) {
-      for (const Panel& panel : tile.panels) {
-        const int64_t offset = (tile.first * sizes_.columns) + panel.column;
-        simd::multiply_nibbles(rows, tile.first, tile.count, panel_at(panel),
-                               call.at<float>(y.place) + offset, sizes_.columns,
-                               epilogue.in_registers(call, panel.column, offset));
-      }
-      finish(call, epilogue, y, tile);
-    });
-  });
+  routine.add(rounds ? "4-bit by int8" : "4-bit",
+              [=, this,
+               product = TiledProduct(layout_, {count, sizes_.depth, sizes_.columns}, y.place,
+                                      epilogue)](const Call& call) {
+                const simd::PreparedRows rows{call.at(values), call.at<float>(groups), group_count,
+                                              group_size, rounds};
+                parallel_for(count, layout_.depth, [&](int64_t begin, int64_t end) {
+                  for (int64_t row = begin; row < end; ++row)
+                    simd::prepare_row(call.at<float>(x.place) + (row * sizes_.depth), sizes_.depth,
+                                      rows, row);
+                });
+                product.run(call, [&](const Block& block) {
+                  simd::multiply_nibbles(rows, block.first, block.count, panel_at(block.panel),
+                                         call.at<float>(product.y) + block.target, sizes_.columns,
+                                         product.in_registers(call, block));
+                });
+              });
 }
 
 void PackedBlocks::add_dequantizing(Routine& routine, const Operand& x, const Operand& y,
                                     const Epilogue& epilogue) const {
-  const Tiling tiling(x.shape[0], layout_, most_tile_rows);
+  TiledProduct product(layout_, {x.shape[0], sizes_.depth, sizes_.columns}, y.place, epilogue,
+                       most_tile_rows);
+  product.layout.depth = sizes_.depth;  // The rows of `x` end before the last block does.
   const int64_t panel_size = layout_.depth * layout_.panels[0].padded_width;
-  const Place buffers = routine.temporary(DType::float32, {tiling.threads(), panel_size}).place;
+  const Place buffers = routine.temporary(DType::float32, {product.threads(), panel_size}).place;
   routine.add("dequantizing", [=, this](const Call& call) {
-    tiling.for_each(layout_, [&](const Tile& tile) {
-      float* weights = call.at<float>(buffers) + (tile.worker * panel_size);
-      for (const Panel& panel : tile.panels) {
-        const int64_t offset = (tile.first * sizes_.columns) + panel.column;
-        simd::dequantize_panel(panel_at(panel), weights);
-        simd::multiply({.x = call.at<float>(x.place) + (tile.first * sizes_.depth),
-                        .y = call.at<float>(y.place) + offset,
-                        .count = tile.count,
-                        .x_stride = sizes_.depth,
-                        .y_stride = sizes_.columns,
-                        .length = sizes_.depth},
-                       weights, panel.width, epilogue.in_registers(call, panel.column, offset));
-      }
-      finish(call, epilogue, y, tile);
+    product.run(call, [&](const Block& block) {
+      float* weights = call.at<float>(buffers) + (block.worker * panel_size);
+      simd::dequantize_panel(panel_at(block.panel), weights);
+      product.multiply(call, block, x.place, weights);
     });
   });
 }

@@ -12,13 +12,13 @@ inline uint8_t unpack(const uint8_t* bytes, int64_t index, int bits) {
 }
 
 /// Inputs 1 to 3 of a MatMulNBits: the weights, their scales, and packed zero points or none.
-class PackedBlocks : public PackedWeights {
+class PackedBlocks {
  public:
   PackedBlocks(const BlockMatrix& sizes, Tensor weights, Tensor scales,
                std::optional<Tensor> zero_points);
 
-  void pack() override;
-  bool holds(size_t input) const override { return input >= 1 && input <= 3; }
+  /// Lets go of the originals.
+  void pack();
 
   /// `x` and `y` are row-major matrices of float32. It may round `x` to int8, block by block.
   void add(Routine& routine, const Operand& x, const Operand& y, const Epilogue& epilogue,

@@ -4,52 +4,58 @@
 #include <array>
 
 #include "kernels/core/threads.h"
-#include "kernels/native/convolution.h"
-#include "kernels/native/panels.h"
 
 namespace onnxrun {
 namespace {
 
-/// Also for groups that are narrower than a vector.
-class Depthwise : public TunedConvolution {
+/// Also for groups that are narrower than a vector, and for several filters on each channel.
+class Depthwise : public NativeConvolution {
  public:
-  explicit Depthwise(const ConvolutionFacts& facts)
-      : weights_(facts.weights),
-        channels_(facts.weights.shape()[0]),
-        width_(facts.weights.shape()[1]) {}
-
-  void pack() override { data_ = pack_channelwise(std::exchange(weights_, {})); }
-
-  void add(const BindContext& node, Routine& routine, const std::optional<Operand>& bias,
-           const Operand& y) const override {
-    const Layout layout = channels_last(y.rank());
-    const Operand x = routine.read_as(node.in(0), DType::float32, layout);
-    add_channelwise(
-        routine, width_ == 1 ? "depthwise" : "grouped", conv_window(node), x, y, 0,
-        [this, epilogue = Epilogue(node, routine, bias, layout)](const Call& call,
-                                                                 const simd::Rows& rows) {
-          if (width_ == 1) {
-            simd::convolve_depthwise(rows, data_.get(), epilogue.in_registers(call));
-          } else {
-            simd::convolve_groups(rows, data_.get(), width_, epilogue.in_registers(call));
-          }
-          epilogue.in_cache(call, rows.y, rows.positions[0].target, rows.count * channels_);
-        });
+  Depthwise(const PrepareContext& node, const Filters& filters) : width_(filters.in_channels) {
+    prepack(node, 1, channelwise_packing(filters));
   }
 
  private:
-  Tensor weights_;
-  int64_t channels_;
-  int64_t width_;
+  void convolve(const BindContext& node, Routine& routine, const Operand& y) const override {
+    const Layout layout = channels_last(y.rank());
+    const Operand x = with_channels(routine, node.in(0), y.shape[1]);
+    const Place weights = packed(node, routine, 1);
+    const Epilogue epilogue(node, routine, node.optional(2), layout);
+    add_channelwise(
+        routine, width_ == 1 ? "depthwise" : "grouped", conv_window(node), x, y, 0,
+        [=, width = width_](const Call& call, const simd::Rows& rows) {
+          if (width == 1) {
+            simd::convolve_depthwise(rows, call.at<float>(weights), epilogue.in_registers(call));
+          } else {
+            simd::convolve_groups(rows, call.at<float>(weights), width,
+                                  epilogue.in_registers(call));
+          }
+          epilogue.in_cache(call, rows.y, rows.positions[0].target, rows.count * rows.length);
+        });
+  }
 
-  std::shared_ptr<float> data_;
+  /// Channels-last, and with each channel repeated so that there is one for each filter.
+  static Operand with_channels(Routine& routine, const Operand& x, int64_t channels) {
+    const Layout layout = channels_last(x.rank());
+    if (x.shape[1] == channels) return routine.read_as(x, DType::float32, layout);
+    Shape shape = x.shape;
+    shape[1] = channels;
+    Operand repeated = routine.temporary(DType::float32, shape, layout);
+    for (int64_t copies = channels / x.shape[1], i = 0; i < copies; ++i)
+      routine.copy(x, repeated.sliced(1, i, x.shape[1], copies));
+    return repeated;
+  }
+
+  int64_t width_;
 };
 
 }  // namespace
 
-void add_channelwise(Routine& routine, std::string_view implementation, const Window& window,
-                     const Operand& x, const Operand& y, float filler,
+void add_channelwise(Routine& routine, std::string_view implementation, Window window, Operand x,
+                     const Operand& y, float filler,
                      std::function<void(const Call&, const simd::Rows&)> fold) {
+  if (tap_count(window) > most_masked_taps)
+    x = with_real_padding(routine, x, window, channels_last(x.rank()), filler);
   const int64_t channels = x.shape[1];
   const Place padding =
       routine.constant(Tensor::of({channels}, std::vector(channels, filler))).place;
@@ -74,21 +80,20 @@ void add_channelwise(Routine& routine, std::string_view implementation, const Wi
   });
 }
 
-std::shared_ptr<float> pack_channelwise(const Tensor& weights) {
-  const int64_t channels = weights.shape()[0];
-  const int64_t depth = weights.size() / channels;
-  std::shared_ptr<float> packed = allocate_floats(weights.size());
-  pack_panel({weights.data(), 1, depth, depth / weights.shape()[1]}, depth,
-             {.width = channels, .padded_width = channels}, packed.get());
-  return packed;
+Packing channelwise_packing(const Filters& filters) {
+  const int64_t channels = filters.groups * filters.out_channels;
+  const int64_t depth = filters.in_channels * filters.taps;
+  return {DType::float32, channels * depth * int64_t{sizeof(float)},
+          [=, taps = filters.taps](const void* from, std::byte* to) {
+            pack_panel({from, 1, depth, taps}, depth, {.width = channels, .padded_width = channels},
+                       reinterpret_cast<float*>(to));
+          }};
 }
 
-std::shared_ptr<TunedConvolution> depthwise_convolution(const ConvolutionFacts& facts) {
-  const Shape& shape = facts.weights.shape();
-  const int64_t lanes = simd::registers().lanes;
-  const bool suits = facts.groups > 1 && shape[0] == facts.groups * shape[1] && shape[1] < lanes &&
-                     lanes % shape[1] == 0 && facts.taps() <= most_masked_taps;
-  return suits ? std::make_shared<Depthwise>(facts) : nullptr;
+Prepared depthwise_convolution(const PrepareContext& node) {
+  const auto filters = Filters::of_conv(node);
+  return filters && filters->is_channelwise() ? std::make_shared<Depthwise>(node, *filters)
+                                              : nullptr;
 }
 
 }  // namespace onnxrun

@@ -1,50 +1,57 @@
-// Convolutions whose constant float32 weights are packed for one algorithm when a model is loaded.
-// The choice never depends on a run, so equal inputs give equal bits whatever ran before.
+// The native implementations of float32 convolutions with up to three spatial axes.
 #pragma once
 
-#include <memory>
-
-#include "kernels/native/epilogue.h"
+#include "kernels/native/product.h"
 
 namespace onnxrun {
 
-class TunedConvolution : public PackedWeights {
- public:
-  /// Computes all of the node into `y`, which is channels-last float32. Its input is not empty.
-  virtual void add(const BindContext& node, Routine& routine, const std::optional<Operand>& bias,
-                   const Operand& y) const = 0;
-};
+/// Each gives null unless it is a good choice. `direct` and `by_phases` take nearly all that the
+/// others leave.
+Prepared depthwise_convolution(const PrepareContext& node);
+Prepared winograd_convolution(const PrepareContext& node);
+Prepared direct_convolution(const PrepareContext& node);
+/// For onnxrun.ExpandedConv.
+Prepared expanded_convolution(const PrepareContext& node);
+/// For ConvTranspose.
+Prepared upsampling(const PrepareContext& node);
+Prepared by_phases(const PrepareContext& node);
 
-/// What holds for a Conv or a ConvTranspose in every run.
-struct ConvolutionFacts {
-  ConvolutionFacts(const NodeView& node, Tensor given);
+/// What holds for a convolution in every run.
+struct Filters {
+  /// Nothing unless the weights are within reach of these implementations.
+  static std::optional<Filters> of_conv(const PrepareContext& node);
+  static std::optional<Filters> of_conv_transpose(const PrepareContext& node);
 
-  Tensor weights;
+  /// Its padding and its positions are symbolic where they vary.
+  Window window;
   int64_t groups;
-  Shape kernel;
-  Shape strides;
-  Shape dilations;
-  /// The spatial sizes of the result. Symbolic where they vary.
-  Dims result;
+  /// Of one group.
+  int64_t in_channels;
+  int64_t out_channels;
+  int64_t taps;
 
-  int64_t taps() const { return weights.size() / weights.shape()[0] / weights.shape()[1]; }
+  /// Whether vectors can run across the groups, as in a depthwise convolution.
+  bool is_channelwise() const;
 };
 
-/// Each gives null unless it is a good choice. This is the order of preference.
-std::shared_ptr<TunedConvolution> depthwise_convolution(const ConvolutionFacts& facts);
-std::shared_ptr<TunedConvolution> winograd_convolution(const ConvolutionFacts& facts);
-std::shared_ptr<TunedConvolution> direct_convolution(const ConvolutionFacts& facts);
+/// The floating-point operations of a direct computation.
+double convolution_flops(const BindContext& node, bool is_transposed);
 
-/// For a depthwise convolution into which a rewrite has merged an expansion.
-std::shared_ptr<TunedConvolution> expanded_convolution(const Tensor& expansion,
-                                                       const ConvolutionFacts& facts);
+class NativeConvolution : public Implementation {
+ public:
+  void bind(const BindContext& node, Routine& routine) const final;
 
-/// The weights of narrow groups as `simd::convolve_depthwise` and `simd::convolve_groups` take
-/// them.
-std::shared_ptr<float> pack_channelwise(const Tensor& weights);
+ protected:
+  explicit NativeConvolution(bool is_transposed = false) : is_transposed_(is_transposed) {}
 
-/// For a ConvTranspose whose windows lie side by side.
-std::shared_ptr<TunedConvolution> upsampling_convolution(const NodeView& node,
-                                                         const ConvolutionFacts& facts);
+  /// Computes all of the node into `y`, which is channels-last float32. Its input is not empty.
+  virtual void convolve(const BindContext& node, Routine& routine, const Operand& y) const = 0;
+
+ private:
+  bool is_transposed_;
+};
+
+/// Writes the bias, or zeros, to every position of `y`.
+void fill_with_bias(Routine& routine, const std::optional<Operand>& bias, const Operand& y);
 
 }  // namespace onnxrun

@@ -44,4 +44,15 @@ void Epilogue::in_cache(const Call& call, float* y, int64_t offset, int64_t coun
   }
 }
 
+void Epilogue::apply_all(const Call& call, float* y, int64_t column, int64_t offset,
+                         int64_t count) const {
+  const auto [bias, residual, low, high] = in_registers(call, column, offset);
+  for (const float* addend : {bias, residual}) {
+    if (addend != nullptr) simd::binary(Binary::add, y + offset, addend, y + offset, count);
+  }
+  if (low != -INFINITY || high != INFINITY)
+    simd::unary({Unary::Kind::clip, low, high}, y + offset, y + offset, count);
+  in_cache(call, y, offset, count);
+}
+
 }  // namespace onnxrun

@@ -27,6 +27,9 @@ class Epilogue {
   void in_cache(const Call& call, float* y, int64_t offset, int64_t count, int64_t rows = 1,
                 int64_t stride = 0) const;
 
+  /// Both parts, for a run of results that an inner loop has left as they are.
+  void apply_all(const Call& call, float* y, int64_t column, int64_t offset, int64_t count) const;
+
  private:
   struct Pass {
     Unary function;

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "kernels/core/threads.h"
+#include "kernels/native/channelwise.h"
 #include "kernels/native/convolution.h"
 #include "kernels/native/product.h"
 
@@ -20,15 +21,15 @@ struct Lines {
 
 class Bands {
  public:
-  Bands(const BindContext& node, Routine& routine, Panels expansion, const float* filters,
-        const std::optional<Operand>& bias, Operand y)
+  Bands(const BindContext& node, Routine& routine, Panels expansion, const Place& filters,
+        Operand y)
       : x_(routine.read_as(node.in(0), DType::float32, channels_last(y.rank()))),
         y_(std::move(y)),
         expansion_(std::move(expansion)),
         filters_(filters),
         first_epilogue_(node, routine, node.optional(4), {},
                         node.attributes().required<std::vector<PostOp>>("expansion_epilogue")),
-        last_epilogue_(node, routine, bias, channels_last(y_.rank())),
+        last_epilogue_(node, routine, node.optional(2), channels_last(y_.rank())),
         axis_(conv_window(node)[0]),
         windows_(conv_window(node), wide_tensor(), y_),
         zeros_(routine.constant(Tensor(DType::float32, {channels()})).place) {
@@ -119,7 +120,7 @@ class Bands {
                                 .taps = std::ssize(windows_.tap_offsets()),
                                 .length = channels(),
                                 .padding = call.at<float>(zeros_)},
-                               filters_, last_epilogue_.in_registers(call));
+                               call.at<float>(filters_), last_epilogue_.in_registers(call));
       last_epilogue_.in_cache(call, y, begin * channels(), count * channels());
     }
   }
@@ -127,7 +128,7 @@ class Bands {
   Operand x_;
   Operand y_;
   Panels expansion_;
-  const float* filters_;
+  Place filters_;
   Epilogue first_epilogue_;
   Epilogue last_epilogue_;
   WindowAxis axis_;
@@ -138,38 +139,31 @@ class Bands {
   Operand buffers_;
 };
 
-class Expanded : public TunedConvolution {
+class Expanded : public NativeConvolution {
  public:
-  Expanded(const Tensor& expansion, const ConvolutionFacts& facts)
-      : expansion_(expansion, {1, expansion.shape()[1], expansion.shape()[0]},
-                   [in_channels = expansion.shape()[1]](const void* data, int64_t) {
-                     return MatrixSource{data, 1, in_channels};
-                   }),
-        weights_(facts.weights) {}
-
-  bool holds(size_t input) const override { return input == 1 || input == 3; }
-  void pack() override {
-    expansion_.pack();
-    filters_ = pack_channelwise(std::exchange(weights_, {}));
-  }
-
-  void add(const BindContext& node, Routine& routine, const std::optional<Operand>& bias,
-           const Operand& y) const override {
-    routine.add("pointwise + depthwise",
-                Bands(node, routine, expansion_.panels(), filters_.get(), bias, y));
+  Expanded(const PrepareContext& node, const Filters& depthwise)
+      : expansion_(1, node.weights_shape(3)[1], depthwise.groups) {
+    prepack(node, 1, channelwise_packing(depthwise));
+    prepack(node, 3,
+            panel_packing(expansion_, [depth = expansion_.depth](const void* data, int64_t) {
+              return MatrixSource{data, 1, depth};
+            }));
   }
 
  private:
-  PackedMatrix expansion_;
-  Tensor weights_;
-  std::shared_ptr<float> filters_;
+  void convolve(const BindContext& node, Routine& routine, const Operand& y) const override {
+    const Place filters = packed(node, routine, 1);
+    const Place expansion = packed(node, routine, 3);
+    routine.add("pointwise + depthwise", Bands(node, routine, {expansion_, expansion}, filters, y));
+  }
+
+  PanelLayout expansion_;
 };
 
 }  // namespace
 
-std::shared_ptr<TunedConvolution> expanded_convolution(const Tensor& expansion,
-                                                       const ConvolutionFacts& facts) {
-  return std::make_shared<Expanded>(expansion, facts);
+Prepared expanded_convolution(const PrepareContext& node) {
+  return std::make_shared<Expanded>(node, Filters::of_conv(node).value());
 }
 
 }  // namespace onnxrun

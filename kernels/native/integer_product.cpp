@@ -54,26 +54,10 @@ void pack_panel(const uint8_t* from, const Operand& view, const Panel& panel, in
   }
 }
 
-void pack_integers(const uint8_t* from, const Operand& view, const PanelLayout& layout,
-                   std::byte* to) {
-  parallel_for(std::ssize(layout.panels), layout.size / std::ssize(layout.panels),
-               [&](int64_t begin, int64_t end) {
-                 for (const Panel& panel : std::span(layout.panels).subspan(begin, end - begin)) {
-                   pack_panel(from, view, panel, reinterpret_cast<int8_t*>(to) + panel.offset,
-                              reinterpret_cast<uint32_t*>(to + layout.size) +
-                                  (panel.group * layout.columns) + panel.column);
-                 }
-               });
-}
-
-Panels panels_of(Routine& routine, const IntegerProduct& product) {
-  if (product.packed != nullptr) return product.packed->panels();
-  const PanelLayout layout = layout_of(product.weights);
-  const Place packed = routine.temporary(DType::int8, {packed_bytes(layout)}).place;
-  routine.add("packing", [=, view = product.weights](const Call& call) {
-    pack_integers(call.at<uint8_t>(view.place), view, layout, call.at(packed));
-  });
-  return {layout, packed};
+Place packed_weights(Routine& routine, const IntegerProduct& product) {
+  return product.packed
+             ? *product.packed
+             : add_packing(routine, integer_packing(product.weights), product.weights.place);
 }
 
 /// Writes bytes as the inner loop takes them.
@@ -98,35 +82,24 @@ struct Inputs {
   int64_t shifted;
 };
 
-/// Where the rows of a product lie, in elements.
-struct Geometry {
-  int64_t rows;
-  std::optional<WindowIterator> windows;
-  int64_t x_stride = 0;
-  int64_t y_stride = 0;
-  /// From each group to the next.
-  int64_t x_step;
-  int64_t y_step;
-  std::vector<int64_t> run_offsets = {0};
-};
-
 /// The sum of (x - a)(w - b) is that of xw, less a times the sum of w, less b times that of (x -
 /// a).
 class IntegerAction {
  public:
   IntegerAction(Routine& routine, const IntegerProduct& product, Inputs x, Operand y,
-                Geometry geometry)
-      : weights_(panels_of(routine, product)),
+                ProductRows rows)
+      : weights_(packed_weights(routine, product)),
         x_(std::move(x)),
         y_(std::move(y)),
-        geometry_(std::move(geometry)),
-        tiling_(geometry_.rows, weights_.layout, 2 * row_unit),
+        product_(layout_of(product.weights), std::move(rows), y_.place, product.rescaling.epilogue,
+                 2 * row_unit),
         rescaling_(product.rescaling),
         columns_(product.weights.shape[0] * product.weights.shape[3]),
         given_zero_points_(routine.read_as(product.weight_zero_points, product.weights.type)
                                .broadcast_to({columns_})),
         zero_points_(routine.temporary(DType::int32, {columns_}).place),
-        offsets_(routine.temporary(DType::int32, {columns_}).place) {
+        offsets_(routine.temporary(DType::int32, {columns_}).place),
+        row_terms_(routine.temporary(DType::int32, {product_.threads(), 2, most_tile_rows}).place) {
     const auto read = [&](std::optional<Operand>& operand, DType type, const Shape& shape) {
       if (operand) operand = routine.read_as(operand->broadcast_to(shape), type);
     };
@@ -140,19 +113,17 @@ class IntegerAction {
 
   void operator()(const Call& call) const {
     const bool is_symmetric = prepare_columns(call);
-    tiling_.for_each(weights_.layout, [&](const Tile& tile) { run(call, tile, is_symmetric); });
+    product_.run(call, [&](const Block& block) { multiply(call, block, is_symmetric); });
   }
 
  private:
-  using RowTerms = std::array<int32_t, most_tile_rows>;
-
   bool has_row_zero_points() const { return x_.zero_points.rank() > 0; }
   int32_t input_zero_point(const Call& call, int64_t row) const {
     return call.at<uint8_t>(x_.zero_points.place)[has_row_zero_points() ? row : 0] ^
            input_flip(x_.zero_points.type);
   }
   const int32_t* column_sums(const Call& call) const {
-    return reinterpret_cast<const int32_t*>(call.at(weights_.data) + weights_.layout.size);
+    return reinterpret_cast<const int32_t*>(call.at(weights_) + product_.layout.size);
   }
 
   /// Fills the zero points and the offsets, and says whether all of the former are 0.
@@ -172,12 +143,12 @@ class IntegerAction {
   }
 
   template <class Input>
-  void sum_rows(const simd::IntegerRows& rows, const RowTerms& zero_points, RowTerms& sums) const {
+  void sum_rows(const simd::IntegerRows& rows, const int32_t* zero_points, int32_t* sums) const {
     for (int64_t r = 0; r < rows.count; ++r) {
       const Input* x = static_cast<const Input*>(rows.x) +
                        (rows.positions != nullptr ? rows.positions[r].source : r * rows.x_stride);
       auto sum = static_cast<uint32_t>(-x_.shifted * zero_points[r]);
-      for (const int64_t run : geometry_.run_offsets)
+      for (const int64_t run : product_.rows.run_offsets)
         sum = std::accumulate(x + run, x + run + rows.length, sum);
       sums[r] = static_cast<int32_t>(sum);
     }
@@ -197,57 +168,49 @@ class IntegerAction {
     return epilogue;
   }
 
-  void run(const Call& call, const Tile& tile, bool is_symmetric) const {
-    const auto& [all_rows, windows, x_stride, y_stride, x_step, y_step, run_offsets] = geometry_;
-    std::array<simd::Position, most_tile_rows> positions;
-    if (windows) windows->positions(tile.first, tile.count, positions.data());
-    const int64_t skipped = windows ? 0 : tile.first;
-    simd::IntegerRows rows{.count = tile.count,
-                           .per_word = per_word_,
-                           .positions = windows ? positions.data() : nullptr,
-                           .x_stride = x_stride,
-                           .y_stride = y_stride,
-                           .run_offsets = run_offsets.data(),
-                           .runs = std::ssize(run_offsets),
-                           .length = weights_.layout.depth / std::ssize(run_offsets)};
-    RowTerms row_zero_points;
-    RowTerms row_sums;
-    for (int64_t group = -1; const Panel& panel : tile.panels) {
-      if (std::exchange(group, panel.group) != panel.group) {
-        rows.x = call.at(x_.values) + (((skipped * x_stride) + (group * x_step)) * (4 / per_word_));
-        for (int64_t r = 0; r < tile.count; ++r)
-          row_zero_points[r] = input_zero_point(call, (group * all_rows) + tile.first + r);
-        if (!is_symmetric && per_word_ == 4) sum_rows<uint8_t>(rows, row_zero_points, row_sums);
-        if (!is_symmetric && per_word_ == 2) sum_rows<int16_t>(rows, row_zero_points, row_sums);
-      }
-      const int64_t column = (group * weights_.layout.columns) + panel.column;
-      const int64_t target = (group * y_step) + panel.column;
-      const int64_t offset = (skipped * y_stride) + target;
-      const std::array<simd::OuterProduct, 2> corrections = {
-          {{row_zero_points.data(), column_sums(call) + column},
-           {row_sums.data(), call.at<int32_t>(zero_points_) + column}}};
-      simd::IntegerEpilogue epilogue = epilogue_of(call, column, offset);
-      epilogue.corrections =
-          std::span(corrections).first(is_symmetric ? 1 : 2).subspan(has_row_zero_points() ? 0 : 1);
-      rows.y = call.at(y_.place) + (offset * size_of(y_.type));
-      simd::multiply_integers(rows, {call.at<int8_t>(weights_.data) + panel.offset, panel.width},
-                              epilogue);
-      rescaling_.epilogue.in_cache(call, call.at<float>(y_.place), (tile.first * y_stride) + target,
-                                   panel.width, tile.count, y_stride);
+  void multiply(const Call& call, const Block& block, bool is_symmetric) const {
+    const ProductRows& all = product_.rows;
+    const simd::IntegerRows rows{.x = call.at(x_.values) + (block.source * (4 / per_word_)),
+                                 .y = call.at(y_.place) + (block.target * size_of(y_.type)),
+                                 .count = block.count,
+                                 .per_word = per_word_,
+                                 .positions = block.positions,
+                                 .x_stride = all.x_stride,
+                                 .y_stride = all.y_stride,
+                                 .run_offsets = all.run_offsets.data(),
+                                 .runs = std::ssize(all.run_offsets),
+                                 .length = product_.run_length()};
+    int32_t* row_zero_points = call.at<int32_t>(row_terms_) + (block.worker * 2 * most_tile_rows);
+    int32_t* row_sums = row_zero_points + most_tile_rows;
+    if (!block.continues) {
+      for (int64_t r = 0; r < block.count; ++r)
+        row_zero_points[r] =
+            input_zero_point(call, (block.panel.group * all.count) + block.first + r);
+      if (!is_symmetric && per_word_ == 4) sum_rows<uint8_t>(rows, row_zero_points, row_sums);
+      if (!is_symmetric && per_word_ == 2) sum_rows<int16_t>(rows, row_zero_points, row_sums);
     }
+    const std::array<simd::OuterProduct, 2> corrections = {
+        {{row_zero_points, column_sums(call) + block.column},
+         {row_sums, call.at<int32_t>(zero_points_) + block.column}}};
+    simd::IntegerEpilogue epilogue = epilogue_of(call, block.column, block.target);
+    epilogue.corrections =
+        std::span(corrections).first(is_symmetric ? 1 : 2).subspan(has_row_zero_points() ? 0 : 1);
+    simd::multiply_integers(
+        rows, {call.at<int8_t>(weights_) + block.panel.offset, block.panel.width}, epilogue);
   }
 
-  Panels weights_;
+  Place weights_;
   Inputs x_;
   Operand y_;
-  Geometry geometry_;
-  Tiling tiling_;
+  TiledProduct product_;
   Rescaling rescaling_;
   int64_t per_word_ = simd::inputs_per_word();
   int64_t columns_;
   Operand given_zero_points_;
   Place zero_points_;
   Place offsets_;
+  /// For each worker, the zero points and the sums of the rows that it has.
+  Place row_terms_;
 };
 
 /// Sets all of a dense operand to a scalar byte, as `add_staging` would write that.
@@ -261,16 +224,16 @@ void add_filling(Routine& routine, const Operand& value, const Operand& y) {
 
 }  // namespace
 
-PackedIntegers::PackedIntegers(Tensor weights, Operand view, size_t input)
-    : weights_(std::move(weights)),
-      view_(std::move(view)),
-      input_(input),
-      layout_(layout_of(view_)) {}
-
-void PackedIntegers::pack() {
-  data_ = allocate(packed_bytes(layout_));
-  pack_integers(static_cast<const uint8_t*>(weights_.data()), view_, layout_, data_.get());
-  weights_ = {};
+Packing integer_packing(const Operand& weights) {
+  const PanelLayout layout = layout_of(weights);
+  return {weights.type, packed_bytes(layout), [=](const void* from, std::byte* to) {
+            for_each_panel(layout, [&](const Panel& panel) {
+              pack_panel(static_cast<const uint8_t*>(from), weights, panel,
+                         reinterpret_cast<int8_t*>(to) + panel.offset,
+                         reinterpret_cast<uint32_t*>(to + layout.size) +
+                             (panel.group * layout.columns) + panel.column);
+            });
+          }};
 }
 
 void add_integer_matmul(Routine& routine, const Operand& a, const Operand& zero_point,
@@ -284,14 +247,13 @@ void add_integer_matmul(Routine& routine, const Operand& a, const Operand& zero_
   if (!is_ready) add_staging(routine, a, staged.sliced(2, 0, a.shape[2]));
   const Operand zero_points =
       zero_point.rank() > 0 ? zero_point.broadcast_to({a.shape[0], rows, 1}) : zero_point;
+  ProductRows all{rows, shape[2], columns};
+  for (int64_t group = 1; group < a.shape[0]; ++group)
+    all.groups.push_back({group * staged.size(1), group * rows * columns, group * columns});
   routine.add("integer",
               IntegerAction(routine, product,
                             {staged.place, routine.read_as(zero_points, a.type), a.shape[2]}, y,
-                            {.rows = rows,
-                             .x_stride = shape[2],
-                             .y_stride = columns,
-                             .x_step = staged.size(1),
-                             .y_step = rows * columns}));
+                            std::move(all)));
 }
 
 void add_integer_convolution(Routine& routine, const Operand& x, const Operand& zero_point,
@@ -319,20 +281,19 @@ void add_integer_convolution(Routine& routine, const Operand& x, const Operand& 
   if (!is_ready)
     add_staging(routine, x.split(1, channels), interior.split(1, run).sliced(2, 0, channels));
 
-  Geometry geometry{.rows = y.size() / y.shape[1],
-                    .x_stride = shape[1],
-                    .y_stride = y.shape[1],
-                    .x_step = run,
-                    .y_step = y.shape[1] / groups};
+  const int64_t columns = y.shape[1] / groups;
+  ProductRows rows{y.size() / y.shape[1], shape[1], y.shape[1]};
+  for (int64_t group = 1; group < groups; ++group)
+    rows.groups.push_back({group * run, group * columns, group * columns});
   if (!is_pointwise(window)) {
-    const std::vector<int64_t>& taps = geometry.windows.emplace(window, staged, y).tap_offsets();
+    const std::vector<int64_t>& taps = rows.windows.emplace(window, staged, y).tap_offsets();
     // Taps that lie side by side are one run.
     const size_t merged =
         groups == 1 && window.back().dilation == 1 ? window.back().kernel.number() : 1;
     for (size_t tap = merged; tap < taps.size(); tap += merged)
-      geometry.run_offsets.push_back(taps[tap]);
+      rows.run_offsets.push_back(taps[tap]);
   }
-  routine.add("integer", IntegerAction(routine, product, inputs, y, std::move(geometry)));
+  routine.add("integer", IntegerAction(routine, product, inputs, y, std::move(rows)));
 }
 
 }  // namespace onnxrun

@@ -5,23 +5,8 @@
 
 namespace onnxrun {
 
-/// Constant weights, as [groups, taps, channels, columns].
-class PackedIntegers : public PackedWeights {
- public:
-  /// `view` has that shape, and the strides of `weights`, which is the node's input `input`.
-  PackedIntegers(Tensor weights, Operand view, size_t input);
-
-  void pack() override;
-  bool holds(size_t input) const override { return input == input_; }
-  Panels panels() const { return {layout_, {.address = data_.get()}}; }
-
- private:
-  Tensor weights_;
-  Operand view_;
-  size_t input_;
-  PanelLayout layout_;
-  std::shared_ptr<std::byte> data_;
-};
+/// `weights` views row-major bytes as [groups, taps, channels, columns].
+Packing integer_packing(const Operand& weights);
 
 /// All that follows the sums. Where an operand is a vector, it has an entry for each column of each
 /// group.
@@ -39,7 +24,7 @@ struct Rescaling {
 struct IntegerProduct {
   /// [groups, taps, channels, columns]. It needs no place if the weights are packed.
   Operand weights;
-  const PackedIntegers* packed = nullptr;
+  std::optional<Place> packed;
   Operand weight_zero_points;
   Rescaling rescaling;
 };

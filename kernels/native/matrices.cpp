@@ -4,13 +4,12 @@
 
 #include "kernels/compose/arithmetic.h"
 #include "kernels/core/threads.h"
-#include "kernels/native/product.h"
-#include "kernels/onednn/weighted.h"
+#include "kernels/native/unpacked_product.h"
 
 namespace onnxrun {
 namespace {
 
-/// For the types that oneDNN lacks or computes inexactly.
+/// For the types other than float32.
 template <class T>
 void add_plain_product(Routine& routine, const Product& product) {
   const auto expanded = [&](const Operand& operand) {
@@ -38,80 +37,23 @@ void add_plain_product(Routine& routine, const Product& product) {
   });
 }
 
-/// oneDNN steps through the batch wrongly if a leading axis of size 1 is not the outermost.
-void move_leading_ones_outward(Operand& operand) {
-  for (size_t axis = 0; axis + 2 < operand.rank() && operand.shape[axis] == 1; ++axis)
-    operand.strides[axis] = operand.size();
-}
-
-/// Returns whether the epilogue was fused.
-bool add_onednn_product(Routine& routine, Product product, Owner owner, int thread_count) {
-  if (product.y.rank() > DNNL_MAX_NDIMS)
-    throw Fault::unsupported("is not supported for more than 12 axes");
-  const auto stage = [&](Operand& operand) { operand = routine.read_as(operand, DType::float32); };
-  for (Operand* operand : {&product.a, &product.b}) {
-    if (operand->type != DType::float32 || operand->has_layout({})) stage(*operand);
-    move_leading_ones_outward(*operand);
-  }
-  if (product.bias)
-    product.bias = routine.read_as(*product.bias, DType::float32).with_rank(product.y.rank());
-  std::optional<PostOps> post_ops;
-  if (owner.offers_epilogue)
-    post_ops.emplace(*owner.node, routine, Layout{},
-                     [&](const Operand& operand) { return operand.reshaped(product.y.shape); });
-  const ThreadScope threads(thread_count);
-  const auto describe = [&](const dnnl::memory::desc& weights,
-                            const dnnl::primitive_attr& attributes) {
-    return dnnl::matmul::primitive_desc(
-        cpu_engine(), descriptor(product.a), weights,
-        product.bias ? descriptor(*product.bias) : dnnl::memory::desc(), descriptor(product.y),
-        attributes, true);
-  };
-  const auto add = [&](bool accept_slow) {
-    return add_weighted(nullptr, routine,
-                        {describe, product.a, product.b, product.bias, product.y, false},
-                        post_ops ? &*post_ops : nullptr, accept_slow);
-  };
-  if (const auto fused = add(false)) return *fused;
-  stage(product.a);
-  stage(product.b);
-  return add(true).value();
-}
-
-void add_packed_product(const BindContext& node, Routine& routine, const Product& product,
-                        bool with_epilogue) {
-  const Operand a =
-      product.a.strides[1] == 1 ? product.a : routine.read_as(product.a, DType::float32);
-  add_panel_product(routine, "packed",
-                    {.weights = node.weights<PackedMatrix>()->panels(),
-                     .x = a.place,
-                     .y = product.y.place,
-                     .rows = a.shape[0],
-                     .x_stride = a.strides[0],
-                     .y_stride = product.y.shape[1],
-                     .epilogue = with_epilogue ? Epilogue(node, routine, product.bias, {})
-                                               : Epilogue(routine, product.bias)});
-}
-
 }  // namespace
 
-bool add_product(Routine& routine, const Product& product, Owner owner) {
-  const double flops =
-      2.0 * static_cast<double>(product.y.size()) * static_cast<double>(product.depth());
-  routine.flops += flops;
-  if (flops == 0) {  // oneDNN would leave the result unwritten.
+size_t add_product(Routine& routine, const Product& product, const BindContext* node) {
+  routine.flops += product.flops();
+  if (product.flops() == 0) {
     routine.copy(product.bias.value_or(routine.scalar(product.y.type, 0)), product.y);
-    return false;
+    return 0;
   }
-  if (owner.node != nullptr && owner.node->weights<PackedMatrix>() != nullptr) {
-    add_packed_product(*owner.node, routine, product, owner.offers_epilogue);
-    return owner.offers_epilogue;
+  if (product.y.type == DType::float32) {
+    add_unpacked_product(routine, product,
+                         node != nullptr ? Epilogue(*node, routine, product.bias, {})
+                                         : Epilogue(routine, product.bias));
+    return node != nullptr ? post_ops(node->node()).size() : 0;
   }
-  if (product.y.type == DType::float32)
-    return add_onednn_product(routine, product, owner, threads_for(flops));
   visit_compute_type(product.y.type, [&]<class T>(T) { add_plain_product<T>(routine, product); });
   if (product.bias) add_binary(routine, Binary::add, product.y, *product.bias, product.y);
-  return false;
+  return 0;
 }
 
 Product matmul_product(Routine& routine, const Operand& a, const Operand& b, const Operand& y) {

@@ -1,13 +1,11 @@
 // Matrix products of any type, with batch axes that broadcast.
 #pragma once
 
-#include <optional>
-
-#include "kernels/core/kernel.h"
+#include "kernels/native/epilogue.h"
 
 namespace onnxrun {
 
-/// [..., M, K] times [..., K, N], all three of one rank.
+/// [..., M, K] times [..., K, N], all three of one rank. `y` is row-major, and of a compute type.
 struct Product {
   Operand a;
   Operand b;
@@ -15,21 +13,20 @@ struct Product {
   std::optional<Operand> bias;  ///< One for each column.
 
   size_t batch_rank() const { return y.rank() - 2; }
+  int64_t rows() const { return y.shape[batch_rank()]; }
   int64_t depth() const { return a.shape.back(); }
+  int64_t columns() const { return y.shape.back(); }
+  double flops() const {
+    return 2.0 * static_cast<double>(y.size()) * static_cast<double>(depth());
+  }
 };
 
-/// A node for which a product is the main work.
-struct Owner {
-  /// Its packed weights, if any, stand in for `b`.
-  const BindContext* node = nullptr;
-  bool offers_epilogue = false;
-};
-
-/// Returns whether it has applied the epilogue. `product.y` is row-major, and of a compute type.
-bool add_product(Routine& routine, const Product& product, Owner owner = {});
-
-/// Reads `a` and `b` as NumPy's matmul does. `y` is as for `add_product`.
+/// Reads `a` and `b` as NumPy's matmul does.
 Product matmul_product(Routine& routine, const Operand& a, const Operand& b, const Operand& y);
+
+/// For a `b` that has not been packed. It may also apply the post-ops of `node`, if that is given,
+/// and returns how many it has applied.
+size_t add_product(Routine& routine, const Product& product, const BindContext* node = nullptr);
 
 /// y = matmul(a, b), in the compute type of `y`.
 void add_matmul(Routine& routine, const Operand& a, const Operand& b, const Operand& y);

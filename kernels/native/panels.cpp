@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "graph/core/memory.h"
+#include "kernels/core/threads.h"
 #include "kernels/simd/integers.h"
 #include "kernels/simd/simd.h"
 
@@ -61,9 +62,21 @@ void pack_panel(const MatrixSource& source, int64_t depth, const Panel& panel, f
   }
 }
 
-std::shared_ptr<float> allocate_floats(int64_t count) {
-  const std::shared_ptr<std::byte> memory = allocate(count * sizeof(float));
-  return {memory, reinterpret_cast<float*>(memory.get())};
+void for_each_panel(const PanelLayout& layout, const std::function<void(const Panel&)>& body) {
+  const auto count = std::ssize(layout.panels);
+  parallel_for(count, layout.size / count, [&](int64_t begin, int64_t end) {
+    std::ranges::for_each(std::span(layout.panels).subspan(begin, end - begin), std::cref(body));
+  });
+}
+
+Packing panel_packing(const PanelLayout& layout, Locate locate) {
+  return {DType::float32, layout.size * int64_t{sizeof(float)},
+          [layout, locate = std::move(locate)](const void* from, std::byte* to) {
+            for_each_panel(layout, [&](const Panel& panel) {
+              pack_panel(locate(from, panel.group), layout.depth, panel,
+                         reinterpret_cast<float*>(to) + panel.offset);
+            });
+          }};
 }
 
 }  // namespace onnxrun

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/core/rounding.h"
+#include "kernels/core/implementation.h"
 
 namespace onnxrun {
 
@@ -52,7 +53,19 @@ struct MatrixSource {
 /// Fills one panel from the matrix of its group.
 void pack_panel(const MatrixSource& source, int64_t depth, const Panel& panel, float* to);
 
-/// Uninitialised.
-std::shared_ptr<float> allocate_floats(int64_t count);
+/// Calls `body(panel)` for each, on all threads.
+void for_each_panel(const PanelLayout& layout, const std::function<void(const Panel&)>& body);
+
+/// Gives the matrix of a group, from the address of the weights.
+using Locate = std::function<MatrixSource(const void* weights, int64_t group)>;
+
+/// Of float32 matrices.
+Packing panel_packing(const PanelLayout& layout, Locate locate);
+
+/// Matrices in panels, whose elements may be of any type.
+struct Panels {
+  PanelLayout layout;
+  Place data;
+};
 
 }  // namespace onnxrun

@@ -16,6 +16,29 @@ bool is_pointwise(const Window& window) {
   });
 }
 
+Operand with_real_padding(Routine& routine, const Operand& x, Window& window, const Layout& layout,
+                          float filler) {
+  Shape shape = x.shape;
+  Shape starts;
+  for (size_t i = 2; WindowAxis& axis : window) {
+    const int64_t start = starts.emplace_back(max(axis.pad_begin, 0).number());
+    axis.pad_begin = axis.pad_begin - start;
+    const int64_t reached =
+        (((axis.output - 1) * axis.stride) + axis.span() - axis.pad_begin).number();
+    shape[i] = std::max(start + x.shape[i], reached);
+    axis.pad_end = 0;
+    ++i;
+  }
+  if (shape == x.shape) return routine.read_as(x, DType::float32, layout);
+  Operand padded = routine.temporary(DType::float32, shape, layout);
+  Operand interior = padded;
+  for (size_t i = 0; i < starts.size(); ++i)
+    interior = interior.sliced(i + 2, starts[i], x.shape[i + 2]);
+  routine.copy(routine.scalar(DType::float32, filler), padded);
+  routine.copy(x, interior);
+  return padded;
+}
+
 WindowIterator::WindowIterator(const Window& window, const Operand& x, const Operand& y)
     : size_(y.shape[0] * y.size(2)), tap_offsets_(tap_count(window)) {
   axes_.push_back({x.strides[0], y.strides[0], std::vector<uint64_t>(y.shape[0])});

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "kernels/core/operand.h"
+#include "kernels/core/routine.h"
 #include "kernels/simd/product.h"
 #include "shape/rules/parameters.h"
 
@@ -18,6 +18,11 @@ int64_t tap_count(const Window& window);
 
 /// Whether each position reads its own pixel alone.
 bool is_pointwise(const Window& window);
+
+/// A float32 copy of `x` in which the window's padding is real, and filled with `filler`. It takes
+/// that padding out of `window`.
+Operand with_real_padding(Routine& routine, const Operand& x, Window& window, const Layout& layout,
+                          float filler = 0);
 
 class WindowIterator {
  public:

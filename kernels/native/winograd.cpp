@@ -31,11 +31,10 @@ constexpr std::array<std::array<float, 3>, side> filter_transform = [] {
 }();
 
 /// The transformed filters: for each point, panels over the taps in depth and the channels.
-struct Filters {
+struct TransformedFilters {
   int64_t in_channels;
   int64_t depth_taps;
   PanelLayout layout;
-  std::shared_ptr<float> data;
 };
 
 /// An image as a stack of planes.
@@ -68,9 +67,10 @@ struct Volume {
 
 class WinogradAction {
  public:
-  WinogradAction(const BindContext& node, Routine& routine, const Filters& filters,
-                 const Operand& x, const Operand& y, Epilogue epilogue)
+  WinogradAction(const BindContext& node, Routine& routine, const TransformedFilters& filters,
+                 const Place& weights, const Operand& x, const Operand& y, Epilogue epilogue)
       : filters_(&filters),
+        weights_(weights),
         x_(x),
         y_(y),
         epilogue_(std::move(epilogue)),
@@ -105,7 +105,7 @@ class WinogradAction {
 
  private:
   /// Some tiles, through some planes. Its rows are numbered by plane, and then by tile.
-  struct Block {
+  struct TileBlock {
     int64_t first_tile;
     int64_t tiles;
     int64_t first_plane;
@@ -134,7 +134,7 @@ class WinogradAction {
     block_tiles_ = divide_up(tiles_, tile_blocks);
   }
 
-  simd::Patch locate(const Volume& volume, const Block& block, int64_t row,
+  simd::Patch locate(const Volume& volume, const TileBlock& block, int64_t row,
                      const std::array<int64_t, 3>& pads, int64_t size) const {
     const int64_t tile = block.first_tile + (row % block.tiles);
     const int64_t within = tile % tiles_per_image_;
@@ -144,7 +144,7 @@ class WinogradAction {
   }
 
   /// Each of its three phases is parallel, unless the blocks already are.
-  void run(const Block& block, const Call& call) const {
+  void run(const TileBlock& block, const Call& call) const {
     float* spread = block.buffer;
     float* products = spread + (points * x_stride_);
     const int64_t rows = block.planes * block.tiles;
@@ -156,7 +156,7 @@ class WinogradAction {
                          call.at<float>(zeros_), spread + (row * x_run_), x_stride_);
                    }
                  });
-    multiply(block, spread, products);
+    multiply(block, call.at<float>(weights_), spread, products);
     parallel_for(rows, points * y_run_, [&](int64_t begin, int64_t end) {
       float* y = call.at<float>(y_.place);
       for (int64_t row = begin; row < end; ++row) {
@@ -169,7 +169,8 @@ class WinogradAction {
     });
   }
 
-  void multiply(const Block& block, const float* spread, float* products) const {
+  void multiply(const TileBlock& block, const float* weights, const float* spread,
+                float* products) const {
     const PanelLayout& layout = filters_->layout;
     const int64_t plane = block.tiles * x_run_;
     const std::array<int64_t, 3> offsets = {0, plane, 2 * plane};
@@ -187,13 +188,13 @@ class WinogradAction {
                         .tap_offsets = offsets.data(),
                         .taps = filters_->depth_taps,
                         .length = filters_->in_channels},
-                       filters_->data.get() + (point * layout.size) + panel.offset,
-                       panel.padded_width, {});
+                       weights + (point * layout.size) + panel.offset, panel.padded_width, {});
       }
     });
   }
 
-  const Filters* filters_;
+  const TransformedFilters* filters_;
+  Place weights_;
   Volume x_;
   Volume y_;
   Epilogue epilogue_;
@@ -215,42 +216,39 @@ class WinogradAction {
   Place buffers_;
 };
 
-class Winograd : public TunedConvolution {
+class Winograd : public NativeConvolution {
  public:
-  explicit Winograd(const ConvolutionFacts& facts) : weights_(facts.weights) {
-    const Shape& shape = weights_.shape();
-    const int64_t depth_taps = facts.taps() / 9;
-    filters_ = {shape[1], depth_taps, {1, depth_taps * shape[1], shape[0]}};
-  }
-
-  void pack() override {
-    const PanelLayout& layout = filters_.layout;
-    filters_.data = allocate_floats(points * layout.size);
-    parallel_for(std::ssize(layout.panels), points * layout.depth * layout.panels[0].width,
-                 [&](int64_t begin, int64_t end) {
-                   std::vector<float> taps;
-                   for (const Panel& panel : std::span(layout.panels).subspan(begin, end - begin)) {
-                     const int64_t run = filters_.in_channels * panel.padded_width;
-                     taps.resize(9 * filters_.depth_taps * run);
-                     pack_panel({weights_.data(), 1, 9 * layout.depth, 9 * filters_.depth_taps},
-                                9 * layout.depth, panel, taps.data());
-                     for (int64_t z = 0; z < filters_.depth_taps; ++z)
-                       transform(&taps[9 * z * run], run,
-                                 filters_.data.get() + panel.offset + (z * run));
-                   }
-                 });
-    weights_ = {};
-  }
-
-  void add(const BindContext& node, Routine& routine, const std::optional<Operand>& bias,
-           const Operand& y) const override {
-    const Layout layout = channels_last(y.rank());
-    const Operand x = routine.read_as(node.in(0), DType::float32, layout);
-    routine.add("winograd", WinogradAction(node, routine, filters_, x, y,
-                                           Epilogue(node, routine, bias, layout)));
+  Winograd(const PrepareContext& node, const Filters& filters)
+      : filters_{filters.in_channels,
+                 filters.taps / 9,
+                 {1, filters.taps / 9 * filters.in_channels, filters.out_channels}} {
+    prepack(node, 1,
+            {DType::float32, points * filters_.layout.size * int64_t{sizeof(float)},
+             [this](const void* from, std::byte* to) {
+               for_each_panel(filters_.layout, [&](const Panel& panel) {
+                 transform(from, panel, reinterpret_cast<float*>(to));
+               });
+             }});
   }
 
  private:
+  void convolve(const BindContext& node, Routine& routine, const Operand& y) const override {
+    const Layout layout = channels_last(y.rank());
+    const Operand x = routine.read_as(node.in(0), DType::float32, layout);
+    const Place weights = packed(node, routine, 1);
+    routine.add("winograd", WinogradAction(node, routine, filters_, weights, x, y,
+                                           Epilogue(node, routine, node.optional(2), layout)));
+  }
+
+  void transform(const void* weights, const Panel& panel, float* to) const {
+    const int64_t depth = 9 * filters_.layout.depth;
+    const int64_t run = filters_.in_channels * panel.padded_width;
+    std::vector<float> taps(depth * panel.padded_width);
+    pack_panel({weights, 1, depth, 9 * filters_.depth_taps}, depth, panel, taps.data());
+    for (int64_t z = 0; z < filters_.depth_taps; ++z)
+      transform(&taps[9 * z * run], run, to + panel.offset + (z * run));
+  }
+
   /// From nine runs of taps to a run for each point. Points are numbered column by column.
   void transform(const float* taps, int64_t run, float* to) const {
     const auto combine = [run](const std::array<float, 3>& factors, const float* from,
@@ -271,23 +269,24 @@ class Winograd : public TunedConvolution {
     }
   }
 
-  Tensor weights_;
-  Filters filters_;
+  TransformedFilters filters_;
 };
 
 /// Compares multiply-adds, with the transforms counted in, for one image.
-bool pays_off(const ConvolutionFacts& facts) {
+bool pays_off(const Filters& facts) {
   // Transforming a tile costs about so many for each channel.
   constexpr double transform_cost = 500;
   // The filters are four times as large, and have to be used this often to repay their fetching.
   constexpr int64_t least_tiles = 12;
   constexpr double most_filters_at_unknown_sizes = 256 * 256;
-  const auto out_channels = static_cast<double>(facts.weights.shape()[0]);
-  const auto in_channels = static_cast<double>(facts.weights.shape()[1]);
-  const double filters = out_channels * in_channels * static_cast<double>(facts.taps()) / 9;
+  const auto out_channels = static_cast<double>(facts.out_channels);
+  const auto in_channels = static_cast<double>(facts.in_channels);
+  const double filters = out_channels * in_channels * static_cast<double>(facts.taps) / 9;
   double pixels_per_tile = tile_side * tile_side;
-  if (are_numbers(facts.result)) {
-    const Shape sizes = numbers(facts.result);
+  Dims result;
+  for (const WindowAxis& axis : facts.window) result.push_back(axis.output);
+  if (are_numbers(result)) {
+    const Shape sizes = numbers(result);
     const Shape tiles = {divide_up(sizes.end()[-2], tile_side), divide_up(sizes.back(), tile_side),
                          sizes.size() == 3 ? sizes[0] : 1};
     const auto plane_tiles = static_cast<double>(tiles[0]) * static_cast<double>(tiles[1]);
@@ -316,14 +315,22 @@ bool has_one_sign(const Tensor& weights) {
 
 }  // namespace
 
-std::shared_ptr<TunedConvolution> winograd_convolution(const ConvolutionFacts& facts) {
-  const Shape ones(facts.kernel.size(), 1);
-  const bool has_its_kernel = facts.kernel == Shape{3, 3} || facts.kernel == Shape{3, 3, 3} ||
-                              facts.kernel == Shape{1, 3, 3};
-  const bool suits = has_its_kernel && facts.groups == 1 && facts.strides == ones &&
-                     facts.dilations == ones && facts.weights.shape()[1] >= 8;
-  return suits && pays_off(facts) && !has_one_sign(facts.weights)
-             ? std::make_shared<Winograd>(facts)
+Prepared winograd_convolution(const PrepareContext& node) {
+  const auto filters = Filters::of_conv(node);
+  const Tensor* weights = node.constant(1);
+  if (!filters || weights == nullptr || weights->type() != DType::float32 ||
+      node.options().direct_convolution)
+    return nullptr;
+  const Shape kernel(weights->shape().begin() + 2, weights->shape().end());
+  const auto is_dense = [](const WindowAxis& axis) {
+    return axis.stride == 1 && axis.dilation == 1;
+  };
+  const bool suits =
+      (kernel == Shape{3, 3} || kernel == Shape{3, 3, 3} || kernel == Shape{1, 3, 3}) &&
+      std::ranges::all_of(filters->window, is_dense) && filters->groups == 1 &&
+      filters->in_channels >= 8;
+  return suits && pays_off(*filters) && !has_one_sign(*weights)
+             ? std::make_shared<Winograd>(node, *filters)
              : nullptr;
 }
 

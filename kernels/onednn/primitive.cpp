@@ -1,31 +1,16 @@
 #include "kernels/onednn/primitive.h"
 
+#include "graph/core/text.h"
 #include "kernels/core/threads.h"
 
-namespace onnxrun {
+namespace onnxrun::onednn {
 namespace {
 
-using dnnl::algorithm;
-
-void append_activation(dnnl::post_ops& steps, const Unary& function) {
-  using enum Unary::Kind;
-  const auto append = [&](algorithm kind, float alpha = 0, float beta = 0) {
-    steps.append_eltwise(kind, alpha, beta);
-  };
-  switch (function.kind) {
-    case affine: return append(algorithm::eltwise_linear, function.alpha);
-    case relu:
-    case leaky_relu: return append(algorithm::eltwise_relu, function.alpha);
-    case clip: return append(algorithm::eltwise_clip, function.alpha, function.beta);
-    case elu: return append(algorithm::eltwise_elu, function.alpha);
-    case hard_sigmoid: return append(algorithm::eltwise_hardsigmoid, function.alpha, function.beta);
-    case hard_swish: return append(algorithm::eltwise_hardswish, 1.0F / 6, 0.5F);
-    case sigmoid: return append(algorithm::eltwise_logistic);
-    case swish: return append(algorithm::eltwise_swish, function.alpha);
-    case tanh: return append(algorithm::eltwise_tanh);
-    case gelu: return append(algorithm::eltwise_gelu_erf);
-    default: return append(algorithm::eltwise_gelu_tanh);
-  }
+dnnl::memory::data_type data_type(DType type) {
+  using enum dnnl::memory::data_type;
+  if (type == DType::int8) return s8;
+  if (type == DType::uint8) return u8;
+  return type == DType::int32 ? s32 : f32;
 }
 
 /// A primitive with its memory objects, so that a run only has to set their addresses.
@@ -67,20 +52,6 @@ const dnnl::engine& cpu_engine() {
   return *engine;
 }
 
-dnnl::memory::desc descriptor(const Operand& operand) {
-  return {operand.shape, dnnl::memory::data_type::f32, operand.strides};
-}
-
-dnnl::memory::desc any_format(const Shape& shape) {
-  return {shape, dnnl::memory::data_type::f32, dnnl::memory::format_tag::any};
-}
-
-dnnl::primitive_attr base_attributes() {
-  dnnl::primitive_attr attributes;
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  return attributes;
-}
-
 bool is_fast(const dnnl::primitive_desc_base& primitive) {
   return primitive &&
          std::string_view(primitive.impl_info_str()).find("ref") == std::string_view::npos;
@@ -91,35 +62,27 @@ int threads_for(double flops) {
   return flops < least_worth_sharing ? 1 : thread_count();
 }
 
-void add_primitive(Routine& routine, const dnnl::primitive_desc_base& primitive,
-                   std::vector<Argument> arguments) {
-  const dnnl::memory::desc scratchpad = primitive.scratchpad_desc();
-  if (const auto bytes = static_cast<int64_t>(scratchpad.get_size()); bytes > 0) {
-    arguments.push_back(
-        {DNNL_ARG_SCRATCHPAD, scratchpad, routine.temporary(DType::uint8, {bytes}).place});
-  }
-  routine.add(format("onednn {}", primitive.impl_info_str()), Execution(primitive, arguments));
+Descriptor descriptor(const Operand& operand) {
+  return {operand.shape, data_type(operand.type), operand.strides};
 }
 
-PostOps::PostOps(const BindContext& node, Routine& routine, const Layout& layout,
-                 const std::function<Operand(const Operand&)>& view) {
-  for (const PostOp& step : post_ops(node.node())) {
-    if (!step.residual) {
-      append_activation(steps_, step.function);
-      continue;
-    }
-    // In any layout but the result's, the operand would send oneDNN to its reference code.
-    const Operand operand = view(routine.read_as(node.in(*step.residual), DType::float32, layout));
-    arguments_.push_back({DNNL_ARG_ATTR_MULTIPLE_POST_OP(steps_.len()) | DNNL_ARG_SRC_1,
-                          descriptor(operand), operand.place});
-    steps_.append_binary(algorithm::binary_add, descriptor(operand));
-  }
-}
-
-dnnl::primitive_attr PostOps::attributes() const {
-  dnnl::primitive_attr attributes = base_attributes();
-  attributes.set_post_ops(steps_);
+dnnl::primitive_attr base_attributes() {
+  dnnl::primitive_attr attributes;
+  // With the default scratchpad, a primitive crashes on any thread but the one that made it.
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  // ONEDNN_DEFAULT_FPMATH_MODE could else lower the precision.
+  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
   return attributes;
 }
 
-}  // namespace onnxrun
+void add_primitive(Routine& routine, const dnnl::primitive_desc_base& primitive,
+                   std::vector<Argument> arguments) {
+  const Descriptor scratchpad = primitive.scratchpad_desc();
+  if (const auto bytes = static_cast<int64_t>(scratchpad.get_size()); bytes > 0)
+    arguments.push_back(
+        {DNNL_ARG_SCRATCHPAD, scratchpad, routine.temporary(DType::uint8, {bytes}).place});
+  routine.add(format("onednn {}", primitive.impl_info_str()), Execution(primitive, arguments));
+  routine.backend = Backend::onednn;
+}
+
+}  // namespace onnxrun::onednn

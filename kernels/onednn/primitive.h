@@ -1,29 +1,30 @@
-// What every oneDNN kernel shares: descriptors, post-ops, scratchpads and execution.
+// What every oneDNN kernel shares: descriptors, scratchpads and execution.
 #pragma once
 
 #include <dnnl.hpp>
-#include <functional>
-#include <vector>
 
-#include "kernels/core/kernel.h"
+#include "kernels/core/contexts.h"
 
-namespace onnxrun {
+namespace onnxrun::onednn {
+
+using Descriptor = dnnl::memory::desc;
 
 const dnnl::engine& cpu_engine();
 
-/// A float32 operand, with its strides.
-dnnl::memory::desc descriptor(const Operand& operand);
-
-/// Leaves the format of float32 weights to oneDNN.
-dnnl::memory::desc any_format(const Shape& shape);
+/// An operand of float32, int32 or bytes, with its strides.
+Descriptor descriptor(const Operand& operand);
 
 struct Argument {
   int role;  ///< A DNNL_ARG_* value.
-  dnnl::memory::desc descriptor;
+  Descriptor descriptor;
   Place place;
 };
 
-/// With the default scratchpad, a primitive crashes on any thread but the one that made it.
+inline Argument argument(int role, const Operand& operand) {
+  return {role, descriptor(operand), operand.place};
+}
+
+/// What every primitive needs to be safe and exact.
 dnnl::primitive_attr base_attributes();
 
 /// False if oneDNN refused, or fell back on reference code, which is some 200 times slower.
@@ -36,19 +37,4 @@ int threads_for(double flops);
 void add_primitive(Routine& routine, const dnnl::primitive_desc_base& primitive,
                    std::vector<Argument> arguments);
 
-/// A node's epilogue as post-ops on `y`.
-class PostOps {
- public:
-  /// `view` presents a dense operand of the result's shape as the primitive sees the result.
-  PostOps(const BindContext& node, Routine& routine, const Layout& layout,
-          const std::function<Operand(const Operand&)>& view);
-
-  dnnl::primitive_attr attributes() const;
-  const std::vector<Argument>& arguments() const { return arguments_; }
-
- private:
-  dnnl::post_ops steps_;
-  std::vector<Argument> arguments_;
-};
-
-}  // namespace onnxrun
+}  // namespace onnxrun::onednn

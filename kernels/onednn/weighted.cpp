@@ -1,125 +1,131 @@
 #include "kernels/onednn/weighted.h"
 
-#include <mutex>
+#include <algorithm>
 
-#include "graph/core/memory.h"
+#include "kernels/compose/arithmetic.h"
+#include "kernels/core/threads.h"
 
-namespace onnxrun {
-
-using Format = dnnl::memory::desc;
-
+namespace onnxrun::onednn {
 namespace {
 
-/// A constant in the formats that primitives have asked for: nearly always one, since later
-/// primitives are offered what exists. All callers of a Session share it.
-class OnednnWeights : public PackedWeights {
- public:
-  explicit OnednnWeights(Tensor original) : original_(std::move(original)) {}
-
-  /// The format depends on the sizes, so it has to wait for a run.
-  void pack() override { original_ = clone(original_); }
-
-  std::vector<Format> formats() const {
-    const std::scoped_lock lock(mutex_);
-    std::vector<Format> all;
-    all.reserve(packings_.size());
-    for (const Packing& packing : packings_) all.push_back(packing.format);
-    return all;
-  }
-
-  /// `plain` describes the original, which is released once it has been packed.
-  const void* in_format(const Format& wanted, const Format& plain) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find(packings_, wanted, &Packing::format);
-    if (found != packings_.end()) return found->data.data();
-
-    const Packing source = packings_.empty() ? Packing{plain, original_} : packings_.front();
-    packings_.push_back(wanted == source.format ? source : reordered(source, wanted));
-    original_ = {};
-    return packings_.back().data.data();
-  }
-
- private:
-  struct Packing {
-    Format format;
-    Tensor data;
+/// Returns false for a function that oneDNN lacks or gets wrong. Its clip and hard sigmoid turn a
+/// NaN into a number, and its elu and gelu by tanh lose the digits of small results.
+bool append_function(dnnl::post_ops& chain, const Unary& function) {
+  using enum dnnl::algorithm;
+  using Kind = Unary::Kind;
+  const auto [kind, alpha, beta] = function;
+  const auto append = [&](dnnl::algorithm algorithm, float a = 0, float b = 0) {
+    chain.append_eltwise(algorithm, a, b);
+    return true;
   };
-
-  static Packing reordered(Packing source, const Format& wanted) {
-    Tensor packed = uninitialized_tensor(DType::uint8, {static_cast<int64_t>(wanted.get_size())});
-    dnnl::memory from(source.format, cpu_engine(), source.data.mutable_data());
-    dnnl::memory to(wanted, cpu_engine(), packed.mutable_data());
-    dnnl::reorder(from, to).execute(dnnl::stream(cpu_engine()), from, to);
-    return {wanted, packed};
+  switch (kind) {
+    case Kind::affine: return append(eltwise_linear, alpha, beta);
+    // Its own relu drops a NaN. An elu that scales by zero does not.
+    case Kind::relu: return append(eltwise_elu, -0.0F);
+    case Kind::leaky_relu: return alpha != 0 && append(eltwise_relu, alpha);
+    case Kind::hard_swish: return append(eltwise_hardswish, 1.0F / 6, 0.5F);
+    case Kind::sigmoid: return append(eltwise_logistic);
+    case Kind::swish: return append(eltwise_swish, alpha);
+    case Kind::tanh: return append(eltwise_tanh);
+    case Kind::gelu: return append(eltwise_gelu_erf);
+    default: return false;
   }
+}
 
-  mutable std::mutex mutex_;
-  Tensor original_;
-  std::vector<Packing> packings_;
-};
+dnnl::post_ops post_ops_of(Routine& routine, const BindContext& node,
+                           const WeightedPrimitive& primitive, std::vector<Argument>& arguments) {
+  dnnl::post_ops chain;
+  for (const auto& [function, residual] : post_ops(node.node())) {
+    if (residual) {
+      Operand addend = primitive.y;
+      addend.place = routine.read_as(node.in(*residual), DType::float32, primitive.layout).place;
+      arguments.push_back(
+          argument(DNNL_ARG_ATTR_MULTIPLE_POST_OP(chain.len()) | DNNL_ARG_SRC_1, addend));
+      chain.append_binary(dnnl::algorithm::binary_add, descriptor(addend));
+    } else if (!append_function(chain, function)) {
+      break;
+    }
+  }
+  return chain;
+}
 
 /// oneDNN's favourite format changes with the sizes. One that exists already is as good, if the
 /// same implementation takes it.
-dnnl::primitive_desc describe(PackedWeights* kept, const WeightedPrimitive& primitive,
-                              const dnnl::primitive_attr& attributes) {
-  const auto* packed = dynamic_cast<OnednnWeights*>(kept);
-  if (packed == nullptr && !primitive.reorders_weights) {
-    return primitive.describe(descriptor(primitive.weights), attributes);
-  }
-  dnnl::primitive_desc favourite =
-      primitive.describe(any_format(primitive.weights.shape), attributes);
+dnnl::primitive_desc choose_format(const WeightedPrimitive& primitive,
+                                   const WeightedPrimitive::Describe& describe,
+                                   const Weights* packed, const dnnl::post_ops& chain) {
+  dnnl::primitive_attr attributes = base_attributes();
+  attributes.set_post_ops(chain);
+  if (primitive.scales) attributes.set_scales_mask(DNNL_ARG_WEIGHTS, primitive.scale_mask);
+  if (primitive.zero_point) attributes.set_zero_points_mask(DNNL_ARG_SRC, 0);
+  const Descriptor plain = descriptor(primitive.weights);
+  if (packed == nullptr && !primitive.reorders_weights) return describe(plain, attributes);
+  dnnl::primitive_desc favourite = describe(
+      {plain.get_dims(), plain.get_data_type(), dnnl::memory::format_tag::any}, attributes);
   if (!favourite || packed == nullptr) return favourite;
-  const std::vector<Format> formats = packed->formats();
+  const std::vector<Descriptor> formats = packed->formats();
   if (std::ranges::count(formats, favourite.weights_desc()) > 0) return favourite;
-  for (const Format& existing : formats) {
-    dnnl::primitive_desc pinned = primitive.describe(existing, attributes);
+  for (const Descriptor& existing : formats) {
+    dnnl::primitive_desc pinned = existing.get_dims() == plain.get_dims()
+                                      ? describe(existing, attributes)
+                                      : dnnl::primitive_desc();
     if (pinned && std::string_view(pinned.impl_info_str()) == favourite.impl_info_str())
       return pinned;
   }
   return favourite;
 }
 
-Place place_weights(PackedWeights* kept, Routine& routine, const Operand& weights,
-                    const Format& wanted) {
-  const Format plain = descriptor(weights);
-  if (auto* packed = dynamic_cast<OnednnWeights*>(kept))
-    return {.address = packed->in_format(wanted, plain)};
+Place place_weights(Routine& routine, const Operand& weights, Weights* packed,
+                    const Descriptor& wanted) {
+  const Descriptor plain = descriptor(weights);
+  if (packed != nullptr) return packed->in_format(wanted, plain);
   if (wanted == plain) return weights.place;
   const Place staged =
       routine.temporary(DType::uint8, {static_cast<int64_t>(wanted.get_size())}).place;
   const dnnl::reorder::primitive_desc reorder(cpu_engine(), plain, cpu_engine(), wanted,
                                               base_attributes());
   add_primitive(routine, reorder,
-                {{DNNL_ARG_FROM, plain, weights.place}, {DNNL_ARG_TO, wanted, staged}});
+                {argument(DNNL_ARG_FROM, weights), {DNNL_ARG_TO, wanted, staged}});
   return staged;
 }
 
 }  // namespace
 
-std::shared_ptr<PackedWeights> onednn_weights(Tensor weights) {
-  return std::make_shared<OnednnWeights>(std::move(weights));
-}
+std::optional<size_t> add_weighted(Routine& routine, const WeightedPrimitive& primitive,
+                                   const WeightedPrimitive::Describe& describe, Weights* packed,
+                                   const BindContext* node) {
+  std::vector<Argument> arguments;
+  dnnl::post_ops chain =
+      node != nullptr ? post_ops_of(routine, *node, primitive, arguments) : dnnl::post_ops();
+  const ThreadScope threads(threads_for(routine.flops));
+  dnnl::primitive_desc chosen = choose_format(primitive, describe, packed, chain);
+  if (!is_fast(chosen) && chain.len() > 0) {
+    arguments.clear();
+    chosen = choose_format(primitive, describe, packed, chain = {});
+  }
+  if (!is_fast(chosen)) return std::nullopt;
 
-std::optional<bool> add_weighted(PackedWeights* kept, Routine& routine,
-                                 const WeightedPrimitive& primitive, const PostOps* post_ops,
-                                 bool accept_slow) {
-  dnnl::primitive_desc chosen;
-  if (post_ops != nullptr) chosen = describe(kept, primitive, post_ops->attributes());
-  const bool fused = is_fast(chosen);
-  if (!fused) chosen = describe(kept, primitive, base_attributes());
-  if (!is_fast(chosen) && !accept_slow) return std::nullopt;
-  if (!chosen) throw Fault::unsupported("has sizes or attributes that oneDNN refuses");
-
-  std::vector<Argument> arguments = fused ? post_ops->arguments() : std::vector<Argument>{};
-  const Format packed = chosen.weights_desc();
+  const Descriptor format = chosen.weights_desc();
   arguments.push_back(
-      {DNNL_ARG_WEIGHTS, packed, place_weights(kept, routine, primitive.weights, packed)});
-  arguments.push_back({DNNL_ARG_SRC, descriptor(primitive.x), primitive.x.place});
-  arguments.push_back({DNNL_ARG_DST, descriptor(primitive.y), primitive.y.place});
-  if (primitive.bias)
-    arguments.push_back({DNNL_ARG_BIAS, descriptor(*primitive.bias), primitive.bias->place});
+      {DNNL_ARG_WEIGHTS, format, place_weights(routine, primitive.weights, packed, format)});
+  arguments.push_back(argument(DNNL_ARG_SRC, primitive.x));
+  arguments.push_back(argument(DNNL_ARG_DST, primitive.y));
+  if (primitive.bias) arguments.push_back(argument(DNNL_ARG_BIAS, *primitive.bias));
+  if (primitive.scales)
+    arguments.push_back(argument(DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, *primitive.scales));
+  if (primitive.zero_point)
+    arguments.push_back(argument(DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC, *primitive.zero_point));
   add_primitive(routine, chosen, std::move(arguments));
-  return fused;
+  return chain.len();
 }
 
-}  // namespace onnxrun
+void add_dequantization(Routine& routine, const BindContext& node, int64_t channels,
+                        WeightedPrimitive& primitive) {
+  primitive.scales = routine.temporary(DType::float32, {channels});
+  add_binary(routine, Binary::multiply, node.in(2).reshaped({}), node.in(3), *primitive.scales);
+  if (node.has_input(4))
+    primitive.zero_point = routine.read_as(node.in(4).reshaped({1}), DType::int32);
+  if (node.has_input(6)) primitive.bias = routine.read_as(node.in(6), DType::float32);
+}
+
+}  // namespace onnxrun::onednn

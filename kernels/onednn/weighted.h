@@ -1,34 +1,41 @@
 // Convolutions and matrix products: the primitives that have weights, a bias and post-ops.
 #pragma once
 
-#include <optional>
+#include "kernels/onednn/weights.h"
 
-#include "kernels/onednn/primitive.h"
-
-namespace onnxrun {
-
-/// Keeps a constant in the formats that `add_weighted` needs.
-std::shared_ptr<PackedWeights> onednn_weights(Tensor weights);
+namespace onnxrun::onednn {
 
 struct WeightedPrimitive {
   /// Returns an empty descriptor if oneDNN refuses.
-  using Describe = std::function<dnnl::primitive_desc(const dnnl::memory::desc& weights,
-                                                      const dnnl::primitive_attr&)>;
+  using Describe =
+      std::function<dnnl::primitive_desc(const Descriptor& weights, const dnnl::primitive_attr&)>;
 
-  Describe describe;
+  Descriptor bias_descriptor() const { return bias ? descriptor(*bias) : Descriptor(); }
+
   Operand x;
-  /// A view of input 1. Its place means nothing if there are packed weights.
+  /// A view of input 1. Its place means nothing if that is packed.
   Operand weights;
   std::optional<Operand> bias;
+  /// It is dense. Residuals are read in its layout, since any other would get reference code.
   Operand y;
-  /// Whether weights that are not packed are reordered on every run, or read as they are.
+  Layout layout;
+  /// Whether weights that are not packed are reordered in every run, or read as they are.
   bool reorders_weights = true;
+  /// For bytes: a float32 for each channel of the result, which are the axes `scale_mask` of the
+  /// weights, and one int32.
+  std::optional<Operand> scales;
+  int scale_mask = 0;
+  std::optional<Operand> zero_point;
 };
 
-/// Adds the primitive, with `post_ops` if that is fast. Returns whether it has them, or nothing if
-/// oneDNN offers no fast implementation at all and `accept_slow` is false.
-std::optional<bool> add_weighted(PackedWeights* kept, Routine& routine,
-                                 const WeightedPrimitive& primitive, const PostOps* post_ops,
-                                 bool accept_slow);
+/// Adds the primitive, and as many of the first post-ops of `node` as it computes exactly and fast.
+/// Returns their number, or nothing if oneDNN has no fast code at all. `node` may be null.
+std::optional<size_t> add_weighted(Routine& routine, const WeightedPrimitive& primitive,
+                                   const WeightedPrimitive::Describe& describe, Weights* packed,
+                                   const BindContext* node);
 
-}  // namespace onnxrun
+/// Gives a primitive of bytes the scales and the zero point of its node.
+void add_dequantization(Routine& routine, const BindContext& node, int64_t channels,
+                        WeightedPrimitive& primitive);
+
+}  // namespace onnxrun::onednn

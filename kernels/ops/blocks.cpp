@@ -52,23 +52,6 @@ Operand dequantized(const BindContext& node, Routine& routine, const BlockMatrix
   return weights.permuted({1, 0});
 }
 
-void matmul_nbits(const BindContext& node, Routine& routine) {
-  const BlockMatrix sizes = block_matrix(node);
-  const int64_t rows = node.out().size() / sizes.columns;
-  const Operand x = routine.read_as(node.in(0), float32).reshaped({rows, sizes.depth});
-  const auto bias = node.has_input(5) ? std::optional(node.in(5)) : std::nullopt;
-  routine.write_as(node.out(), float32, {}, [&](const Operand& result) {
-    const Operand y = result.reshaped({rows, sizes.columns});
-    if (const auto* packed = node.weights<PackedBlocks>()) {
-      routine.flops = 2.0 * static_cast<double>(y.size()) * static_cast<double>(sizes.depth);
-      return packed->add(routine, x, y, Epilogue(node, routine, bias, {}),
-                         node.attributes().integer("accuracy_level") == int8_accuracy);
-    }
-    add_product(routine, {x, dequantized(node, routine, sizes), y, bias});
-    add_epilogue(routine, node, result);
-  });
-}
-
 Tensor as_float32(const Tensor& given) {
   if (given.type() == float32) return given;
   const Tensor aligned = clone(given);
@@ -78,50 +61,61 @@ Tensor as_float32(const Tensor& given) {
   return result;
 }
 
-std::shared_ptr<PackedWeights> adopt_blocks(const NodeView& node, Constants constants,
-                                            const Tuning& /*tuning*/) {
-  const bool has_zeros = node.has_input(3);
-  if (constants[1] == nullptr || constants[2] == nullptr || node.has_input(4) ||
-      (has_zeros && (constants[3] == nullptr || node.type(3) != DType::uint8)))
-    return nullptr;
-  return std::make_shared<PackedBlocks>(block_matrix(node), *constants[1],
-                                        as_float32(*constants[2]),
-                                        has_zeros ? std::optional(*constants[3]) : std::nullopt);
+/// Has `multiply` fill a matrix from the rows of input 0.
+void add_rows_product(const BindContext& node, Routine& routine,
+                      const std::function<size_t(const Operand&, const Operand&)>& multiply) {
+  const BlockMatrix sizes = block_matrix(node);
+  const int64_t rows = node.out().size() / sizes.columns;
+  const Operand x = routine.read_as(node.in(0), float32).reshaped({rows, sizes.depth});
+  routine.write_as(node.out(), float32, {}, [&](const Operand& y) {
+    add_epilogue(routine, node, y, multiply(x, y.reshaped({rows, sizes.columns})));
+  });
 }
 
-/// A table of int4 or uint4 with two elements in each byte again. A Tensor gives each its own.
-class PackedNibbles : public PackedWeights {
- public:
-  explicit PackedNibbles(Tensor table) : table_(std::move(table)) {}
+void dequantizing_matmul(const BindContext& node, Routine& routine) {
+  add_rows_product(node, routine, [&](const Operand& x, const Operand& y) {
+    return add_product(
+        routine, {x, dequantized(node, routine, block_matrix(node)), y, node.optional(5)}, &node);
+  });
+}
 
-  void pack() override {
-    const auto* from = static_cast<const uint8_t*>(table_.data());
-    bytes_.resize(divide_up(table_.size(), 2));
-    for (int64_t i = 0; i < table_.size(); ++i) bytes_[i / 2] |= (from[i] & 15U) << (i % 2 * 4);
-    table_ = {};
+class BlockMatMul : public Implementation {
+ public:
+  static Prepared prepare(const PrepareContext& node) {
+    const bool has_packed_zeros =
+        !node.has_input(3) || (node.constant(3) != nullptr && node.type(3) == DType::uint8);
+    const bool suits = node.constant(1) != nullptr && node.constant(2) != nullptr &&
+                       has_packed_zeros && !node.has_input(4);
+    return suits ? std::make_shared<BlockMatMul>(node) : nullptr;
   }
-  bool holds(size_t input) const override { return input == 0; }
-  Place place() const { return {.address = bytes_.data()}; }
+
+  explicit BlockMatMul(const PrepareContext& node)
+      : blocks_(block_matrix(node), *node.constant(1), as_float32(*node.constant(2)),
+                node.has_input(3) ? std::optional(*node.constant(3)) : std::nullopt) {}
+
+  void pack() override { blocks_.pack(); }
+  bool holds(size_t input) const override { return input >= 1 && input <= 3; }
+
+  void bind(const BindContext& node, Routine& routine) const override {
+    add_rows_product(node, routine, [&](const Operand& x, const Operand& y) {
+      routine.flops = Product{x, {}, y}.flops();
+      blocks_.add(routine, x, y, Epilogue(node, routine, node.optional(5), {}),
+                  node.attributes().integer("accuracy_level") == int8_accuracy);
+      return post_ops(node.node()).size();
+    });
+  }
 
  private:
-  Tensor table_;
-  std::vector<uint8_t> bytes_;
+  PackedBlocks blocks_;
 };
 
-std::shared_ptr<PackedWeights> adopt_table(const NodeView& node, Constants constants,
-                                           const Tuning& /*tuning*/) {
-  return constants[0] != nullptr && is_narrow(node.type(0))
-             ? std::make_shared<PackedNibbles>(*constants[0])
-             : nullptr;
-}
-
-void gather_blocks(const BindContext& node, Routine& routine) {
+/// A Tensor gives each int4 or uint4 a byte. `nibbles` is where they lie two to a byte, if they do.
+void gather_blocks(const BindContext& node, Routine& routine, const std::optional<Place>& nibbles) {
   const BlockTable table = block_table(node);
   const Operand all = Operand::dense(node.type(0), numbers(table.shape), {}, {});
-  const auto* packed = node.weights<PackedNibbles>();
-  const Place data = packed != nullptr ? packed->place() : node.in(0).place;
+  const Place data = nibbles.value_or(node.in(0).place);
   const bool is_unpacked = is_narrow(all.type);
-  const int data_bits = is_unpacked && packed == nullptr ? 8 : table.bits;
+  const int data_bits = is_unpacked && !nibbles ? 8 : table.bits;
   // With its sign flipped, an int4 is a uint4 that is larger by 8.
   const int flip = all.type == DType::int4 ? 8 : 0;
   const int mask = (1 << table.bits) - 1;
@@ -172,15 +166,26 @@ void gather_blocks(const BindContext& node, Routine& routine) {
   });
 }
 
+Prepared packed_table(const PrepareContext& node) {
+  if (node.constant(0) == nullptr || !is_narrow(node.type(0))) return nullptr;
+  const auto fill = [count = node.constant(0)->size()](const void* from, std::byte* to) {
+    std::fill_n(to, divide_up(count, 2), std::byte{});
+    for (int64_t i = 0; i < count; ++i)
+      to[i / 2] |= (static_cast<const std::byte*>(from)[i] & std::byte{15}) << (i % 2 * 4);
+  };
+  return with_packed_input(node, 0, {node.type(0), divide_up(node.constant(0)->size(), 2), fill},
+                           gather_blocks);
+}
+
 }  // namespace
 
 std::vector<Kernel> blocks_kernels() {
   return {
-      {.op = "com.microsoft.GatherBlockQuantized", .bind = gather_blocks, .adopt = adopt_table},
-      {.op = "com.microsoft.MatMulNBits",
-       .bind = matmul_nbits,
-       .layouts = LayoutPolicy::any_input,
-       .adopt = adopt_blocks},
+      choice_of(
+          "com.microsoft.GatherBlockQuantized", LayoutPolicy::row_major, {packed_table},
+          [](const BindContext& node, Routine& routine) { gather_blocks(node, routine, {}); }),
+      choice_of("com.microsoft.MatMulNBits", LayoutPolicy::any_input, {BlockMatMul::prepare},
+                dequantizing_matmul),
   };
 }
 

@@ -48,7 +48,7 @@ std::vector<Unary> activation_named(const std::string& given, Parameters& alpha,
 }
 
 void apply(const Unary& function, const float* x, float* y, int64_t count) {
-  simd::unary(function, x, y, count);
+  apply_unary(function, x, y, count);
 }
 
 void apply(const Unary& function, const double* x, double* y, int64_t count) {

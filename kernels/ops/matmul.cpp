@@ -1,84 +1,106 @@
+#include "kernels/ops/matmul.h"
 
 #include "kernels/compose/arithmetic.h"
-#include "kernels/native/matrices.h"
 #include "kernels/native/product.h"
 #include "kernels/ops/families.h"
 
 namespace onnxrun {
 namespace {
 
-template <bool has_bias>
-void matmul(const BindContext& node, Routine& routine) {
+size_t add_packed_product(Routine& routine, const Product& product, const BindContext* node,
+                          const Panels& weights) {
+  routine.flops += product.flops();
+  const bool is_ready = product.a.type == DType::float32 && product.a.strides[1] == 1;
+  const Operand a = is_ready ? product.a : routine.read_as(product.a, DType::float32);
+  add_panel_product(routine, "packed", a.place, weights.data,
+                    {weights.layout,
+                     {product.rows(), a.strides[0], product.columns()},
+                     product.y.place,
+                     node != nullptr ? Epilogue(*node, routine, product.bias, {})
+                                     : Epilogue(routine, product.bias)});
+  return node != nullptr ? post_ops(node->node()).size() : 0;
+}
+
+/// For one constant float32 matrix as the right operand.
+template <BindProduct bind>
+Prepared packed_matrix(const PrepareContext& candidate) {
+  const Tensor* weights = candidate.constant(1);
+  if (weights == nullptr || weights->type() != DType::float32 || weights->shape().size() != 2 ||
+      weights->size() == 0)
+    return nullptr;
+  Operand b = Operand::dense(DType::float32, weights->shape(), {}, {});
+  if (candidate.attributes().flag("transB")) b = b.permuted({1, 0});
+  const PanelLayout layout(1, b.shape[0], b.shape[1]);
+  const auto locate = [b](const void* data, int64_t) {
+    return MatrixSource{data, b.strides[0], b.strides[1]};
+  };
+  return with_packed_input(
+      candidate, 1, panel_packing(layout, locate),
+      [layout](const BindContext& node, Routine& routine, const Place& packed) {
+        bind(node, routine, [&](Routine&, const Product& product, const BindContext* fused) {
+          return add_packed_product(routine, product, fused, {layout, packed});
+        });
+      });
+}
+
+template <BindProduct bind>
+Kernel product_kernel(std::string_view op) {
+  return choice_of(
+      op, LayoutPolicy::any_input, {packed_matrix<bind>},
+      [](const BindContext& node, Routine& routine) { bind(node, routine, add_product); });
+}
+
+}  // namespace
+
+void bind_matmul(const BindContext& node, Routine& routine, const Multiply& multiply) {
   routine.write_as(node.out(), compute_type(node.type(0)), {}, [&](const Operand& y) {
     Product product = matmul_product(routine, node.in(0), node.in(1), y);
-    if (has_bias) product.bias = node.in(2);
-    if (!add_product(routine, product, {&node, true})) add_epilogue(routine, node, y);
+    if (const auto bias = node.node().schema->input_named("bias")) product.bias = node.in(*bias);
+    add_epilogue(routine, node, y, multiply(routine, product, &node));
   });
 }
 
-void gemm(const BindContext& node, Routine& routine) {
-  const auto oriented = [&](size_t i, std::string_view flag) {
-    return node.attributes().flag(flag) ? node.in(i).permuted({1, 0}) : node.in(i).with_rank(2);
+void bind_gemm(const BindContext& node, Routine& routine, const Multiply& multiply) {
+  const GemmParameters gemm = gemm_parameters(node.attributes());
+  const auto oriented = [&](size_t i, bool transposes) {
+    return transposes ? node.in(i).permuted({1, 0}) : node.in(i).with_rank(2);
   };
-  const float alpha = node.attributes().real("alpha");
-  const float beta = node.attributes().real("beta");
-  const bool has_c = node.has_input(2) && beta != 0;
+  const bool has_c = node.has_input(2) && gemm.beta != 0;
   routine.write_as(node.out(), compute_type(node.type(0)), {}, [&](const Operand& y) {
-    Product product{oriented(0, "transA"), oriented(1, "transB"), y};
+    Product product{oriented(0, gemm.transposes_a), oriented(1, gemm.transposes_b), y};
     const bool c_is_bias =
-        has_c && alpha == 1 && beta == 1 && node.in(2).with_rank(2).shape == Shape{1, y.shape[1]};
-    if (c_is_bias) product.bias = node.in(2);
-    if (add_product(routine, product, {&node, alpha == 1 && (!has_c || c_is_bias)})) return;
-
-    if (alpha != 1) add_unary(routine, {Unary::Kind::affine, alpha}, y, y);
-    if (has_c && !c_is_bias) {
-      const Operand scaled = beta == 1 ? node.in(2) : routine.temporary(y.type, node.in(2).shape);
-      if (beta != 1) add_unary(routine, {Unary::Kind::affine, beta}, node.in(2), scaled);
+        has_c && gemm.beta == 1 && node.in(2).with_rank(2).shape == Shape{1, y.shape[1]};
+    if (gemm.alpha == 1 && (!has_c || c_is_bias)) {
+      if (has_c) product.bias = node.in(2);
+      return add_epilogue(routine, node, y, multiply(routine, product, &node));
+    }
+    multiply(routine, product, nullptr);
+    if (gemm.alpha != 1) add_unary(routine, {Unary::Kind::affine, gemm.alpha}, y, y);
+    if (has_c) {
+      const Operand scaled =
+          gemm.beta == 1 ? node.in(2) : routine.temporary(y.type, node.in(2).shape);
+      if (gemm.beta != 1) add_unary(routine, {Unary::Kind::affine, gemm.beta}, node.in(2), scaled);
       add_binary(routine, Binary::add, y, scaled, y);
     }
     add_epilogue(routine, node, y);
   });
 }
 
-void fused_matmul(const BindContext& node, Routine& routine) {
+void bind_scaled_matmul(const BindContext& node, Routine& routine, const Multiply& multiply) {
   const auto oriented = [&](size_t i) { return node.in(i).permuted(fused_matmul_order(node, i)); };
   routine.write_as(node.out(), compute_type(node.type(0)), {}, [&](const Operand& y) {
-    add_product(routine, matmul_product(routine, oriented(0), oriented(1), y), {&node});
+    multiply(routine, matmul_product(routine, oriented(0), oriented(1), y), nullptr);
     if (const float alpha = node.attributes().real("alpha"); alpha != 1)
       add_scaling(routine, y, alpha, y);
   });
 }
 
-std::shared_ptr<PackedWeights> adopt_matrix(const NodeView& node, Constants constants,
-                                            const Tuning& /*tuning*/) {
-  if (constants[1] == nullptr) return nullptr;
-  const Tensor& weights = *constants[1];
-  if (weights.type() != DType::float32 || weights.shape().size() != 2 || weights.size() == 0)
-    return nullptr;
-  Operand b = Operand::dense(DType::float32, weights.shape(), {}, {});
-  if (node.attributes().flag("transB")) b = b.permuted({1, 0});
-  return std::make_shared<PackedMatrix>(
-      weights, PanelLayout(1, b.shape[0], b.shape[1]),
-      [b](const void* data, int64_t) { return MatrixSource{data, b.strides[0], b.strides[1]}; });
-}
-
-}  // namespace
-
 std::vector<Kernel> matmul_kernels() {
   return {
-      {.op = "Gemm", .bind = gemm, .layouts = LayoutPolicy::any_input, .adopt = adopt_matrix},
-      {.op = "MatMul",
-       .bind = matmul<false>,
-       .layouts = LayoutPolicy::any_input,
-       .adopt = adopt_matrix},
-      {.op = "onnxrun.Linear",
-       .bind = matmul<true>,
-       .layouts = LayoutPolicy::any_input,
-       .adopt = adopt_matrix},
-      {.op = "com.microsoft.FusedMatMul",
-       .bind = fused_matmul,
-       .layouts = LayoutPolicy::any_input,
-       .adopt = adopt_matrix},
+      product_kernel<bind_gemm>("Gemm"),
+      product_kernel<bind_matmul>("MatMul"),
+      product_kernel<bind_scaled_matmul>("com.microsoft.FusedMatMul"),
+      product_kernel<bind_matmul>("onnxrun.Linear"),
   };
 }
 

@@ -4,7 +4,6 @@
 #include "graph/core/rounding.h"
 #include "kernels/compose/arithmetic.h"
 #include "kernels/core/threads.h"
-#include "kernels/onednn/primitive.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/standardization.h"
 #include "kernels/simd/simd.h"
@@ -100,23 +99,28 @@ Formula activations_of(const BindContext& node) {
   return functions;
 }
 
+/// scale / sqrt(variance + epsilon)
+Place add_factors(const BindContext& node, Routine& routine, const Operand& variance) {
+  const Operand factors = routine.temporary(float32, variance.shape);
+  add_formula(routine, {{Unary::Kind::affine, 1, epsilon_of(node)}, {Unary::Kind::sqrt}}, variance,
+              factors);
+  add_binary(routine, Binary::divide, routine.read_as(node.in(1), float32), factors, factors);
+  return factors.place;
+}
+
 /// Normalises channels-last data.
 void normalize_pixels(const BindContext& node, Routine& routine, const Place& x, const Place& y,
                       const PixelBlocks& blocks, const Statistics& statistics) {
   const Place shift = routine.read_as(node.in(2), float32).place;
-  const Operand factors = routine.temporary(float32, statistics.variance.shape);
-  add_unary(routine, {Unary::Kind::affine, 1, epsilon_of(node)}, statistics.variance, factors);
-  add_unary(routine, {Unary::Kind::sqrt}, factors, factors);
-  add_binary(routine, Binary::divide, routine.read_as(node.in(1), float32), factors, factors);
+  const Place factors = add_factors(node, routine, statistics.variance);
   routine.add("simd", [=, activations = activations_of(node)](const Call& call) {
     blocks.for_each([&](int64_t block, int64_t offset) {
       const int64_t image = block / blocks.per_image() * blocks.channels;
       const int64_t rows = blocks.rows_in(block);
       float* result = call.at<float>(y) + offset;
-      simd::normalize_columns(call.at<float>(x) + offset,
-                              call.at<float>(statistics.mean.place) + image,
-                              call.at<float>(factors.place) + image, call.at<float>(shift), result,
-                              rows, blocks.channels);
+      simd::normalize_columns(
+          call.at<float>(x) + offset, call.at<float>(statistics.mean.place) + image,
+          call.at<float>(factors) + image, call.at<float>(shift), result, rows, blocks.channels);
       for (const Unary& function : activations)
         apply_unary(function, result, result, rows * blocks.channels);
     });
@@ -158,8 +162,7 @@ void normalize_groups(const BindContext& node, Routine& routine, const Operand& 
              const int64_t first = row % groups * members;
              for (int64_t c = first; c < first + members; ++c, from += pixels, to += pixels) {
                const float factor = call.at<float>(scale)[c] / std::sqrt(variance + epsilon);
-               simd::unary({Unary::Kind::affine, 1, -mean}, from, to, pixels);
-               simd::unary({Unary::Kind::affine, factor, call.at<float>(shift)[c]}, to, to, pixels);
+               simd::normalize_plane(from, mean, factor, call.at<float>(shift)[c], to, pixels);
                for (const Unary& function : activations) apply_unary(function, to, to, pixels);
              }
            });
@@ -192,33 +195,25 @@ void batch_normalization(const BindContext& node, Routine& routine) {
     return add_epilogue(routine, node, node.out());
   }
   const int64_t channels = node.in(1).size();
-
-  // At any rank, memory is [N, C, S], or one long row of channels-last pixels.
   const Layout layout = channel_layout(node.in(0));
   const Operand x = routine.read_as(node.in(0), float32, layout);
-  const dnnl::memory::desc data = descriptor(
-      layout.empty() && x.size(2) > 1
-          ? x.reshaped({x.shape[0], channels, x.size(2)})
-          : Operand::dense(float32, {1, channels, x.size() / channels}, channels_last(3), {}));
+  const Statistics statistics{routine.read_as(node.in(3), float32),
+                              routine.read_as(node.in(4), float32)};
   routine.write_as(node.out(), float32, layout, [&](const Operand& y) {
-    if (!layout.empty() && !post_ops(node.node()).empty()) {
-      return normalize_pixels(
-          node, routine, x.place, y.place, {1, x.size() / channels, channels},
-          {routine.read_as(node.in(3), float32), routine.read_as(node.in(4), float32)});
-    }
-    using Flags = dnnl::normalization_flags;
-    const dnnl::batch_normalization_forward::primitive_desc primitive(
-        cpu_engine(), dnnl::prop_kind::forward_inference, data, data, epsilon_of(node),
-        Flags::use_global_stats | Flags::use_scale | Flags::use_shift, base_attributes());
-    std::vector<Argument> arguments = {{DNNL_ARG_SRC, data, x.place},
-                                       {DNNL_ARG_DST, data, y.place}};
-    for (size_t i = 1;
-         const int role : {DNNL_ARG_SCALE, DNNL_ARG_SHIFT, DNNL_ARG_MEAN, DNNL_ARG_VARIANCE}) {
-      const Operand parameter = routine.read_as(node.in(i++), float32);
-      arguments.push_back({role, descriptor(parameter), parameter.place});
-    }
-    add_primitive(routine, primitive, arguments);
-    add_epilogue(routine, node, y);
+    const int64_t pixels = x.size(2);
+    if (!layout.empty() || pixels == 1)
+      return normalize_pixels(node, routine, x.place, y.place, {1, x.size() / channels, channels},
+                              statistics);
+    const Place factors = add_factors(node, routine, statistics.variance);
+    add_rows(
+        routine, x, y, pixels,
+        [=, shift = routine.read_as(node.in(2), float32).place, activations = activations_of(node)](
+            const Call& call, int64_t row, const float* from, float* to) {
+          const int64_t c = row % channels;
+          simd::normalize_plane(from, call.at<float>(statistics.mean.place)[c],
+                                call.at<float>(factors)[c], call.at<float>(shift)[c], to, pixels);
+          for (const Unary& function : activations) apply_unary(function, to, to, pixels);
+        });
   });
 }
 

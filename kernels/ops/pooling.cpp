@@ -1,3 +1,5 @@
+#include "kernels/ops/pooling.h"
+
 #include <algorithm>
 #include <atomic>
 #include <cfloat>
@@ -11,7 +13,6 @@
 #include "kernels/core/threads.h"
 #include "kernels/native/channelwise.h"
 #include "kernels/native/unfold.h"
-#include "kernels/onednn/primitive.h"
 #include "kernels/ops/families.h"
 #include "kernels/simd/simd.h"
 #include "shape/rules/parameters.h"
@@ -19,21 +20,19 @@
 namespace onnxrun {
 namespace {
 
-enum class Pooling { maximum, average_of_data, average_with_padding };
-
 /// The taps of one window along one axis.
-struct Reach {
+struct TapRange {
   int64_t first = 0;   ///< Position in the input of the first tap that is inside it.
   int64_t inside = 0;  ///< How many taps are.
   int64_t padded = 0;  ///< How many are inside the input or its declared padding.
 };
 
-std::vector<Reach> reaches(const WindowAxis& axis, int64_t size) {
+std::vector<TapRange> tap_ranges(const WindowAxis& axis, int64_t size) {
   const auto taps_before = [&](int64_t start, int64_t limit) {
     return std::clamp<int64_t>(ceil_div(limit - start, axis.dilation).number(), 0,
                                axis.kernel.number());
   };
-  std::vector<Reach> all;
+  std::vector<TapRange> all;
   for (int64_t i = 0; i < axis.output.number(); ++i) {
     const int64_t start = (i * axis.stride) - axis.pad_begin.number();
     const int64_t skipped = taps_before(start, 0);
@@ -50,7 +49,7 @@ T lowest(DType type) {
   return convert<T>(is_signed(type) ? INT64_MIN >> (64 - traits(type).bits) : 0);
 }
 
-/// Pools channels-last data of any rank, in the cases that oneDNN lacks or gets wrong for ONNX.
+/// Pools channels-last data of any rank, of any type, with indices if they are wanted.
 template <class T>
 class PlainPooling {
  public:
@@ -62,7 +61,7 @@ class PlainPooling {
         y_(std::move(y)),
         indices_(indices) {
     for (size_t axis = 2; const WindowAxis& along : pool_window(node)) {
-      reaches_.push_back(reaches(along, x_.shape[axis++]));
+      tap_ranges_.push_back(tap_ranges(along, x_.shape[axis++]));
       dilations_.push_back(along.dilation);
     }
     Layout numbering = spelled_out({}, x_.rank());
@@ -73,11 +72,11 @@ class PlainPooling {
 
   void operator()(const Call& call) const {
     parallel_for(y_.size() / channels(), 8 * channels(), [&](int64_t begin, int64_t end) {
-      std::vector<Reach> window(reaches_.size());
+      std::vector<TapRange> window(tap_ranges_.size());
       for (int64_t pixel = begin; pixel < end; ++pixel) {
         int64_t image = pixel;
         for (size_t i = window.size(); i-- > 0; image /= y_.shape[i + 2])
-          window[i] = reaches_[i][image % y_.shape[i + 2]];
+          window[i] = tap_ranges_[i][image % y_.shape[i + 2]];
         pool(call, image, window, pixel * channels());
       }
     });
@@ -86,7 +85,7 @@ class PlainPooling {
  private:
   int64_t channels() const { return x_.shape[1]; }
 
-  void pool(const Call& call, int64_t image, const std::vector<Reach>& window,
+  void pool(const Call& call, int64_t image, const std::vector<TapRange>& window,
             int64_t target) const {
     T* result = call.at<T>(y_.place) + target;
     int64_t* chosen = indices_ ? call.at<int64_t>(*indices_) + target : nullptr;
@@ -95,9 +94,9 @@ class PlainPooling {
 
     int64_t taps = 1;
     int64_t divisor = 1;
-    for (const Reach& reach : window) {
-      taps *= reach.inside;
-      divisor *= kind_ == Pooling::average_with_padding ? reach.padded : reach.inside;
+    for (const TapRange& range : window) {
+      taps *= range.inside;
+      divisor *= kind_ == Pooling::average_with_padding ? range.padded : range.inside;
     }
     for (int64_t tap = 0; tap < taps; ++tap) {
       const T* source = call.at<T>(x_.place) + (image * x_.strides[0]);
@@ -132,19 +131,29 @@ class PlainPooling {
   Operand x_;
   Operand y_;
   std::optional<Place> indices_;
-  std::vector<std::vector<Reach>> reaches_;
+  std::vector<std::vector<TapRange>> tap_ranges_;
   Shape dilations_;
   Shape index_strides_;
 };
 
 bool try_vectors(const BindContext& node, Routine& routine, Pooling kind, const Operand& x,
                  const Operand& y) {
+  constexpr int64_t most_taps = 4096;
   const Window window = pool_window(node);
   // What ceil_mode adds to the padding does not count in an average.
-  const bool counts_some_padding =
-      kind == Pooling::average_with_padding && node.attributes().flag("ceil_mode");
-  if (x.type != DType::float32 || x.size() == 0 || tap_count(window) > most_masked_taps ||
-      counts_some_padding)
+  const bool ceils = node.attributes().flag("ceil_mode");
+  if (x.type != DType::float32 || x.size() == 0 || tap_count(window) > most_taps ||
+      (kind == Pooling::average_with_padding && ceils))
+    return false;
+  // A large window gets real padding, which an average would count and which has to fit in memory.
+  const auto can_be_padded = [&](const WindowAxis& axis) {
+    const Dim padding = axis.pad_begin + axis.pad_end;
+    return kind == Pooling::average_of_data
+               ? padding == 0 && !ceils
+               : axis.dilation == 1 && padding.number() <= 2 * axis.kernel.number() &&
+                     (!ceils || axis.stride <= most_taps);
+  };
+  if (tap_count(window) > most_masked_taps && !std::ranges::all_of(window, can_be_padded))
     return false;
   add_channelwise(routine, "simd", window, x, y, kind == Pooling::maximum ? -INFINITY : 0,
                   [kind](const Call&, const simd::Rows& rows) {
@@ -155,64 +164,15 @@ bool try_vectors(const BindContext& node, Routine& routine, Pooling kind, const 
   return true;
 }
 
-bool try_onednn(const BindContext& node, Routine& routine, Pooling kind, const Operand& x,
-                const Operand& y) {
-  // The code that it writes grows with the window.
-  constexpr int64_t most_unrolled_taps = 1024;
-  if (x.type != DType::float32 || x.rank() > 5 || x.size() == 0) return false;
-  Shape kernel;
-  Shape strides;
-  Shape pad_begin;
-  Shape pad_end;
-  for (size_t i = 2; const WindowAxis& axis : pool_window(node)) {
-    // oneDNN has no ceil_mode. More padding does the same, unless padding counts in an average.
-    const Dim needed =
-        ((axis.output - 1) * axis.stride) + axis.kernel - x.shape[i++] - axis.pad_begin;
-    const int64_t end = max(needed, axis.pad_end).number();
-    if (kind == Pooling::average_with_padding && end != axis.pad_end) return false;
-    if (axis.dilation != 1 || max(axis.pad_begin, end).number() >= axis.kernel.number())
-      return false;
-    if (axis.kernel.number() > most_unrolled_taps) return false;
-    kernel.push_back(axis.kernel.number());
-    strides.push_back(axis.stride);
-    pad_begin.push_back(axis.pad_begin.number());
-    pad_end.push_back(end);
-  }
-
-  auto algorithm = dnnl::algorithm::pooling_max;
-  if (kind == Pooling::average_of_data) algorithm = dnnl::algorithm::pooling_avg_exclude_padding;
-  if (kind == Pooling::average_with_padding)
-    algorithm = dnnl::algorithm::pooling_avg_include_padding;
-  const dnnl::pooling_forward::primitive_desc primitive(
-      cpu_engine(), dnnl::prop_kind::forward_inference, algorithm, descriptor(x), descriptor(y),
-      strides, kernel, Shape(kernel.size(), 0), pad_begin, pad_end, base_attributes(), true);
-  if (!is_fast(primitive)) return false;
-  add_primitive(routine, primitive,
-                {{DNNL_ARG_SRC, descriptor(x), x.place}, {DNNL_ARG_DST, descriptor(y), y.place}});
-  if (kind != Pooling::maximum) return true;
-
-  // oneDNN starts from -FLT_MAX, so that is what it gives for a window of -inf, as masks make.
-  routine.add("check", [y, exact = PlainPooling<float>(node, kind, x, y, {})](const Call& call) {
-    std::atomic<bool> suspect = false;
-    parallel_for(y.size(), 1, [&](int64_t begin, int64_t end) {
-      if (simd::fold(Binary::minimum, call.at<float>(y.place) + begin, end - begin) <= -FLT_MAX)
-        suspect = true;
-    });
-    if (suspect) exact(call);
-  });
-  return true;
-}
-
-void pool(const BindContext& node, Routine& routine, Pooling kind) {
+void pool(const BindContext& node, Routine& routine) {
+  const Pooling kind = pooling_of(node);
   const Layout layout = channels_last(node.rank(0));
   // Float32 holds every byte exactly, and has the fast kernels.
   const bool has_bytes = is_byte(node.type(0));
   const DType type = has_bytes ? DType::float32 : compute_type(node.type(0));
   const Operand x = routine.read_as(node.in(0), type, layout);
   const auto compute = [&](const Operand& y, std::optional<Place> indices) {
-    if (!indices &&
-        (try_vectors(node, routine, kind, x, y) || try_onednn(node, routine, kind, x, y)))
-      return;
+    if (!indices && try_vectors(node, routine, kind, x, y)) return;
     visit_compute_type(x.type, [&]<class T>(T) {
       routine.add("loop", PlainPooling<T>(node, kind, x, y, indices));
     });
@@ -229,13 +189,6 @@ void pool(const BindContext& node, Routine& routine, Pooling kind) {
       add_binary(routine, Binary::maximum, y,
                  routine.scalar(type, integer_range(node.type(0))->first), y);
   });
-}
-
-void max_pool(const BindContext& node, Routine& routine) { pool(node, routine, Pooling::maximum); }
-
-void average_pool(const BindContext& node, Routine& routine) {
-  const bool with_padding = node.attributes().flag("count_include_pad");
-  pool(node, routine, with_padding ? Pooling::average_with_padding : Pooling::average_of_data);
 }
 
 /// Has `sum` add up the powers of the input, and takes the root of that.
@@ -287,12 +240,22 @@ void max_unpool(const BindContext& node, Routine& routine) {
 
 }  // namespace
 
+Pooling pooling_of(const NodeView& node) {
+  if (node.node().is("MaxPool")) return Pooling::maximum;
+  return node.attributes().flag("count_include_pad") ? Pooling::average_with_padding
+                                                     : Pooling::average_of_data;
+}
+
+Routine::Action plain_pooling(const BindContext& node, const Operand& x, const Operand& y) {
+  return PlainPooling<float>(node, pooling_of(node), x, y, {});
+}
+
 std::vector<Kernel> pooling_kernels() {
   return {
-      {"AveragePool", average_pool, LayoutPolicy::channels_last},
+      {"AveragePool", pool, LayoutPolicy::channels_last},
       {"GlobalLpPool", global_lp_pool, LayoutPolicy::any_input},
       {"LpPool", lp_pool, LayoutPolicy::any_input},
-      {"MaxPool", max_pool, LayoutPolicy::channels_last},
+      {"MaxPool", pool, LayoutPolicy::channels_last},
       {"MaxUnpool", max_unpool},
   };
 }

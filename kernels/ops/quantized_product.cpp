@@ -50,8 +50,10 @@ bool is_depthwise(const Shape& weights, int64_t groups) {
 
 class QuantizedProduct {
  public:
-  QuantizedProduct(const BindContext& node, Routine& routine, const Inputs& at)
-      : node_(node),
+  QuantizedProduct(const BindContext& node, Routine& routine, const Inputs& at,
+                   std::optional<Place> packed)
+      : packed_(packed),
+        node_(node),
         routine_(routine),
         at_(at),
         x_(node.in(0)),
@@ -95,12 +97,11 @@ class QuantizedProduct {
       return finish(sums, 1, sums.rank() - 1);
     }
 
-    const auto* packed = node_.weights<PackedIntegers>();
-    const Operand filters = filter_matrices(
-        packed != nullptr ? weights_ : routine_.read_as(weights_, weights_.type), groups);
+    const Operand filters =
+        filter_matrices(packed_ ? weights_ : routine_.read_as(weights_, weights_.type), groups);
     write(layout, [&](const Rescaling& rescaling, const Operand& y) {
       add_integer_convolution(routine_, x_, x_zero_point, window,
-                              {filters, packed, parameter(at_.weights_zero_point, 1), rescaling},
+                              {filters, packed_, parameter(at_.weights_zero_point, 1), rescaling},
                               y);
     });
   }
@@ -113,10 +114,6 @@ class QuantizedProduct {
     for (size_t missing = given.rank() == 1 ? back - 1 : 0; missing > 0; --missing)
       given = given.unsqueezed(given.rank());
     return given;
-  }
-
-  std::optional<Operand> optional(size_t i) const {
-    return node_.has_input(i) ? std::optional(node_.in(i)) : std::nullopt;
   }
 
   Operand centred(const Operand& x, const Operand& zero_point, const Layout& layout = {}) const {
@@ -143,11 +140,11 @@ class QuantizedProduct {
   /// Has `compute` do all that follows the sums while they are in registers.
   void write(const Layout& layout,
              const std::function<void(const Rescaling&, const Operand&)>& compute) const {
-    Rescaling rescaling{optional(at_.integer_bias)};
+    Rescaling rescaling{node_.optional(at_.integer_bias)};
     if (at_.data_scale != absent) {
       rescaling.scales = routine_.temporary(float32, parameter(at_.weights_scale, 1).shape);
       add_factors(1, 1, *rescaling.scales);
-      rescaling.epilogue = Epilogue(node_, routine_, optional(at_.real_bias), layout);
+      rescaling.epilogue = Epilogue(node_, routine_, node_.optional(at_.real_bias), layout);
     }
     if (is_quantized_) rescaling.zero_point = node_.in(at_.result_zero_point);
     if (is_quantized_ && !scales_once()) rescaling.scale = node_.in(at_.result_scale);
@@ -199,10 +196,9 @@ class QuantizedProduct {
     const Operand zero_points =
         is_batched ? stacked(weights_zero_point, 1, columns).reshaped({groups * columns})
                    : weights_zero_point.broadcast_to({columns});
-    add_integer_matmul(
-        routine_, stacked(a, height, depth),
-        x_zero_point.rank() > 0 ? stacked(x_zero_point, height, 1) : x_zero_point,
-        {matrices.unsqueezed(1), node_.weights<PackedIntegers>(), zero_points, rescaling}, y);
+    add_integer_matmul(routine_, stacked(a, height, depth),
+                       x_zero_point.rank() > 0 ? stacked(x_zero_point, height, 1) : x_zero_point,
+                       {matrices.unsqueezed(1), packed_, zero_points, rescaling}, y);
   }
 
   void add_depthwise(const Window& window, const Operand& x, const Operand& sums) const {
@@ -216,6 +212,7 @@ class QuantizedProduct {
                     });
   }
 
+  std::optional<Place> packed_;
   const BindContext& node_;
   Routine& routine_;
   const Inputs& at_;
@@ -225,37 +222,36 @@ class QuantizedProduct {
 };
 
 template <const Inputs& at, bool is_convolution>
-void bind(const BindContext& node, Routine& routine) {
-  QuantizedProduct product(node, routine, at);
+void bind_with(const BindContext& node, Routine& routine, const std::optional<Place>& packed) {
+  QuantizedProduct product(node, routine, at, packed);
   return is_convolution ? product.convolve() : product.multiply();
 }
 
 template <const Inputs& at, bool is_convolution>
-std::shared_ptr<PackedWeights> adopt(const NodeView& node, Constants constants,
-                                     const Tuning& /*tuning*/) {
-  const Tensor* weights = constants[at.weights];
+Prepared packed_integers(const PrepareContext& node) {
+  const Tensor* weights = node.constant(at.weights);
   if (weights == nullptr || weights->size() == 0 || is_narrow(weights->type()) ||
       is_narrow(node.type(0)))
     return nullptr;
   const Operand dense = Operand::dense(weights->type(), weights->shape(), {}, {});
-  if (!is_convolution)
-    return dense.rank() == 2
-               ? std::make_shared<PackedIntegers>(*weights, dense.with_rank(4), at.weights)
-               : nullptr;
+  const int64_t groups = is_convolution ? node.attributes().positive("group") : 1;
   // While the rank of any input is unknown, the rule may not have come to the weights.
-  const int64_t groups = node.attributes().integer("group");
-  if (dense.rank() < 3 || groups < 1 || dense.shape[0] % groups != 0 ||
-      is_depthwise(dense.shape, groups))
-    return nullptr;
-  return std::make_shared<PackedIntegers>(*weights, filter_matrices(dense, groups), at.weights);
+  const bool suits = is_convolution ? dense.rank() >= 3 && dense.shape[0] % groups == 0 &&
+                                          !is_depthwise(dense.shape, groups)
+                                    : dense.rank() == 2;
+  if (!suits) return nullptr;
+  const Operand matrices = is_convolution ? filter_matrices(dense, groups) : dense.with_rank(4);
+  return with_packed_input(node, at.weights, integer_packing(matrices),
+                           bind_with<at, is_convolution>);
 }
 
 template <const Inputs& at, bool is_convolution>
 Kernel kernel(std::string_view op) {
-  return {.op = op,
-          .bind = bind<at, is_convolution>,
-          .layouts = is_convolution ? LayoutPolicy::channels_last : LayoutPolicy::any_input,
-          .adopt = adopt<at, is_convolution>};
+  return choice_of(op, is_convolution ? LayoutPolicy::channels_last : LayoutPolicy::any_input,
+                   {packed_integers<at, is_convolution>},
+                   [](const BindContext& node, Routine& routine) {
+                     bind_with<at, is_convolution>(node, routine, {});
+                   });
 }
 
 }  // namespace

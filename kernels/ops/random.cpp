@@ -17,12 +17,9 @@ namespace {
 
 /// SplitMix64, whose n-th number needs none before it. So threads can share the work, and a seed
 /// gives the same numbers however many they are. Each run goes on from where the last has stopped.
-class Generator : public PackedWeights {
+class Generator {
  public:
   explicit Generator(uint64_t seed) : seed_(mix(seed)) {}
-
-  void pack() override {}
-  bool holds(size_t /*input*/) const override { return false; }
 
   /// Returns the first of so many positions that no one else gets.
   uint64_t reserve(uint64_t count) { return next_.fetch_add(count); }
@@ -48,23 +45,9 @@ class Generator : public PackedWeights {
   std::atomic<uint64_t> next_ = 0;
 };
 
-std::shared_ptr<PackedWeights> adopt_generator(const NodeView& node, Constants /*constants*/,
-                                               const Tuning& /*tuning*/) {
-  const Attributes::Entry* seed = node.attributes().lookup("seed");
-  if (const auto* real = std::get_if<float>(seed))
-    return std::make_shared<Generator>(std::bit_cast<uint32_t>(*real));
-  if (const auto* integer = std::get_if<int64_t>(seed))
-    return std::make_shared<Generator>(*integer);
-  std::random_device device;
-  return std::make_shared<Generator>((uint64_t{device()} << 32) | device());
-}
-
 /// Sets each element of `y` to `draw(call, generator, position, index)`.
 template <class Draw>
-void add_draws(const BindContext& node, Routine& routine, const Operand& y, Draw draw) {
-  auto* generator = node.weights<Generator>();
-  if (generator == nullptr)
-    throw Fault::unsupported("gets an input whose type differs from run to run");
+void add_draws(Routine& routine, Generator* generator, const Operand& y, Draw draw) {
   routine.write_as(y, DType::float64, {}, [&](const Operand& result) {
     routine.add("random", [=](const Call& call) {
       const uint64_t first = generator->reserve(result.size());
@@ -76,19 +59,19 @@ void add_draws(const BindContext& node, Routine& routine, const Operand& y, Draw
   });
 }
 
-void normal(const BindContext& node, Routine& routine) {
+void normal(const BindContext& node, Routine& routine, Generator* source) {
   const double mean = node.attributes().real("mean");
   const double scale = node.attributes().real("scale");
-  add_draws(node, routine, node.out(),
+  add_draws(routine, source, node.out(),
             [=](const Call&, const Generator& generator, uint64_t position, int64_t) {
               return mean + (scale * generator.normal(position));
             });
 }
 
-void uniform(const BindContext& node, Routine& routine) {
+void uniform(const BindContext& node, Routine& routine, Generator* source) {
   const double low = node.attributes().real("low");
   const double high = node.attributes().real("high");
-  add_draws(node, routine, node.out(),
+  add_draws(routine, source, node.out(),
             [=, type = node.out().type](const Call&, const Generator& generator, uint64_t position,
                                         int64_t) {
               const double value = low + ((high - low) * generator.uniform(position));
@@ -99,19 +82,19 @@ void uniform(const BindContext& node, Routine& routine) {
             });
 }
 
-void bernoulli(const BindContext& node, Routine& routine) {
+void bernoulli(const BindContext& node, Routine& routine, Generator* source) {
   const Place chances = routine.read_as(node.in(0), DType::float64).place;
-  add_draws(node, routine, node.out(),
+  add_draws(routine, source, node.out(),
             [=](const Call& call, const Generator& generator, uint64_t position, int64_t i) {
               return generator.uniform(position) < call.at<double>(chances)[i];
             });
 }
 
-void multinomial(const BindContext& node, Routine& routine) {
+void multinomial(const BindContext& node, Routine& routine, Generator* source) {
   const Operand chances = routine.temporary(DType::float64, node.in(0).shape);
   add_softmax(routine, routine.read_as(node.in(0), DType::float64), 1, 2, chances);
   add_cumulation(routine, Binary::add, chances, 1, false, false, chances);
-  add_draws(node, routine, node.out(),
+  add_draws(routine, source, node.out(),
             [=, classes = chances.shape[1], samples = node.out().shape[1]](
                 const Call& call, const Generator& generator, uint64_t position, int64_t i) {
               const double* row = call.at<double>(chances.place) + (i / samples * classes);
@@ -124,7 +107,7 @@ void multinomial(const BindContext& node, Routine& routine) {
             });
 }
 
-void dropout(const BindContext& node, Routine& routine) {
+void dropout(const BindContext& node, Routine& routine, Generator* source) {
   const Operand& x = node.in(0);
   if (!node.has_input(2)) {
     routine.copy(x, node.out());
@@ -135,7 +118,7 @@ void dropout(const BindContext& node, Routine& routine) {
       routine.read_as(node.in_or(1, routine, DType::float64, 0.5), DType::float64).place;
   const Place training = routine.read_as(node.in(2), DType::boolean).place;
   const Operand factors = routine.temporary(compute_type(x.type), x.shape);
-  add_draws(node, routine, factors,
+  add_draws(routine, source, factors,
             [=](const Call& call, const Generator& generator, uint64_t position, int64_t) {
               const double dropped = *call.at<bool>(training) ? *call.at<double>(ratio) : 0;
               if (std::isnan(dropped) || dropped < 0 || dropped >= 1)
@@ -147,25 +130,53 @@ void dropout(const BindContext& node, Routine& routine) {
   if (node.has_output(1)) routine.copy(factors, node.out(1));
 }
 
-Kernel random_kernel(std::string_view op, decltype(Kernel::bind) bind) {
-  return {.op = op, .bind = bind, .layouts = LayoutPolicy::follow, .adopt = adopt_generator};
+uint64_t seed_of(const NodeView& node) {
+  const Attributes::Entry* seed = node.attributes().lookup("seed");
+  if (const auto* real = std::get_if<float>(seed)) return std::bit_cast<uint32_t>(*real);
+  if (const auto* integer = std::get_if<int64_t>(seed)) return *integer;
+  std::random_device device;
+  return (uint64_t{device()} << 32) | device();
 }
 
-/// It reads no more than the shape of its input, which may therefore hold strings.
-Kernel like_kernel(std::string_view op, decltype(Kernel::bind) bind) {
-  Kernel kernel = random_kernel(op, bind);
-  kernel.takes_objects = true;
-  return kernel;
+using BindDraws = void (*)(const BindContext& node, Routine& routine, Generator* source);
+
+/// Gives a node a generator of its own, which is the one state that lasts from run to run.
+class Drawing : public Implementation {
+ public:
+  Drawing(uint64_t seed, BindDraws bind_draws) : generator_(seed), bind_(bind_draws) {}
+
+  void bind(const BindContext& node, Routine& routine) const override {
+    bind_(node, routine, &generator_);
+  }
+
+ private:
+  mutable Generator generator_;
+  BindDraws bind_;
+};
+
+/// An operator that reads no more than the shape of its input takes strings too.
+template <BindDraws bind_draws>
+Kernel random_kernel(std::string_view op, bool reads_shape_only = false) {
+  const Prepare drawing = [](const PrepareContext& node) -> Prepared {
+    return std::make_shared<Drawing>(seed_of(node), bind_draws);
+  };
+  return {.op = op,
+          .layouts = LayoutPolicy::follow,
+          .takes_objects = reads_shape_only,
+          .implementations = {drawing}};
 }
 
 }  // namespace
 
 std::vector<Kernel> random_kernels() {
   return {
-      random_kernel("Bernoulli", bernoulli),     random_kernel("Dropout", dropout),
-      random_kernel("Multinomial", multinomial), random_kernel("RandomNormal", normal),
-      like_kernel("RandomNormalLike", normal),   random_kernel("RandomUniform", uniform),
-      like_kernel("RandomUniformLike", uniform),
+      random_kernel<bernoulli>("Bernoulli"),
+      random_kernel<dropout>("Dropout"),
+      random_kernel<multinomial>("Multinomial"),
+      random_kernel<normal>("RandomNormal"),
+      random_kernel<normal>("RandomNormalLike", true),
+      random_kernel<uniform>("RandomUniform"),
+      random_kernel<uniform>("RandomUniformLike", true),
   };
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "graph/core/memory.h"
 #include "kernels/compose/arithmetic.h"
 #include "kernels/core/threads.h"
 #include "kernels/native/matrices.h"
@@ -17,40 +18,8 @@ namespace {
 
 using DType::float32;
 
-/// W or R, with each gate of each direction as a group.
-PanelLayout layout_of(const Shape& weights, int64_t gates) {
-  return {weights[0] * gates, weights[2], weights[1] / gates};
-}
-
-Locate locate_gates(const PanelLayout& layout) {
-  return [depth = layout.depth, hidden = layout.columns](const void* data, int64_t group) {
-    return MatrixSource{data, 1, depth}.advanced(group * hidden * depth);
-  };
-}
-
-struct RecurrentWeights : PackedWeights {
-  RecurrentWeights(const Tensor& w, const Tensor& r, int64_t gates) {
-    for (const Tensor& weights : {w, r}) {
-      const PanelLayout layout = layout_of(weights.shape(), gates);
-      matrices.emplace_back(weights, layout, locate_gates(layout));
-    }
-  }
-
-  void pack() override {
-    for (PackedMatrix& matrix : matrices) matrix.pack();
-  }
-  bool holds(size_t input) const override { return input == 1 || input == 2; }
-
-  std::vector<PackedMatrix> matrices;
-};
-
-Panels panels_of(const BindContext& node, Routine& routine, size_t input, int64_t gates) {
-  if (const auto* packed = node.weights<RecurrentWeights>())
-    return packed->matrices[input - 1].panels();
-  const PanelLayout layout = layout_of(node.in(input).shape, gates);
-  return add_packing(routine, routine.read_as(node.in(input), float32).place, layout,
-                     locate_gates(layout));
-}
+/// W and R, with each gate of each direction as a group. Empty for float64, which is not packed.
+using GateWeights = std::array<Panels, 2>;
 
 /// Runs the time steps. Directions and samples are independent, so threads share those out.
 template <class T>
@@ -62,7 +31,7 @@ class Unrolling {
  public:
   /// `y` is [time, direction, batch, hidden], and each state is [direction, batch, hidden].
   Unrolling(const BindContext& node, Routine& routine, const Recurrence& sizes, Operand y,
-            std::array<Operand, 2> states)
+            std::array<Operand, 2> states, const GateWeights& packed)
       : gates_(node, sizes.hidden.number()),
         width_(sizes.gates * gates_.hidden()),
         is_reversed_(node.attributes().text("direction") == "reverse"),
@@ -81,8 +50,8 @@ class Unrolling {
     const Operand x =
         routine.read_as(sizes.batch_first ? node.in(0).permuted({1, 0, 2}) : node.in(0), type);
     if constexpr (packs) {
-      weights_ = panels_of(node, routine, 2, sizes.gates);
-      project_inputs_in_panels(node, routine, x);
+      weights_ = packed[1];
+      project_inputs_in_panels(routine, x, packed[0]);
     } else {
       weights_.data = routine.read_as(node.in(2), type).place;
       add_matmul(routine, x,
@@ -113,20 +82,16 @@ class Unrolling {
   }
 
  private:
-  void project_inputs_in_panels(const BindContext& node, Routine& routine, const Operand& x) const {
-    const int64_t directions = y_.shape[1];
-    PanelProduct product{.weights = panels_of(node, routine, 1, gates_.count()),
-                         .x = x.place,
-                         .y = from_input_.place,
-                         .rows = x.size(0, 2),
-                         .x_stride = x.shape[2],
-                         .y_stride = directions * width_,
-                         .groups = {},
-                         .epilogue = Epilogue(routine, bias_)};
-    for (int64_t column = 0; column < directions * width_; column += gates_.hidden()) {
-      product.groups.push_back({0, column, column + (column / width_ * width_)});
-    }
-    if (product.rows > 0) add_panel_product(routine, "packed", std::move(product));
+  void project_inputs_in_panels(Routine& routine, const Operand& x, const Panels& weights) const {
+    const int64_t columns = y_.shape[1] * width_;
+    ProductRows rows{
+        .count = x.size(0, 2), .x_stride = x.shape[2], .y_stride = columns, .groups = {}};
+    for (int64_t column = 0; column < columns; column += gates_.hidden())
+      rows.groups.push_back({0, column, column + (column / width_ * width_)});
+    if (rows.count == 0) return;
+    add_panel_product(
+        routine, "packed", x.place, weights.data,
+        {weights.layout, std::move(rows), from_input_.place, Epilogue(routine, bias_)});
   }
 
   int64_t length_of(const Call& call, int64_t sample) const {
@@ -238,7 +203,7 @@ class Unrolling {
   int64_t threads_;
 };
 
-void recurrent(const BindContext& node, Routine& routine) {
+void recurrent(const BindContext& node, Routine& routine, const GateWeights& packed) {
   const DType type = compute_type(node.type(0));
   if (node.in(1).size() == 0) throw Fault::unsupported("is not supported without features");
   const Recurrence sizes = recurrence(node);
@@ -255,7 +220,7 @@ void recurrent(const BindContext& node, Routine& routine) {
   routine.write_as(sizes.batch_first ? node.out().permuted({1, 2, 0, 3}) : node.out(), type, {},
                    [&](const Operand& y) {
                      visit_real_type(type, [&]<class T>(T) {
-                       routine.add("simd", Unrolling<T>(node, routine, sizes, y, states));
+                       routine.add("simd", Unrolling<T>(node, routine, sizes, y, states, packed));
                      });
                    });
   for (size_t i = 0; i < states.size(); ++i) {
@@ -263,23 +228,44 @@ void recurrent(const BindContext& node, Routine& routine) {
   }
 }
 
-std::shared_ptr<PackedWeights> adopt_gates(const NodeView& node, Constants constants,
-                                           const Tuning& /*tuning*/) {
-  const auto suits = [](const Tensor* weights) {
-    return weights != nullptr && weights->type() == float32 && weights->size() > 0;
-  };
-  if (!suits(constants[1]) || !suits(constants[2]) || !node.input(0).shape) return nullptr;
-  return std::make_shared<RecurrentWeights>(*constants[1], *constants[2], recurrence(node).gates);
+class PackedGates : public Implementation {
+ public:
+  static Prepared prepare(const PrepareContext& node) {
+    const auto is_empty = [&](size_t i) { return element_count(node.weights_shape(i)) == 0; };
+    const bool suits = compute_type(node.type(0)) == float32 && !is_empty(1) && !is_empty(2);
+    return suits ? std::make_shared<PackedGates>(node, recurrence(node).gates) : nullptr;
+  }
+
+  PackedGates(const PrepareContext& node, int64_t gates) {
+    for (size_t input = 1; PanelLayout& layout : layouts_) {
+      const Shape shape = node.weights_shape(input);
+      layout = {shape[0] * gates, shape[2], shape[1] / gates};
+      prepack(node, input++,
+              panel_packing(layout, [depth = layout.depth, hidden = layout.columns](
+                                        const void* data, int64_t group) {
+                return MatrixSource{data, 1, depth}.advanced(group * hidden * depth);
+              }));
+    }
+  }
+
+  void bind(const BindContext& node, Routine& routine) const override {
+    recurrent(node, routine,
+              {{{layouts_[0], packed(node, routine, 1)}, {layouts_[1], packed(node, routine, 2)}}});
+  }
+
+ private:
+  std::array<PanelLayout, 2> layouts_;
+};
+
+Kernel recurrent_kernel(std::string_view op) {
+  return choice_of(op, LayoutPolicy::any_input, {PackedGates::prepare},
+                   [](const BindContext& node, Routine& routine) { recurrent(node, routine, {}); });
 }
 
 }  // namespace
 
 std::vector<Kernel> recurrent_kernels() {
-  std::vector<Kernel> kernels;
-  for (const char* op : {"GRU", "LSTM", "RNN"})
-    kernels.push_back(
-        {.op = op, .bind = recurrent, .layouts = LayoutPolicy::any_input, .adopt = adopt_gates});
-  return kernels;
+  return {recurrent_kernel("GRU"), recurrent_kernel("LSTM"), recurrent_kernel("RNN")};
 }
 
 }  // namespace onnxrun

@@ -34,10 +34,11 @@ struct Slice {
   bool is_last;
 };
 
+template <bool is_strided>
 class Multiplication {
  public:
-  Multiplication(const Rows& rows, int64_t width, const Epilogue& epilogue)
-      : rows_(rows), epilogue_(epilogue), last_lanes_(((width - 1) % lanes) + 1) {}
+  Multiplication(const Rows& rows, int64_t stride, int64_t width, const Epilogue& epilogue)
+      : rows_(rows), epilogue_(epilogue), stride_(stride), last_lanes_(((width - 1) % lanes) + 1) {}
 
   template <int vectors>
   void run(const float* panel) {
@@ -54,13 +55,19 @@ class Multiplication {
                   panel,
                   tap + begin == 0,
                   last_tap == rows_.taps && end == rows_.length};
-        panel += (last_tap - tap) * (end - begin) * vectors * lanes;
+        panel += (last_tap - tap) * (end - begin) * stride<vectors>();
         run_slice<vectors>(panel);
       }
     }
   }
 
  private:
+  /// A constant where it can be, since the tiles have no register to spare.
+  template <int vectors>
+  HWY_INLINE int64_t stride() const {
+    return is_strided ? stride_ : vectors * lanes;
+  }
+
   static int64_t even_part(int64_t total, int64_t most) {
     return total <= most ? total : divide_up(total, divide_up(total, most));
   }
@@ -72,6 +79,10 @@ class Multiplication {
     const int64_t tiles = HWY_MAX(rows_.count / height, 1);
     ahead_ = reinterpret_cast<uintptr_t>(next);
     ahead_step_ = HWY_MIN(divide_up(vectors * lanes * 4, tiles), cache_line);
+    if constexpr (is_strided) {
+      ahead_ = reinterpret_cast<uintptr_t>(rows_.x) + (height * rows_.x_stride * 4);
+      ahead_step_ = rows_.x_stride == rows_.length ? height * 4 : 0;
+    }
     int64_t row = 0;
     // Two tiles of four keep the multipliers busier than one of six and one of two.
     const int64_t end = rows_.count - (height == 6 && rows_.count % height == 2 ? height : 0);
@@ -113,7 +124,7 @@ class Multiplication {
     });
     uint64_t any_outside = 0;
     uint64_t all_outside = 0;
-    if (rows_.padding != nullptr) {
+    if (!is_strided && rows_.padding != nullptr) {
       all_outside = UINT64_MAX;
       unrolled<height>([&](int r) {
         any_outside |= rows_.positions[first + r].outside;
@@ -123,6 +134,7 @@ class Multiplication {
 
     const int64_t length = slice_.end - slice_.begin;
     const float* panel = slice_.panel;
+    const int64_t panel_stride = stride<vectors>();
     uintptr_t ahead = ahead_;
     const uintptr_t ahead_step = ahead_step_;
     const float* runs[height];
@@ -135,7 +147,7 @@ class Multiplication {
         unrolled<vectors>([&](int c)
                               HWY_ATTR { into[r][c] = hn::MulAdd(x, weights[c], into[r][c]); });
       });
-      if constexpr (height == 1) {
+      if constexpr (height == 1 && !is_strided) {
         // One row reads its weights once, so memory sets the pace: ask for every line, a page
         // early.
         for (int line = 0; line < vectors * lanes; line += 16)
@@ -144,7 +156,7 @@ class Multiplication {
         prefetch(ahead);
       }
       ahead += ahead_step;
-      panel += vectors * lanes;
+      panel += panel_stride;
     };
 
     int64_t tap = slice_.first_tap;
@@ -155,7 +167,7 @@ class Multiplication {
       const int64_t offset = rows_.tap_offsets[tap];
       if (HWY_UNLIKELY(any_outside != 0)) {
         if (((all_outside >> tap) & 1) != 0) {
-          panel += length * vectors * lanes;
+          panel += length * panel_stride;
           continue;
         }
         unrolled<height>([&](int r) {
@@ -212,6 +224,7 @@ class Multiplication {
 
   const Rows rows_;
   const Epilogue epilogue_;
+  const int64_t stride_;
   const int64_t last_lanes_;
   Slice slice_{};
 
@@ -222,14 +235,26 @@ class Multiplication {
 
 Registers registers() { return {lanes, most_vectors * lanes}; }
 
-void multiply(const Rows& rows, const float* panel, int64_t width, const Epilogue& epilogue) {
-  Multiplication multiplication(rows, width, epilogue);
+template <bool is_strided>
+void multiply_vectors(const Rows& rows, const float* panel, int64_t stride, int64_t width,
+                      const Epilogue& epilogue) {
+  Multiplication<is_strided> multiplication(rows, stride, width, epilogue);
   const int64_t vectors = divide_up(width, lanes);
-  if (vectors == 1) return multiplication.run<1>(panel);
-  if (vectors == 2) return multiplication.run<2>(panel);
+  if (vectors == 1) return multiplication.template run<1>(panel);
+  if (vectors == 2) return multiplication.template run<2>(panel);
   if constexpr (most_vectors > 2) {
-    return vectors == 3 ? multiplication.run<3>(panel) : multiplication.run<most_vectors>(panel);
+    return vectors == 3 ? multiplication.template run<3>(panel)
+                        : multiplication.template run<most_vectors>(panel);
   }
+}
+
+void multiply(const Rows& rows, const float* panel, int64_t width, const Epilogue& epilogue) {
+  multiply_vectors<false>(rows, panel, 0, width, epilogue);
+}
+
+void multiply_strided(const Rows& rows, const float* panel, int64_t stride, int64_t width,
+                      const Epilogue& epilogue) {
+  multiply_vectors<true>(rows, panel, stride, width, epilogue);
 }
 
 }  // namespace
@@ -245,6 +270,12 @@ Registers registers() { return HWY_DYNAMIC_DISPATCH(registers)(); }
 HWY_EXPORT(multiply);
 void multiply(const Rows& rows, const float* panel, int64_t width, const Epilogue& epilogue) {
   HWY_DYNAMIC_DISPATCH(multiply)(rows, panel, width, epilogue);
+}
+
+HWY_EXPORT(multiply_strided);
+void multiply_strided(const Rows& rows, const float* panel, int64_t stride, int64_t width,
+                      const Epilogue& epilogue) {
+  HWY_DYNAMIC_DISPATCH(multiply_strided)(rows, panel, stride, width, epilogue);
 }
 
 }  // namespace onnxrun::simd

@@ -60,6 +60,11 @@ struct Rows {
 /// of each run, padded with zeros to whole vectors. The memory behind it is prefetched.
 void multiply(const Rows& rows, const float* panel, int64_t width, const Epilogue& epilogue);
 
+/// Likewise for evenly spaced rows, and a panel whose rows lie `stride` apart. They must be
+/// readable up to whole vectors. It prefetches the next rows of the left operand instead.
+void multiply_strided(const Rows& rows, const float* panel, int64_t stride, int64_t width,
+                      const Epilogue& epilogue);
+
 /// Rows of a matrix that is not packed. Those that follow them are prefetched.
 struct Strip {
   const float* data;

@@ -165,6 +165,14 @@ void normalize(const float* x, float mean, float factor, const float* scale, con
   });
 }
 
+void normalize_plane(const float* x, float mean, float factor, float shift, float* y,
+                     int64_t count) {
+  for_each_vector(count, [=](int64_t i, auto access) HWY_ATTR {
+    access.store(hn::MulAdd(hn::Sub(access.load(x + i), all(mean)), all(factor), all(shift)),
+                 y + i);
+  });
+}
+
 void normalize_columns(const float* x, const float* means, const float* scale, const float* shift,
                        float* y, int64_t rows, int64_t columns) {
   for_each_vector(columns, [&](int64_t c, auto access) HWY_ATTR {
@@ -224,6 +232,12 @@ HWY_EXPORT(normalize);
 void normalize(const float* x, float mean, float factor, const float* scale, const float* shift,
                float* y, int64_t count) {
   HWY_DYNAMIC_DISPATCH(normalize)(x, mean, factor, scale, shift, y, count);
+}
+
+HWY_EXPORT(normalize_plane);
+void normalize_plane(const float* x, float mean, float factor, float shift, float* y,
+                     int64_t count) {
+  HWY_DYNAMIC_DISPATCH(normalize_plane)(x, mean, factor, shift, y, count);
 }
 
 HWY_EXPORT(normalize_columns);

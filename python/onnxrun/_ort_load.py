@@ -23,6 +23,9 @@ _ENTRIES_FOR_FILES = (
     "session.save_external_prepacked_constant_initializers",
 )
 
+# For sessions whose own options do not say. `replace_onnxruntime` sets them.
+defaults = {"backend": "auto"}
+
 
 def load(model: Model, options: SessionOptions) -> Session:
     folder: Any = options._entries.get(_DATA_FOLDER)
@@ -35,6 +38,7 @@ def load(model: Model, options: SessionOptions) -> Session:
                 optimize=options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
                 data_folder=folder,
                 weights=weights,
+                backend=options._entries.get("onnxrun.backend", defaults["backend"]),
             )
         except Error as error:
             name = error.tensors[0] if error.tensors else None

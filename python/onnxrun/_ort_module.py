@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import onnxrun
+from onnxrun._ort_load import defaults
 from onnxrun._ort_type_helper import TypeHelper
 
 # Libraries compare this with the least version that they need.
@@ -36,12 +37,17 @@ _MODULES = (
 )
 
 
-def replace_onnxruntime() -> None:
+def replace_onnxruntime(*, backend: str | None = None) -> None:
     """Make `import onnxruntime` give onnxrun from now on, whether or not the other is installed.
 
     Call it before importing the libraries that are to use onnxrun. It also holds in the workers
     that multiprocessing and joblib start afterwards.
+
+    Args:
+        backend: The backend of the sessions that have no config entry `onnxrun.backend`.
     """
+    if backend is not None:
+        defaults["backend"] = backend
     if present := sys.modules.get("onnxruntime"):
         if getattr(present, "InferenceSession", None) is onnxrun.InferenceSession:
             return

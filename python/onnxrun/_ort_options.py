@@ -86,7 +86,10 @@ class SessionOptions:
         return value.numpy()
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """One entry names the folder of external data. Those that ask for files get a warning."""
+        """One entry names the folder of external data, and `onnxrun.backend` the backend.
+
+        Those that ask for files get a warning.
+        """
         self._entries[key] = value
 
     def get_session_config_entry(self, key: str) -> str:

@@ -10,6 +10,8 @@ from multiprocessing import spawn
 from pathlib import Path
 from typing import Any
 
+from onnxrun._ort_load import defaults
+
 # A worker may be another Python, and gets its parent's sys.path only after this has run.
 _IN_WORKER = """
 import sys, warnings
@@ -19,7 +21,7 @@ try:
 except ImportError as error:
     warnings.warn(f"this worker cannot replace onnxruntime with onnxrun: {error}")
 else:
-    replace_onnxruntime()
+    replace_onnxruntime(**options)
     again = _ort_workers._Replacement()
 finally:
     sys.path = own_path
@@ -30,7 +32,8 @@ class _Replacement:
     def __reduce__(self) -> tuple[Any, ...]:
         """It unpickles as one of its kind, for the worker's own workers."""
         path = [*sys.path, str(Path(__file__).parents[1])]
-        return eval, ("exec(code) or again", {"code": _IN_WORKER, "path": path, "again": None})
+        names = {"code": _IN_WORKER, "path": path, "options": defaults, "again": None}
+        return eval, ("exec(code) or again", names)
 
 
 def reach_workers() -> None:

@@ -13,6 +13,7 @@ class NodeProfile:
         seconds: The time that it took.
         flops: Of a direct computation. 0 where arithmetic does not dominate.
         start_seconds: Since the run began.
+        backend: "native" or "onednn".
     """
 
     name: str
@@ -21,6 +22,7 @@ class NodeProfile:
     seconds: float
     flops: float
     start_seconds: float
+    backend: str = ""
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,7 @@ class Session:
         direct_convolution: bool = False,
         memory_limit: int = 0,
         weights: Mapping[str, Any] | None = None,
+        backend: str = "auto",
     ) -> None:
         """Load a model from a file or from memory.
 
@@ -95,6 +96,8 @@ class Session:
                 aside. 0 means no limit.
             weights: Arrays that take the place of the main graph's weights of those names, whose
                 types and shapes they must have. They are copied.
+            backend: Whose kernels run the model. "auto" takes the faster for each node, "onednn"
+                takes oneDNN wherever that gives the right answer, and "native" never does.
         """
         self._options: dict[str, Any] = {
             "threads": _count("threads", threads, 2**31),
@@ -102,6 +105,7 @@ class Session:
             "direct_convolution": bool(direct_convolution),
             "memory_limit": _count("memory_limit", memory_limit, 2**63),
             "weights": copy.deepcopy(as_dict(weights or {})),
+            "backend": str(backend).encode(errors="backslashreplace").decode(),
         }
         if hasattr(model, "SerializeToString") and hasattr(model, "graph"):
             model = model.SerializeToString()
@@ -128,7 +132,7 @@ class Session:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._options = {"weights": {}} | self._options  # Pickles of 0.1 have none.
+        self._options = {"weights": {}, "backend": "auto"} | self._options  # 0.1 has neither.
         model, external_data = state["_session"]
         self._session = _core.Session.from_bytes(model, external_data, "", self._options)
 

@@ -8,7 +8,7 @@
 #include <set>
 
 #include "graph/files/output_file.h"
-#include "kernels/core/kernel.h"
+#include "kernels/dispatch/registry.h"
 #include "shape/rules/rule.h"
 
 namespace onnxrun {

@@ -176,10 +176,9 @@ def test_large_convolutions_are_split_over_threads(op, groups, threads):
         ("ConvTranspose", {"strides": [2, 2], "output_padding": [1, 1]}),
     ],
 )
-def test_the_general_path_avoids_reference_code(op, attributes, tmp_path):
+def test_onednn_avoids_its_reference_code(op, attributes, tmp_path):
     w = normal(16, 16 // attributes.get("group", 1), 3, 3)
-    # With weights that are fed, every convolution takes the general path.
     model = model_for(node(op, "x, w", **attributes), [{"x": normal(1, 16, 12, 12), "w": w}])
-    (kernel,) = [step["kernel"] for step in profile(model, tmp_path) if step["op"] == op]
+    (kernel,) = [step["kernel"] for step in profile(model, tmp_path, "--backend=onednn") if step["op"] == op]
     assert "onednn" in kernel
     assert "ref" not in kernel

@@ -214,7 +214,8 @@ TEST_P(Tuned, DirectConvolution) {
   window.strides[0] = 2;
   const int64_t groups = draw.one_of({1, 1, 3});
   const Shape input =
-      joined({draw.between(1, 2), groups * draw.one_of({1, 3, 9, 21})}, window.room(draw, 6));
+      joined({draw.between(1, 2), groups * draw.one_of({groups > 1 ? 2 : 1, 3, 9, 21})},
+             window.room(draw, 6));
   check_convolution(draw, window, input, groups * draw.one_of({5, 17, 70}), groups, "direct");
 }
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import onnxrun
+from onnxrun._profile import profile_from
 from support import assert_same, build, load, normal
 
 X = normal(300, 400)
@@ -18,7 +19,7 @@ def test_a_kernel_writes_straight_into_the_callers_array():
     profiles = []
     assert session._session.run({"x": X}, None, None, None, {"y": y}, profiles)["y"] is y
     assert_same(y, -X)
-    assert profiles[0][-1] < X.nbytes
+    assert profile_from(profiles[0]).allocated_bytes < X.nbytes
 
 
 @pytest.mark.parametrize("optimize", [True, False])

@@ -2,6 +2,7 @@
 
 import unittest
 import warnings
+from functools import partial
 from pathlib import Path
 
 import onnx.backend.test
@@ -9,6 +10,7 @@ import pytest
 
 import onnxrun.backend
 from standard.failures import REASONS, Outcome
+from support import BACKENDS
 
 # Making the runner makes the suite's data anew, and some of that overflows on purpose.
 with warnings.catch_warnings():
@@ -30,8 +32,10 @@ def run(name):
         pytest.fail(f"the suite skipped it: {skipped}")
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("name", sorted(CASES.keys() - REASONS.keys()))
-def test_passes(name):
+def test_passes(name, backend, monkeypatch):
+    monkeypatch.setattr(onnxrun.backend, "Session", partial(onnxrun.Session, backend=backend))
     run(name)
 
 

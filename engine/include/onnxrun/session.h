@@ -38,6 +38,9 @@ struct Options {
   /// They are copied, and take the place of the main graph's weights of those names, whose types
   /// and shapes they must have.
   NamedTensors weights = {};
+  /// Whose kernels run the model. "auto" takes the faster for each node, "onednn" takes oneDNN
+  /// wherever that gives the right answer, and "native" never does.
+  std::string backend = "auto";
 };
 
 struct NodeProfile {
@@ -47,6 +50,7 @@ struct NodeProfile {
   double seconds = 0;
   double flops = 0;          ///< Of a direct computation. 0 where arithmetic does not dominate.
   double start_seconds = 0;  ///< Since the run began.
+  std::string backend = {};  ///< "native" or "onednn".
 };
 
 /// Where the time and the memory of one run went.

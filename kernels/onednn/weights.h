@@ -1,0 +1,41 @@
+// A constant in the formats that primitives have asked for.
+#pragma once
+
+#include <mutex>
+
+#include "kernels/onednn/primitive.h"
+
+namespace onnxrun::onednn {
+
+/// The format depends on a run's sizes, so packing has to wait for one. There is nearly always one
+/// format, since later primitives are offered what exists. All callers of a Session share it.
+class Weights {
+ public:
+  explicit Weights(Tensor original) : original_(std::move(original)) {}
+
+  /// Copies the constant out of the model's file.
+  void detach();
+
+  std::vector<Descriptor> formats() const;
+  /// `plain` describes the constant as it was given.
+  Place in_format(const Descriptor& wanted, const Descriptor& plain);
+  Place as_given();
+
+ private:
+  struct Copy {
+    Descriptor format;
+    Tensor data;
+  };
+
+  static Copy reordered(Copy source, const Descriptor& wanted);
+
+  mutable std::mutex mutex_;
+  /// Float32 is released once it has been packed, and unpacked if it is needed again. Bytes stay,
+  /// since their packed forms hold sums too.
+  Tensor original_;
+  bool is_original_in_use_ = false;
+  Descriptor plain_;
+  std::vector<Copy> copies_;
+};
+
+}  // namespace onnxrun::onednn
