@@ -29,7 +29,7 @@ def keep_seeds(request, tmp_path_factory):
         contents = serialize(model, **options)
         test = os.environ["PYTEST_CURRENT_TEST"]
         # These models are made to be slow, and would leave no time for the others.
-        if test.startswith("tests/shape/test_steps.py"):
+        if test.startswith("tests/shape/test_work_limit.py"):
             return contents
         nodes = model.graph.node
         kind = frozenset((x.op_type, len(x.input), *(a.name for a in x.attribute)) for x in nodes)

@@ -74,7 +74,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("kernel", "body", "x", "weights"), CASES, ids=[case[0] for case in CASES])
-def test_a_tuned_kernel_at_odd_sizes(tmp_path, kernel, body, x, weights):
+def test_a_native_kernel_at_odd_sizes(tmp_path, kernel, body, x, weights):
     model = model_for(body, [{"x": x}], opset=23, **weights)
     assert any(kernel in node["kernel"] for node in profile(model, tmp_path))
     # With more threads than cores, some are always late.

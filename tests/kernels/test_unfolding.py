@@ -1,4 +1,4 @@
-"""The operators that work on windows as a view, which are those without a tuned kernel."""
+"""The operators that work on windows as a view, which are those without a kernel of their own."""
 
 import numpy as np
 import pytest

@@ -104,3 +104,16 @@ def test_top_k_cannot_take_more_than_there_is(k):
 def test_compress_cannot_keep_what_is_not_there():
     feeds = {"x": normal(2), "keep": np.array([True, False, True])}
     assert_refuses("condition is true at 2", node("Compress", "x, keep"), feeds)
+
+
+@seeds(12)
+def test_non_zero_lists_coordinates_in_row_major_order(seed):
+    draw = Draw(seed)
+    rank, dtype = draw.int(1, 4), draw.pick(np.float32, np.int64, bool)
+    arrays = [draw.array(draw.ints(rank, low, 5)).round().astype(dtype) for low in (1, 0, 2)]
+    runs = [{"x": x} for x in [*arrays, np.zeros_like(arrays[2])]]
+    check(node("NonZero"), runs, judge=lambda x: [np.stack(x.nonzero())])
+
+
+def test_nan_is_not_zero_and_minus_zero_is():
+    check(node("NonZero"), [{"x": SPECIAL}])

@@ -1,4 +1,4 @@
-// The tuned kernels and their fusions, against plain loops: on every SIMD target, with several
+// The native kernels and their fusions, against plain loops: on every SIMD target, with several
 // numbers of threads, and at sizes that leave tails everywhere.
 #include <gmock/gmock.h>
 
@@ -184,15 +184,15 @@ void check_convolution(Draw& draw, const Sliding& window, const Shape& input, in
       weights, expected, kernel);
 }
 
-class Tuned : public testing::TestWithParam<unsigned> {
+class Native : public testing::TestWithParam<unsigned> {
  protected:
   Draw draw{GetParam()};
   size_t rank = 1 + (GetParam() % 3);
 };
 
-INSTANTIATE_TEST_SUITE_P(Seeds, Tuned, testing::Range(0U, 12U));
+INSTANTIATE_TEST_SUITE_P(Seeds, Native, testing::Range(0U, 12U));
 
-TEST_P(Tuned, MatrixProduct) {
+TEST_P(Native, MatrixProduct) {
   const int64_t rows = draw.one_of({1, 2, 3, 8, 13, 50, 401});
   const int64_t depth = rows > 50 ? 9 : draw.one_of({1, 7, 64, 1025, 2100});
   const int64_t columns = draw.one_of({1, 5, 16, 33, 48, 70, 131});
@@ -209,7 +209,7 @@ TEST_P(Tuned, MatrixProduct) {
   expect_everywhere(product + epilogue, feeds, {{"w", w}, {"b", bias}}, expected, "packed");
 }
 
-TEST_P(Tuned, DirectConvolution) {
+TEST_P(Native, DirectConvolution) {
   Sliding window = Sliding::random(draw, rank, std::array{70, 9, 3}[rank - 1]);
   window.strides[0] = 2;
   const int64_t groups = draw.one_of({1, 1, 3});
@@ -219,7 +219,7 @@ TEST_P(Tuned, DirectConvolution) {
   check_convolution(draw, window, input, groups * draw.one_of({5, 17, 70}), groups, "direct");
 }
 
-TEST_P(Tuned, WinogradConvolution) {
+TEST_P(Native, WinogradConvolution) {
   const bool is_deep = GetParam() % 2 == 0;
   Sliding window{is_deep ? Shape{draw.one_of({1, 3, 3}), 3, 3} : Shape{3, 3}};
   window.pads = draw.several(window.pads.size(), 0, 2);
@@ -233,14 +233,14 @@ TEST_P(Tuned, WinogradConvolution) {
   check_convolution(draw, window, input, draw.one_of({32, 37}), 1, "winograd");
 }
 
-TEST_P(Tuned, DepthwiseConvolution) {
+TEST_P(Native, DepthwiseConvolution) {
   const Sliding window = Sliding::random(draw, rank, 4);
   const int64_t channels = draw.one_of({2, 15, 40, 77});
   check_convolution(draw, window, joined({draw.between(1, 2), channels}, window.room(draw, 9)),
                     channels, channels, "depthwise");
 }
 
-TEST_P(Tuned, NarrowGroups) {
+TEST_P(Native, NarrowGroups) {
   const Sliding window = Sliding::random(draw, rank, 3);
   const int64_t groups = draw.between(2, 11);
   const int64_t width = draw.one_of({2, 2, 4, 8});
@@ -249,7 +249,7 @@ TEST_P(Tuned, NarrowGroups) {
                     groups, width == 2 ? "grouped" : "");
 }
 
-TEST_P(Tuned, ExpansionWithDepthwiseConvolution) {
+TEST_P(Native, ExpansionWithDepthwiseConvolution) {
   const Sliding window = Sliding::random(draw, rank, 3);
   const int64_t wide = draw.one_of({53, 64});
   const Shape sizes = std::array{Shape{5003}, Shape{67, 75}, Shape{13, 21, 19}}[rank - 1];
@@ -268,7 +268,7 @@ TEST_P(Tuned, ExpansionWithDepthwiseConvolution) {
                     feeds, weights, expected, "pointwise + depthwise");
 }
 
-TEST_P(Tuned, Upsampling) {
+TEST_P(Native, Upsampling) {
   const Shape kernel = draw.several(rank, 1, 3);
   const Tensor x = draw.tensor(joined({2, draw.one_of({1, 9})}, draw.several(rank, 1, 7)));
   const Tensor w = draw.tensor(joined({x.shape()[1], draw.one_of({3, 16, 70})}, kernel));
@@ -294,7 +294,7 @@ TEST_P(Tuned, Upsampling) {
                     expected, "upsampling");
 }
 
-TEST_P(Tuned, Pooling) {
+TEST_P(Native, Pooling) {
   const Sliding window = Sliding::random(draw, rank, 4);
   const Tensor x = draw.tensor(joined({2, draw.one_of({1, 19, 40})}, window.room(draw, 8)));
   const auto pool = [&](bool takes_mean) {
@@ -315,7 +315,7 @@ TEST_P(Tuned, Pooling) {
                     pool(true), "simd");
 }
 
-TEST_P(Tuned, Attention) {
+TEST_P(Native, Attention) {
   const int64_t heads = draw.one_of({1, 3, 9});
   const int64_t rows = draw.one_of({1, 7, 53});
   const int64_t keys = draw.one_of({1, 16, 37, 70});
@@ -349,7 +349,7 @@ TEST_P(Tuned, Attention) {
       feeds, {{"two", Tensor::of<float>({}, {2})}}, expected, "attention");
 }
 
-TEST_P(Tuned, Transposition) {
+TEST_P(Native, Transposition) {
   const Shape shape = {draw.between(1, 3), draw.one_of({2, 3, 21, 70}), draw.one_of({2, 7, 19})};
   const Tensor x = draw.tensor(shape);
   Tensor expected(DType::float32, {shape[0], shape[2], shape[1]});

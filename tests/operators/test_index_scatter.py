@@ -76,17 +76,6 @@ def test_tensor_scatter_writes_each_sample_at_its_own_position(seed):
     check(body, runs, opset=24, judge=judge, close=assert_equal)
 
 
-@seeds(10)
-def test_max_unpool_undoes_max_pool(seed):
-    draw = Draw(seed)
-    rank = draw.int(1, 3)
-    kernel = draw.ints(rank, 1, 3)
-    window = {"kernel_shape": kernel, "strides": kernel}
-    body = node("MaxPool", "x", "p, i", **window) + node("MaxUnpool", "p, i", **window)
-    runs = [{"x": draw.array([n, 3, *(k * draw.int(1, 3) for k in kernel)])} for n in (1, 2)]
-    check(body, runs, close=assert_equal)
-
-
 @seeds(20)
 def test_one_hot_leaves_an_index_out_of_range_off(seed):
     draw = Draw(seed)

@@ -179,6 +179,8 @@ def test_large_convolutions_are_split_over_threads(op, groups, threads):
 def test_onednn_avoids_its_reference_code(op, attributes, tmp_path):
     w = normal(16, 16 // attributes.get("group", 1), 3, 3)
     model = model_for(node(op, "x, w", **attributes), [{"x": normal(1, 16, 12, 12), "w": w}])
-    (kernel,) = [step["kernel"] for step in profile(model, tmp_path, "--backend=onednn") if step["op"] == op]
+    (kernel,) = [
+        step["kernel"] for step in profile(model, tmp_path, "--backend=onednn") if step["op"] == op
+    ]
     assert "onednn" in kernel
     assert "ref" not in kernel

@@ -1,4 +1,4 @@
-"""Malformed models that the fuzzers have found."""
+"""A malformed or extreme model gets an error or its right result, and never a crash."""
 
 import numpy as np
 import pytest

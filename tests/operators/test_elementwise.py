@@ -1,5 +1,4 @@
 import numpy as np
-import onnx
 import pytest
 
 import onnxrun
@@ -256,24 +255,6 @@ def test_clip_of_float16_stops_at_its_largest_value():
 
 def test_old_clip_takes_its_limits_from_attributes():
     check(node("Clip", min=-0.5), [{"x": SPECIAL}], opset=10, close=assert_equal)
-
-
-@pytest.mark.parametrize("source", [bool, np.float16, np.float32, np.float64, *INTEGERS])
-def test_cast_converts_between_all_types(source):
-    for target in [bool, np.float16, np.float32, np.float64, *INTEGERS]:
-        x = Draw(0).array([3, 5], source)
-        if x.dtype.kind == "f":
-            x = 20 * (abs(x) if np.dtype(target).kind == "u" else x)
-        with np.errstate(over="ignore"):
-            y = x.astype(target)
-        code = onnx.helper.np_dtype_to_tensor_dtype(y.dtype)
-        check_fed_and_folded(node("Cast", to=code), {"x": x}, lambda x, y=y: [y])
-        check_fed_and_folded(node("CastLike", "x, k"), {"x": x, "k": y}, lambda x, k: [k])
-
-
-def test_dropout_keeps_everything_outside_training():
-    feeds = {"x": normal(3, 4), "ratio": np.array(0.5, np.float32), "training": np.array(False)}
-    check(node("Dropout", "x, ratio, training", "y, mask"), [feeds], "y, mask")
 
 
 @pytest.mark.parametrize("threads", THREADS)

@@ -142,3 +142,14 @@ def test_an_empty_batch_gives_an_empty_result(op):
 def test_large_pools_are_split_over_threads(op, dilation, threads):
     body = node(op, kernel_shape=[3, 3], pads=[1] * 4, dilations=[dilation, 1])
     check(body, [{"x": normal(2, 19, 37, 41)}], threads=threads)
+
+
+@seeds(10)
+def test_max_unpool_undoes_max_pool(seed):
+    draw = Draw(seed)
+    rank = draw.int(1, 3)
+    kernel = draw.ints(rank, 1, 3)
+    window = {"kernel_shape": kernel, "strides": kernel}
+    body = node("MaxPool", "x", "p, i", **window) + node("MaxUnpool", "p, i", **window)
+    runs = [{"x": draw.array([n, 3, *(k * draw.int(1, 3) for k in kernel)])} for n in (1, 2)]
+    check(body, runs, close=assert_equal)

@@ -4,7 +4,13 @@ import onnx
 import pytest
 
 import onnxrun
-from differential import Draw, assert_equal, model_for, node
+from differential import (
+    Draw,
+    assert_equal,
+    model_for,
+    node,
+)
+from operators.test_elementwise import check_fed_and_folded
 from support import build, load
 
 FLOATS = ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn"]
@@ -138,3 +144,16 @@ def test_a_bit_cast_needs_types_of_one_width():
     assert_equal(run(node("BitCast", to=code("int4")), every("uint4"), 26), every("int4"))
     with pytest.raises(onnxrun.Error, match="cannot read the bits of uint4 as uint8"):
         run(node("BitCast", to=code("uint8")), every("uint4"), 26)
+
+
+@pytest.mark.parametrize("source", [bool, np.float16, np.float32, np.float64, *INTEGERS])
+def test_cast_converts_between_all_types(source):
+    for target in [bool, np.float16, np.float32, np.float64, *INTEGERS]:
+        x = Draw(0).array([3, 5], source)
+        if x.dtype.kind == "f":
+            x = 20 * (abs(x) if np.dtype(target).kind == "u" else x)
+        with np.errstate(over="ignore"):
+            y = x.astype(target)
+        code = onnx.helper.np_dtype_to_tensor_dtype(y.dtype)
+        check_fed_and_folded(node("Cast", to=code), {"x": x}, lambda x, y=y: [y])
+        check_fed_and_folded(node("CastLike", "x, k"), {"x": x, "k": y}, lambda x, k: [k])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import onnxrun
-from differential import SPECIAL, THREADS, Draw, assert_equal, check, model_for, node, seeds
+from differential import THREADS, Draw, assert_equal, check, model_for, node, seeds
 from support import load, normal
 
 
@@ -48,19 +48,6 @@ def test_an_index_out_of_range_is_an_error_that_the_session_survives(op, index):
     with pytest.raises(onnxrun.Error, match=f"index {index}"):
         session.run({"i": np.int64([0, index])})
     assert_equal(session.run({"i": np.int64([2, -3])})["y"], np.float32([7, 5]))
-
-
-@seeds(12)
-def test_non_zero_lists_coordinates_in_row_major_order(seed):
-    draw = Draw(seed)
-    rank, dtype = draw.int(1, 4), draw.pick(np.float32, np.int64, bool)
-    arrays = [draw.array(draw.ints(rank, low, 5)).round().astype(dtype) for low in (1, 0, 2)]
-    runs = [{"x": x} for x in [*arrays, np.zeros_like(arrays[2])]]
-    check(node("NonZero"), runs, judge=lambda x: [np.stack(x.nonzero())])
-
-
-def test_nan_is_not_zero_and_minus_zero_is():
-    check(node("NonZero"), [{"x": SPECIAL}])
 
 
 @pytest.mark.parametrize("threads", THREADS)

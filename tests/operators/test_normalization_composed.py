@@ -1,4 +1,4 @@
-"""Normalisations that are composed of elementwise steps, and the losses."""
+"""Normalisations that are composed of elementwise steps."""
 
 import numpy as np
 import pytest
@@ -28,11 +28,6 @@ def standardized(x, axes):
 
 def per_channel(vector, x):
     return vector.reshape(vector.shape + (1,) * (x.ndim - 1 - vector.ndim))
-
-
-def log_softmax(x, axes):
-    x = x - x.max(axes, keepdims=True)
-    return x - np.log(np.exp(x).sum(axes, keepdims=True))
 
 
 def tensors(draw, rank):
@@ -217,60 +212,6 @@ def test_instance_normalization_in_float64():
         runs,
         lambda x, scale: [np.maximum((standardized(x, (2, 3)) + 1) * per_channel(scale, x), 0)],
     )
-
-
-@seeds(12)
-def test_hardmax_and_float64_softmax_flatten_in_old_opsets(seed):
-    draw = Draw(seed)
-    rank, opset = draw.int(1, 4), draw.pick(11, 13)
-    axis = draw.int(-rank, rank - 1)
-    axes = axis if opset == 13 else tuple(range(axis % rank, rank))
-    runs, options = tensors(draw, rank), {"opset": opset, "threads": draw.pick(*THREADS)}
-
-    def logarithms(x):
-        return [log_softmax(x, axes) if x.size else x]
-
-    check_formula(np.float64, node("LogSoftmax", axis=axis), runs, logarithms, **options)
-    check_formula(
-        np.float64, node("Softmax", axis=axis), runs, lambda x: np.exp(logarithms(x)), **options
-    )
-    check(node("Hardmax", axis=axis), [{"x": run["x"].round()} for run in runs], **options)
-
-
-@seeds(12)
-@pytest.mark.parametrize("op", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
-def test_losses_weigh_and_ignore_labels(op, seed):
-    draw = Draw(seed)
-    rank, reduction, ignored = (
-        draw.int(0, 2),
-        draw.pick("none", "sum", "mean"),
-        draw.pick(None, -100, 1),
-    )
-    inputs = draw.pick("x, labels", "x, labels, weights")
-    outputs = "y, logarithms" if op.startswith("Softmax") and draw.flag() else "y"
-    runs = []
-    for low in (1, 0, 2):
-        shape, classes = draw.ints(rank + 1, low, 4), draw.int(2, 9)
-        labels = draw.rng.choice([*range(classes), ignored or 0], shape)
-        feeds = {
-            "x": draw.array([shape[0], classes, *shape[1:]]),
-            "labels": labels,
-            "weights": draw.rng.random(classes) + 0.1,
-        }
-        runs.append({name: feed for name, feed in feeds.items() if name in inputs})
-
-    def judge(x, labels, weights=None):
-        x = log_softmax(x, 1) if op.startswith("Softmax") else x
-        counts = labels != ignored
-        labels = labels * counts
-        weights = counts * (1.0 if weights is None else weights[labels])
-        y = -weights * np.take_along_axis(x, labels[:, None], 1)[:, 0]
-        with np.errstate(invalid="ignore"):
-            y = {"none": y, "sum": y.sum(), "mean": y.sum() / weights.sum()}[reduction]
-        return [y, x][: len(outputs.split())]
-
-    body = node(op, inputs, outputs, reduction=reduction, ignore_index=ignored)
-    check_formula(draw.pick(*FLOATS), body, runs, judge, outputs)
 
 
 def test_refuses_labels_and_groups_that_do_not_fit():

@@ -1,4 +1,4 @@
-"""The five reports that the project began with, each rebuilt in small."""
+"""Exports that break as in public reports: each is explained, and then runs or is mended."""
 
 import numpy as np
 import onnx

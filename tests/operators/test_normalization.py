@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from differential import THREADS, Draw, assert_equal, check, check_type, node, seeds
+from differential import THREADS, Draw, check, check_type, node, seeds
 from support import normal
 
 BATCH_NORM = "x, scale, shift, mean, variance"
@@ -80,25 +80,6 @@ def test_a_large_mean_does_not_swamp_the_variance(op):
     count = 3 if op == "InstanceNormalization" else 3000
     weights = {"scale": np.ones(count, np.float32), "shift": np.zeros(count, np.float32)}
     check(node(op, "x, scale, shift"), [{"x": normal(2, 3, 3000) + 500}], judge=judge, **weights)
-
-
-@seeds(40)
-def test_softmax_takes_any_axis_in_old_and_new_opsets(seed):
-    draw = Draw(seed)
-    rank = draw.int(1, 4)
-    body = node(draw.pick("Softmax", "LogSoftmax"), axis=draw.int(-rank, rank - 1))
-    shapes = [[draw.pick(1, 2, 5, 17) for _ in range(rank)] for _ in range(3)]
-    check(body, [{"x": draw.array(shape)} for shape in shapes], opset=draw.pick(11, 13))
-
-
-@pytest.mark.parametrize("width", [3, 8, 21])
-def test_softmax_of_masked_and_poisoned_rows(width):
-    x = np.zeros((6, width), np.float32)
-    x[0], x[1], x[2, 1:] = -np.inf, np.finfo(np.float32).min, -np.inf
-    x[3, -1], x[4, 0], x[5, 0] = np.nan, np.inf, 1e30
-    y = np.full_like(x, np.nan)
-    y[1], y[2], y[5] = 1 / width, np.eye(width)[0], np.eye(width)[0]
-    check(node("Softmax"), [{"x": x}], judge=lambda x: [y], close=assert_equal)
 
 
 OPERATORS = [

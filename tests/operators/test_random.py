@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 
 import onnxrun
-from differential import assert_equal, model_for
+from differential import (
+    assert_equal,
+    check,
+    model_for,
+    node,
+)
 from support import build, load, normal
 
 COUNT = 40_000
@@ -115,3 +120,8 @@ def test_dropout_drops_only_in_training():
     y, mask = session.run(feeds | {"training": False}).values()
     assert_equal(y, x.T)
     assert mask.all()
+
+
+def test_dropout_keeps_everything_outside_training():
+    feeds = {"x": normal(3, 4), "ratio": np.array(0.5, np.float32), "training": np.array(False)}
+    check(node("Dropout", "x, ratio, training", "y, mask"), [feeds], "y, mask")
