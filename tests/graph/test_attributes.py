@@ -49,9 +49,12 @@ def is_refused(schema, name):
 
 
 def test_each_version_of_each_operator_takes_the_attributes_of_its_schema():
-    contrib = [each for each in get_all_operator_schema() if each.domain == "com.microsoft"]
+    standard = onnx.defs.get_all_schemas_with_history()
+    # ONNX Runtime has its own operators, and those that the standard has retired.
+    known = {(each.domain, each.name) for each in standard}
+    others = [each for each in get_all_operator_schema() if (each.domain, each.name) not in known]
     versions = {}
-    for schema in [*onnx.defs.get_all_schemas_with_history(), *contrib]:
+    for schema in [*standard, *others]:
         versions.setdefault(f"{schema.domain}.{schema.name}".lstrip("."), []).append(schema)
     checked = {op for op in SUPPORTED if op.rpartition(".")[2] not in TAKE_ANYTHING}
     assert len(checked) > 200
