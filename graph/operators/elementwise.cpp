@@ -61,6 +61,8 @@ std::vector<Schema> elementwise_schemas() {
       {"Reciprocal", "X", {}, widens},
       {"Relu", "X", {}, widens | activation},
       {"Round", "X"},
+      // The standard has retired it, but old converters wrote it for Keras and Core ML.
+      {"ScaledTanh", "X", {"alpha", "beta"}, activation},
       {"Selu",
        "X",
        {real("alpha", 1.6732F).before(6), real("alpha", 1.67326319F).since(6),

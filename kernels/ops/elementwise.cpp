@@ -33,6 +33,11 @@ Formula hard_sigmoid(const NodeView& node) {
   return {{Kind::hard_sigmoid, node.attributes().real("alpha"), node.attributes().real("beta")}};
 }
 
+Formula scaled_tanh(const NodeView& node) {
+  const Attributes& given = node.attributes();
+  return {{Kind::affine, given.real("beta")}, {Kind::tanh}, {Kind::affine, given.real("alpha")}};
+}
+
 Formula shrink(const NodeView& node) {
   return {{Kind::shrink, node.attributes().real("lambd"), node.attributes().real("bias")}};
 }
@@ -263,6 +268,7 @@ std::vector<Kernel> elementwise_kernels() {
       unary<plain<Kind::reciprocal>>("Reciprocal"),
       unary<plain<Kind::relu>>("Relu"),
       unary<plain<Kind::round>>("Round"),
+      unary<scaled_tanh>("ScaledTanh"),
       unary<selu>("Selu"),
       unary<shrink>("Shrink"),
       unary<plain<Kind::sigmoid>>("Sigmoid"),

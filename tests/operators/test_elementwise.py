@@ -3,11 +3,14 @@ import pytest
 
 import onnxrun
 from differential import (
+    FLOATS,
     SPECIAL,
     THREADS,
     Draw,
     assert_equal,
+    assert_refuses,
     check,
+    check_formula,
     check_type,
     model_for,
     node,
@@ -263,3 +266,19 @@ def test_large_broadcasts_are_split_over_threads(shape, threads):
     body = "d = Sub(b, a) t = Tanh(d) c = Less(a, b) y = Where(c, t, a)"
     runs = [{"a": normal(3, 23, 31, 29), "b": Draw(0).array(shape)}]
     check(body, runs, threads=threads)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("before", ["p = Identity(x)", "p = MatMul(x, x)"], ids=["alone", "fused"])
+def test_scaled_tanh_scales_its_argument_by_beta_and_its_result_by_alpha(dtype, before):
+    def judge(x):
+        return [1.5 * np.tanh(0.25 * (x @ x if "MatMul" in before else x))]
+
+    # Small whole numbers make the product exact in every type.
+    runs = [{"x": np.round(normal(size, size))} for size in (3, 19)]
+    check_formula(dtype, f"{before} {node('ScaledTanh', 'p', alpha=1.5, beta=0.25)}", runs, judge)
+
+
+def test_scaled_tanh_matches_onnx_runtime_and_has_no_defaults():
+    check(node("ScaledTanh", alpha=1.7159, beta=0.6667), [{"x": normal(3, 37)}], opset=9)
+    assert_refuses("lacks attribute 'beta'", node("ScaledTanh", alpha=2.0), {"x": normal(3)})
