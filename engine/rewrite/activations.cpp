@@ -26,13 +26,18 @@ void fuse_activations(Editor& editor) {
   const Pattern hard_sigmoid = op("HardSigmoid", {x})
                                    .require(computes({Unary::Kind::hard_sigmoid, 1.0F / 6, 0.5F}),
                                             "has other constants than 1/6 and 1/2");
+  // Paddle spells the gate of a hard swish as clip(x + 3, 0, 6) / 6.
+  const Pattern relu6 =
+      op("Clip", {x + 3.0})
+          .require(computes({Unary::Kind::clip, 0, 6}), "has other limits than 0 and 6");
   Attributes by_tanh;
   by_tanh.set("approximate", "tanh");
   apply_fusions(editor, {
                             {"Gelu", scaled(x, erf + 1.0, 0.5), replace_with("Gelu", x)},
                             {"Gelu", scaled(x, tanh + 1.0, 0.5), replace_with("Gelu", x, by_tanh)},
                             {"Swish", x * op("Sigmoid", {x}), replace_with("Swish", x)},
-                            {"HardSwish", x * hard_sigmoid, replace_with("HardSwish", x)},
+                            {"HardSwish", (x * hard_sigmoid) | scaled(x, relu6, 1.0 / 6),
+                             replace_with("HardSwish", x)},
                         });
 }
 

@@ -189,6 +189,12 @@ FUSIONS = {
         f = Cast<to = 1>(i)
         (? s = Mul(f, both) ?) (? y = Add(s, beta) ?)""",
     ),
+    "paddle's hard swish": Fusion(
+        "Conv+HardSwish",
+        IMAGES,
+        """c = Conv(x, filters) (? a = Add(c, three) ?) g = Clip(a, zero[?, six?])
+        m = Mul(c, g) (? y = Div(m, six) ?)""",
+    ),
     "phase": Fusion(
         "GreaterOrEqual",
         normal(2, 9, 2),
