@@ -9,7 +9,8 @@ namespace onnxrun::onednn {
 namespace {
 
 /// Returns false for a function that oneDNN lacks or gets wrong. Its clip and hard sigmoid turn a
-/// NaN into a number, and its elu and gelu by tanh lose the digits of small results.
+/// NaN into a number, its elu and gelu by tanh lose the digits of small results, and its gelu by
+/// erf overflows near the largest floats.
 bool append_function(dnnl::post_ops& chain, const Unary& function) {
   using enum dnnl::algorithm;
   using Kind = Unary::Kind;
@@ -27,7 +28,6 @@ bool append_function(dnnl::post_ops& chain, const Unary& function) {
     case Kind::sigmoid: return append(eltwise_logistic);
     case Kind::swish: return append(eltwise_swish, alpha);
     case Kind::tanh: return append(eltwise_tanh);
-    case Kind::gelu: return append(eltwise_gelu_erf);
     default: return false;
   }
 }
