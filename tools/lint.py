@@ -1,4 +1,4 @@
-"""Check formatting, static analysis, types and the direction of includes. Warnings are errors."""
+"""Check formatting, static analysis, types and structure. Warnings are errors."""
 
 from __future__ import annotations
 
@@ -14,19 +14,34 @@ from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from pathlib import Path
 
-# Each may include itself and those before it.
-LAYERS = ("graph", "shape", "kernels", "engine")
+# The layers, and the parts of each. A part may include itself and whatever comes before it.
+LAYERS = {
+    "graph": ("include", "core", "operators", "ir", "files", "onnx", "api"),
+    "shape": (
+        "include",
+        "dim",
+        "facts",
+        "rules",
+        "infer",
+        "match",
+        "sizes",
+        "search",
+        "diagnose",
+        "repair",
+    ),
+    "kernels": ("simd", "core", "compose", "native", "ops", "onednn", "dispatch"),
+    "engine": ("include", "rewrite", "compile", "run", "api", "cli"),
+}
+PARTS = [(layer, part) for layer, parts in LAYERS.items() for part in parts]
 FOLDERS = (*LAYERS, "bench", "examples", "packaging", "python", "tests")
 
-# Libraries that stay inside one place, so that nothing else pays for their headers.
+# The headers and names of libraries that stay in one place, so that nothing else depends on them.
 CONFINED = {
-    "onnx/": "graph/onnx/",
-    "google/protobuf/": "graph/onnx/",
-    "dnnl": "kernels/onednn/",
-    "hwy/": "kernels/simd/",
-    "omp.h": "kernels/core/threads.cpp",
-    "re2/": "kernels/ops/text.cpp",
-    "utf8proc.h": "kernels/ops/text.cpp",
+    r"[<\"](onnx|google/protobuf)/|\b(onnx|google::protobuf)::": "graph/onnx/",
+    r"[<\"](oneapi/)?dnnl|\bdnnl(::|_)|\bDNNL_": "kernels/onednn/",
+    r"[<\"]hwy/|\b(hwy|hn)::|\bHWY_": "kernels/simd/",
+    r"<omp\.h>|\bomp_\w+\(|#pragma omp": "kernels/core/threads.cpp",
+    r"<re2/|<utf8proc\.h>|\bRE2\b|\butf8proc_": "kernels/ops/text.cpp",
 }
 
 
@@ -46,23 +61,27 @@ def locate(include: str) -> Path | None:
     return next((path for path in candidates if path.is_file()), None)
 
 
-def include_faults(path: Path) -> Iterator[str]:
+def structure_faults(path: Path) -> Iterator[str]:
     if path.parts[0] not in LAYERS:
         return
-    allowed = LAYERS[: LAYERS.index(path.parts[0]) + 1]
+    if path.parts[:2] not in PARTS:
+        yield f"{path}: it is in none of its layer's parts"
+        return
+    allowed = PARTS[: PARTS.index((path.parts[0], path.parts[1])) + 1]
     for include in includes_of(path):
         header = locate(include)
-        if header and header.parts[0] not in allowed:
-            yield f"{path}: {include} belongs to a later layer"
+        if header and header.parts[:2] not in allowed:
+            yield f"{path}: {include} belongs to a later layer or part"
         if header and "include" in path.parts and "include" not in header.parts:
             yield f"{path}: a public header includes the private {include}"
-        for library, home in CONFINED.items():
-            if include.startswith(library) and not path.as_posix().startswith(home):
-                yield f"{path}: {include} may be included in {home} alone"
+    code = re.sub(r"//.*", "", path.read_text())
+    for names, home in CONFINED.items():
+        if (found := re.search(names, code)) and not path.as_posix().startswith(home):
+            yield f"{path}: {found[0]} may stand in {home} alone"
 
 
-def check_includes(files: Sequence[Path]) -> bool:
-    faults = [fault for path in files for fault in include_faults(path)]
+def check_structure(files: Sequence[Path]) -> bool:
+    faults = [fault for path in files for fault in structure_faults(path)]
     for fault in faults:
         print(fault)
     return not faults
@@ -136,7 +155,7 @@ def main() -> None:
 
     verdicts = {
         "clang-format": succeeds("clang-format", "--dry-run", "--Werror", *files),
-        "includes": check_includes(files),
+        "structure": check_structure(files),
         "ruff format": succeeds("ruff", "format", "--quiet", "--check"),
         "ruff check": succeeds("ruff", "check", "--quiet"),
         "mypy": succeeds("mypy", "--no-error-summary"),

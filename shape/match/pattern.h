@@ -23,7 +23,7 @@ class Pattern {
   using Test = std::function<bool(const Match& match, ValueId id)>;
 
   /// A constant with one element, which equals `value` as far as float32 goes.
-  Pattern(double value);
+  Pattern(double value);  // NOLINT(google-explicit-constructor)
 
   /// A value that fails the test does not match.
   Pattern where(Test test) const;
