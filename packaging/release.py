@@ -1,4 +1,4 @@
-"""Build the wheels and the archive for C and C++. `./dev wheel` runs this."""
+"""Build the wheels, also without oneDNN, and the archive for C and C++. `./dev wheel` runs this."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from toolchain import ROOT, Toolchain
 
 # The last one's wheel has the stable ABI, and serves every later version too.
 PYTHONS = ("3.10", "3.11", "3.12")
+LEAN = "-Ccmake.define.ONNXRUN_ONEDNN=OFF"
 
 
-def build_wheel(version: str, toolchain: Toolchain, work: Path, dist: Path) -> None:
+def build_wheel(version: str, toolchain: Toolchain, work: Path, dist: Path, *more: str) -> None:
     python = work / f"python{version}"
     conda_forge.install([f"python={version}", "pip"], python)
     # With the same folders each time, ccache has all but the extension module.
-    settings = [f"-Ctoolchain={toolchain.folder}", f"-Cbuild-dir={work / 'cmake'}"]
+    settings = [f"-Ctoolchain={toolchain.folder}", f"-Cbuild-dir={work / 'cmake'}", *more]
     shutil.rmtree(work / "cmake", ignore_errors=True)
     run(
         python / "bin/python",
@@ -60,8 +61,9 @@ def main() -> None:
     toolchain = Toolchain(options.work / "toolchain")
     for version in PYTHONS:
         build_wheel(version, toolchain, options.work, options.dist)
+        build_wheel(version, toolchain, options.work, options.dist / "lean", LEAN)
     build_archive(toolchain, options.work, options.dist)
-    for file in sorted(options.dist.iterdir()):
+    for file in sorted(options.dist.rglob("onnxrun-*")):
         print(f"{file}  {file.stat().st_size / 1e6:.1f} MB")
 
 

@@ -72,6 +72,25 @@ def test_a_wheel_is_small_portable_and_credits_what_it_bundles(dist, crowded, ta
         assert any(f".dist-info/licenses/{package}" in name for name in names), package
 
 
+@pytest.mark.parametrize("tag", ["cp310-cp310", "cp311-cp311", "cp312-abi3"])
+def test_a_lean_wheel_unpacks_to_less_than_20_mb(dist, tag):
+    (wheel,) = dist.glob(f"lean/*-{tag}-*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert sum(member.file_size for member in archive.infolist()) < 20e6
+        assert not [name for name in archive.namelist() if "dnn" in name]
+
+
+def test_the_lean_wheel_runs_models_and_says_that_it_lacks_onednn(dist, examples):
+    printed = shell(
+        f"""{SYSTEM_PYTHON} -m venv ../venv; . ../venv/bin/activate
+        pip install numpy; pip install --no-index --find-links {dist}/lean onnxrun
+        {RUNS_A_MODEL}
+        ! onnxrun conv3d_batchnorm.onnx --input clip.npy --backend onednn""",
+        examples,
+    )
+    assert "the lean build of onnxrun, which has no backend 'onednn'" in printed
+
+
 @pytest.mark.parametrize("version", ["3.10", "3.12", "3.13", "3.14"])
 def test_each_python_finds_its_wheel(dist, examples, version):
     shell(
