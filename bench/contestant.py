@@ -19,8 +19,8 @@ from workloads import WORKLOADS, Arrays
 Runner = Callable[[Arrays], NDArray[Any]]
 
 
-def open_onnxrun(module: Any, path: Path, threads: int, _: Arrays) -> Runner:
-    session = module.Session(path, threads=threads)
+def open_onnxrun(module: Any, path: Path, threads: int, _: Arrays, backend: str = "auto") -> Runner:
+    session = module.Session(path, threads=threads, backend=backend)
     return lambda feeds: session.run(feeds)["output"]
 
 
@@ -49,7 +49,11 @@ def open_openvino(module: Any, path: Path, threads: int, example: Arrays) -> Run
     return lambda feeds: request.infer(feeds, share_inputs=True)[0]
 
 
-ENGINES = {"onnxrun": open_onnxrun, "onnxruntime": open_onnxruntime, "openvino": open_openvino}
+ENGINES: dict[str, Callable[..., Runner]] = {
+    "onnxrun": open_onnxrun,
+    "onnxruntime": open_onnxruntime,
+    "openvino": open_openvino,
+}
 
 
 def resident_mb(field: str = "VmRSS") -> float:
@@ -77,14 +81,16 @@ def main() -> None:
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--batch", type=int, required=True)
     parser.add_argument("--seconds", type=float, required=True)
+    parser.add_argument("--backend", required=True)
     options = parser.parse_args()
+    own = {"backend": options.backend} if options.engine == "onnxrun" else {}
     workload = WORKLOADS[options.workload]
     feeds, *later = workload.feeds(options.batch)
 
     module = importlib.import_module(options.engine)
     memory_before, start = resident_mb("VmHWM"), time.perf_counter()
     run = ENGINES[options.engine](
-        module, options.models / f"{workload.model}.onnx", options.threads, feeds
+        module, options.models / f"{workload.model}.onnx", options.threads, feeds, **own
     )
     opened = time.perf_counter()
     output = run(feeds)

@@ -41,7 +41,9 @@ Standings = dict[str, Result]
 def compete(engine: str, workload: str, options: argparse.Namespace, scratch: Path) -> Result:
     command = [sys.executable, str(Path(__file__).with_name("contestant.py")), engine, workload]
     command += [str(options.models), str(scratch / f"{engine}.npy")]
-    command += [f"--{name}={getattr(options, name)}" for name in ("threads", "batch", "seconds")]
+    command += [
+        f"--{name}={getattr(options, name)}" for name in ("threads", "batch", "seconds", "backend")
+    ]
     return Result(**json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
 
 
@@ -102,7 +104,8 @@ def report_costs(results: dict[str, Standings]) -> None:
 def report(results: dict[str, Standings], options: argparse.Namespace) -> None:
     cpu = Path("/proc/cpuinfo").read_text().split("model name")[-1].split(":")[1].splitlines()[0]
     versions = {f"{e} {result.version}" for each in results.values() for e, result in each.items()}
-    print(f"\n{cpu.strip()}; threads: {options.threads}; batch: {options.batch}")
+    settings = (f"{name}: {getattr(options, name)}" for name in ("threads", "batch", "backend"))
+    print(f"\n{cpu.strip()}; {'; '.join(settings)}")
     print(", ".join(sorted(versions)))
     for group, members in GROUPS.items():
         if chosen := {name: results[name] for name in members if name in results}:
@@ -120,6 +123,7 @@ def main() -> None:
     )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--backend", choices=["auto", "onednn", "native"], default="auto")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1, help="of timed runs in each round")
     options = parser.parse_args()

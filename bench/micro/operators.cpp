@@ -22,13 +22,15 @@ const Tensor& normal(const Shape& shape) {
 }
 
 /// Runs `nodes`, which make y of x. Returns the runs per second.
-double time_runs(State& state, std::string_view nodes, const Tensor& x,
+double time_runs(State& state, const char* backend, std::string_view nodes, const Tensor& x,
                  const NamedTensors& weights) {
   const std::string graph = format("g (float{} x) => (y) {{ {} }}", x.shape(), nodes);
-  const Session session = test::open_bytes(test::model_bytes(graph, 17, weights));
+  const Session session =
+      test::open_bytes(test::model_bytes(graph, 17, weights), {.backend = backend});
   const Feeds feeds{{"x", x}};
   std::vector<std::string> steps;
-  for (const NodeProfile& node : session.profile(feeds).nodes) steps.push_back(node.op);
+  for (const NodeProfile& node : session.profile(feeds).nodes)
+    steps.push_back(format("{} ({})", node.op, node.backend));
   state.SetLabel(join(steps, " "));
 
   const auto start = std::chrono::steady_clock::now();
@@ -53,67 +55,77 @@ void report_bytes(State& state, double runs_per_second, const Tensor& x) {
 }
 
 /// Without padding, so that each product that is counted has to be computed.
-void conv3d(State& state) {
+void conv3d(State& state, const char* backend) {
   const int64_t in = state.range(0);
   const int64_t out = state.range(1);
   const int64_t side = state.range(2);
-  const double rate = time_runs(state, "y = Conv(x, w)", normal({1, in, 8 + 2, side + 2, side + 2}),
-                                {{"w", normal({out, in, 3, 3, 3})}});
+  const double rate =
+      time_runs(state, backend, "y = Conv(x, w)", normal({1, in, 8 + 2, side + 2, side + 2}),
+                {{"w", normal({out, in, 3, 3, 3})}});
   report_flops(state, rate, 8 * side * side * out * in * 27);
 }
 
-void gemm(State& state) {
+void gemm(State& state, const char* backend) {
   const int64_t m = state.range(0);
   const int64_t k = state.range(1);
   const int64_t n = state.range(2);
-  const double rate = time_runs(state, "y = Gemm<transB = 1>(x, w, b)", normal({m, k}),
+  const double rate = time_runs(state, backend, "y = Gemm<transB = 1>(x, w, b)", normal({m, k}),
                                 {{"w", normal({n, k})}, {"b", normal({n})}});
   report_flops(state, rate, m * k * n);
 }
 
 Tensor clip(const State& state) { return normal({1, 64, 8, state.range(0), state.range(0)}); }
 
-void batch_norm(State& state) {
+void batch_norm(State& state, const char* backend) {
   const Tensor x = clip(state);
   const Tensor any = normal({64});
   const Tensor positive = Tensor::of({64}, std::vector(64, 0.5F));
-  const double rate = time_runs(state, "y = BatchNormalization(x, any, any, any, positive)", x,
-                                {{"any", any}, {"positive", positive}});
+  const double rate =
+      time_runs(state, backend, "y = BatchNormalization(x, any, any, any, positive)", x,
+                {{"any", any}, {"positive", positive}});
   report_bytes(state, rate, x);
 }
 
 /// The Relu is all the work that there should be: it keeps the result from being the feed itself.
-void reshape_alias(State& state) {
+void reshape_alias(State& state, const char* backend) {
   const Tensor x = clip(state);
-  const double rate = time_runs(state, "flat = Reshape(x, target) y = Relu(flat)", x,
+  const double rate = time_runs(state, backend, "flat = Reshape(x, target) y = Relu(flat)", x,
                                 {{"target", Tensor::of<int64_t>({2}, {1, -1})}});
   report_bytes(state, rate, x);
 }
 
 /// A Transpose only renames axes, so the Reshape that merges them has to move the data.
-void reshape_reorder(State& state) {
+void reshape_reorder(State& state, const char* backend) {
   const Tensor x = clip(state);
   const double rate =
-      time_runs(state, "last = Transpose<perm = [0,2,3,4,1]>(x) y = Reshape(last, target)", x,
-                {{"target", Tensor::of<int64_t>({2}, {1, -1})}});
+      time_runs(state, backend, "last = Transpose<perm = [0,2,3,4,1]>(x) y = Reshape(last, target)",
+                x, {{"target", Tensor::of<int64_t>({2}, {1, -1})}});
   report_bytes(state, rate, x);
 }
 
-BENCHMARK(conv3d)
-    ->ArgNames({"in", "out", "side"})
-    ->Args({3, 64, 56})
-    ->Args({64, 64, 28})
-    ->Args({256, 256, 7})
-    ->UseRealTime();
-BENCHMARK(gemm)
-    ->ArgNames({"m", "k", "n"})
-    ->Args({1, 2048, 1000})
-    ->Args({128, 768, 3072})
-    ->Args({1024, 1024, 1024})
-    ->UseRealTime();
-BENCHMARK(batch_norm)->ArgName("side")->Arg(14)->Arg(112)->UseRealTime();
-BENCHMARK(reshape_alias)->ArgName("side")->Arg(14)->Arg(112)->UseRealTime();
-BENCHMARK(reshape_reorder)->ArgName("side")->Arg(14)->Arg(112)->UseRealTime();
+/// Each case on one backend and then on the other, so that the two lines stand together.
+void register_cases(const std::string& name, void (*function)(State&, const char*),
+                    const std::vector<std::string>& names,
+                    const std::vector<std::vector<int64_t>>& cases) {
+  for (const std::vector<int64_t>& sizes : cases) {
+    for (const char* backend : {"native", "onednn"})
+      benchmark::RegisterBenchmark(format("{}/{}", name, backend), function, backend)
+          ->ArgNames(names)
+          ->Args(sizes)
+          ->UseRealTime();
+  }
+}
+
+[[maybe_unused]] const bool is_registered = [] {
+  register_cases("conv3d", conv3d, {"in", "out", "side"},
+                 {{3, 64, 56}, {64, 64, 28}, {256, 256, 7}});
+  register_cases("gemm", gemm, {"m", "k", "n"},
+                 {{1, 2048, 1000}, {128, 768, 3072}, {1024, 1024, 1024}});
+  register_cases("batch_norm", batch_norm, {"side"}, {{14}, {112}});
+  register_cases("reshape_alias", reshape_alias, {"side"}, {{14}, {112}});
+  register_cases("reshape_reorder", reshape_reorder, {"side"}, {{14}, {112}});
+  return true;
+}();
 
 }  // namespace
 }  // namespace onnxrun::micro
