@@ -51,7 +51,8 @@ def test_cpp(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\(([^#):]*)#?([^):]*)\)", page.read_text()):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\(([^#):]*)#?([^):]*)\)", prose):
         target = page.parent / file if file else page
         assert target.exists()
         if anchor:

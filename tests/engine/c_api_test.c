@@ -120,7 +120,8 @@ static void test_bad_opening(const char* path) {
 }
 
 int main(int argc, char** argv) {
-  const char* const options[] = {"threads=2", "optimize=1", "memory_limit=1000000", NULL};
+  const char* const options[] = {"threads=2", "optimize=1", "memory_limit=1000000",
+                                 "backend=onednn", NULL};
   onnxrun_session* session = NULL;
   EXPECT(argc == 2 && onnxrun_session_open(argv[1], options, &session) == ONNXRUN_OK);
   test_descriptions(session);

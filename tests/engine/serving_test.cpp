@@ -30,7 +30,7 @@ constexpr std::string_view endless = R"(g (bool go) => (count) <int64 zero = {0}
 
 Feeds go(bool goes) { return {{"go", Tensor::of<bool>({}, {goes})}}; }
 
-/// It reaches the tuned kernels, oneDNN, and reductions that are split among threads.
+/// It reaches the native convolutions and products, and reductions that are split among threads.
 Session open_network(const Options& options) {
   static const std::string bytes =
       model_bytes(R"(g (float[1,16,h,w] x) => (y, total) <int64[3] flat = {1, 32, -1}> {

@@ -68,9 +68,11 @@ void fuzz_load(std::string_view bytes) {
 
 void fuzz_run(std::string_view bytes) {
   std::mt19937 random(bytes.size());
-  const Session session(
-      ModelFiles{std::string(bytes)},
-      {.threads = 1, .optimize = random() % 4 != 0, .memory_limit = memory_limit});
+  const Session session(ModelFiles{std::string(bytes)},
+                        {.threads = 1,
+                         .optimize = random() % 4 != 0,
+                         .memory_limit = memory_limit,
+                         .backend = random() % 4 == 0 ? "onednn" : "auto"});
   for (const int64_t free_size : {3, 0, 8}) {
     attempt([&] {
       Feeds feeds;

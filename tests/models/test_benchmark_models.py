@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 
 import onnxrun
-from support import assert_close, command, normal
+from support import BACKENDS, assert_close, command, normal
 
 MODELS = Path(os.environ["ONNXRUN_MODELS"])
 IMAGES = [(1, 3, 224, 224), (3, 3, 224, 224), (1, 3, 224, 224)]
@@ -45,21 +45,31 @@ def feeds_for(name, shape):
 
 @each_model
 def test_matches_onnx_runtime_at_several_sizes_on_one_session(name):
-    session = onnxrun.Session(MODELS / f"{name}.onnx")
+    sessions = [onnxrun.Session(MODELS / f"{name}.onnx", backend=each) for each in BACKENDS]
     peer = onnxruntime.InferenceSession(MODELS / f"{name}.onnx")
     for shape in SHAPES[name]:
         feeds = feeds_for(name, shape)
-        assert_close(session.run(feeds)["output"], peer.run(["output"], feeds)[0])
+        (expected,) = peer.run(["output"], feeds)
+        for session in sessions:
+            assert_close(session.run(feeds)["output"], expected)
 
 
 @each_model
-def test_has_tuned_kernels_and_a_tight_arena(name, tmp_path):
+def test_onednn_has_a_fast_kernel_for_each_product_and_pool(name):
+    session = onnxrun.Session(MODELS / f"{name}.onnx", backend="onednn")
+    kinds = ("Conv", "Gemm", "MatMul", "BatchNormalization", "MaxPool", "AveragePool")
+    for node in session.profile(feeds_for(name, SHAPES[name][0])).nodes:
+        assert "ref" not in node.kernel
+        assert node.backend == "onednn" or not node.op.startswith(kinds), node
+
+
+@each_model
+def test_has_a_tight_arena(name, tmp_path):
     feeds = feeds_for(name, SHAPES[name][0])
     np.savez(tmp_path / "feeds.npz", **feeds)
     path = MODELS / f"{name}.onnx"
     done = command("bench", path, "--input", tmp_path / "feeds.npz", "--runs", 1, "--json")
     report = json.loads(done.stdout)
-    assert [node for node in report["nodes"] if "ref" in node["kernel"]] == []
     assert 0 < report["arena_bytes"] <= 1.15 * report["peak_live_bytes"]
     outputs = onnxrun.Session(path).run(feeds).values()
     assert report["allocated_bytes"] == sum(output.nbytes for output in outputs)

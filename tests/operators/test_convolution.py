@@ -184,3 +184,37 @@ def test_onednn_avoids_its_reference_code(op, attributes, tmp_path):
     ]
     assert "onednn" in kernel
     assert "ref" not in kernel
+
+
+@seeds(12)
+def test_depthwise_takes_several_filters_for_each_channel_and_large_kernels(seed):
+    draw = Draw(seed)
+    rank, channels = draw.int(1, 3), draw.pick(3, 17)
+    size = draw.pick(3, {1: 70, 2: 9, 3: 5}[rank])
+    w = draw.array([channels * draw.int(1, 7), 1, *[size] * rank])
+    body = node("Conv", "x, w", group=channels, pads=draw.ints(2 * rank, 0, size))
+    runs = [{"x": draw.array([2, channels, *draw.ints(rank, size, size + 6)])} for _ in range(2)]
+    check(body, runs, threads=draw.pick(*THREADS), w=w)
+
+
+@seeds(40)
+def test_conv_transpose_has_a_phase_for_each_position_within_a_stride(seed):
+    draw = Draw(seed)
+    rank, groups = draw.int(1, 3), draw.pick(1, 1, 1, 2, 19)
+    strides = draw.ints(rank, 1, 9 // rank)
+    # A kernel of whole strides lets the last axis's phases be merged, and a long one needs padding.
+    kernel = [draw.pick(draw.int(1, 7), 2 * stride, 70 // rank**2) for stride in strides]
+    inputs, filters = (1, 1) if groups == 19 else (draw.pick(1, 5), draw.pick(1, 3, 21))
+    w, b = draw.array([groups * inputs, filters, *kernel]), draw.array([groups * filters])
+    body = node(
+        "ConvTranspose",
+        "x, w, b",
+        group=groups,
+        strides=strides,
+        dilations=[draw.pick(1, 1, 2, 3) for _ in strides],
+        pads=[draw.int(0, size // 2) for size in 2 * kernel],
+        output_padding=[draw.int(0, stride - 1) for stride in strides],
+    )
+    runs = [{"x": draw.array([2, groups * inputs, *draw.ints(rank, 2, 6)])} for _ in range(2)]
+    check(body, runs, threads=draw.pick(*THREADS), w=w, b=b)
+    check(body, [runs[0] | {"w": w}], b=b)

@@ -125,3 +125,16 @@ def test_large_products_are_split_over_threads(threads):
     check(MATMUL, [{"a": normal(2, 3, 50, 64), "b": normal(2, 1, 64, 51)}], threads=threads)
     wide = {"a": normal(3, 41, 30).astype(np.float64), "b": normal(3, 30, 29).astype(np.float64)}
     check(MATMUL, [wide], threads=threads)
+
+
+@seeds(40)
+def test_a_product_of_activations_is_sliced_and_shared_out_at_any_size(seed):
+    draw = Draw(seed)
+    batch = draw.pick([], [], [3], [2, 11])
+    rows, columns = (draw.pick(1, 2, 4, 25, 64, 131, 400) for _ in range(2))
+    depth = draw.pick(1, 7, 33, 64, 1100 if not batch else 90)
+    shapes = {"a": [*batch, rows, depth], "b": [*draw.stretchable(batch), depth, columns]}
+    feeds = {name: draw.array(shape) for name, shape in shapes.items()}
+    feeds["r"] = draw.array([*batch, rows, columns])
+    tail = draw.pick("y = Relu(s)", "t = Relu(s) y = Add(t, r)", "y = Identity(s)")
+    check(f"p = MatMul(a, b) s = Add(p, r) {tail}", [feeds], threads=draw.pick(*THREADS))

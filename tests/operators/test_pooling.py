@@ -153,3 +153,18 @@ def test_max_unpool_undoes_max_pool(seed):
     body = node("MaxPool", "x", "p, i", **window) + node("MaxUnpool", "p, i", **window)
     runs = [{"x": draw.array([n, 3, *(k * draw.int(1, 3) for k in kernel)])} for n in (1, 2)]
     check(body, runs, close=assert_equal)
+
+
+@seeds(16)
+def test_a_window_of_many_taps(seed):
+    draw = Draw(seed)
+    op, padding = draw.pick("MaxPool", "AveragePool"), draw.pick(0, 4)
+    body = node(
+        op,
+        kernel_shape=[9, 11],
+        strides=draw.ints(2, 1, 4),
+        pads=draw.ints(4, 0, padding),
+        ceil_mode=draw.flag(),
+        count_include_pad=draw.flag() if op == "AveragePool" else None,
+    )
+    check(body, [{"x": draw.array([2, 19, *draw.ints(2, 11, 20)])} for _ in range(2)])

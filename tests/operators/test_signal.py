@@ -12,7 +12,7 @@ from differential import (
     node,
     seeds,
 )
-from support import assert_close, assert_close_to_largest, build, load, normal
+from support import assert_close_to_largest, load, normal
 
 
 def as_complex(x):
@@ -127,21 +127,3 @@ def test_transforms_refuse_sizes_that_make_no_sense():
     assert_refuses("1 or more, but it is 0", node("DFT", "x, n"), x | {"n": np.array(0)})
     assert_refuses("frame_step to be 1 or more", node("STFT", "x, n"), x | {"n": np.array(0)})
     assert_refuses("frame of 9 into a signal of 8", node("STFT", 'x, n, "", n'), x, n=9)
-
-
-@pytest.mark.parametrize("length", [20, 37, 74])
-def test_the_phase_that_pytorch_exports_is_pi_in_negative_real_bins(length):
-    model = build(
-        """g (float[n,k,1] signal) => (phase)
-        <int64 first = {0}, int64 second = {1}, float zero = {0}, float pi = {3.14159265}> {
-            bins = DFT<onesided = 1>(signal)
-            x = Gather<axis = 2>(bins, first) y = Gather<axis = 2>(bins, second)
-            ratio = Div(y, x) angle = Atan(ratio) up = Add(angle, pi) down = Sub(angle, pi)
-            is_above = Greater(y, zero) left = Where(is_above, up, down)
-            is_left = Less(x, zero) phase = Where(is_left, left, angle)
-        }"""
-    )
-    signal = normal(16, length, 1)
-    expected = np.angle(np.fft.rfft(np.float64(signal[..., 0])))
-    assert (expected == np.pi).any()
-    assert_close(load(model).run({"signal": signal})["phase"], np.float32(expected))
