@@ -1,5 +1,5 @@
-// Outputs that are an input with more behind it, as the keys and the values of a decoder are. With
-// that axis outermost in memory, a Stream lets them grow where they lie.
+// KV caches: a decoder's output `present` is its input `past` with the new tokens appended. If the
+// axis of tokens is outermost in memory, a Stream can append in place and need not copy the past.
 #pragma once
 
 #include <memory>

@@ -1,5 +1,5 @@
 // Sliding windows as an ordinary view of a padded tensor. Products and reductions over that view
-// serve every type and rank that no tuned kernel does.
+// serve every type and rank that no specialised kernel does.
 #pragma once
 
 #include "kernels/core/routine.h"
