@@ -18,7 +18,8 @@ bool bind_reorder(const BindContext& node, Routine& routine, Weights* /*weights*
   const dnnl::reorder::primitive_desc reorder(cpu_engine(), descriptor(source), cpu_engine(),
                                               descriptor(target), base_attributes(), true);
   // Its reference code for reorders is called "simple".
-  if (!reorder || !std::string_view(reorder.impl_info_str()).starts_with("jit")) return false;
+  if (!is_fast(reorder) || std::string_view(reorder.impl_info_str()).starts_with("simple"))
+    return false;
   add_primitive(routine, reorder, {argument(DNNL_ARG_FROM, source), argument(DNNL_ARG_TO, target)});
   return true;
 }

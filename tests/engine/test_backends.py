@@ -68,6 +68,13 @@ def test_onednn_runs_a_node_and_its_post_ops_as_one_fast_primitive(op):
     assert node.kernel.removesuffix(" + check").count(" + ") == 0
 
 
+def test_onednn_also_takes_large_reorders_for_which_it_has_other_kernels():
+    body, x = "y = Transpose<perm = [0, 2, 3, 4, 1]>(x)", normal(1, 64, 8, 14, 14)
+    assert node_of("Reorder", body, x, "onednn")[0].backend == "onednn"
+    result = load(model_of(body, x), backend="onednn").run({"x": x})["y"]
+    assert (result == x.transpose(0, 2, 3, 4, 1)).all()
+
+
 @pytest.mark.parametrize("backend", ["native", "auto"])
 @pytest.mark.parametrize("op", CASES)
 def test_the_native_kernels_serve_the_same_nodes(op, backend):
