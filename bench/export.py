@@ -71,6 +71,26 @@ def minilm() -> nn.Module:
     return LastHiddenState(transformers.BertModel(config))
 
 
+def deberta() -> nn.Module:
+    config = transformers.DebertaV2Config(
+        num_hidden_layers=6,
+        hidden_size=384,
+        num_attention_heads=12,
+        intermediate_size=1536,
+        vocab_size=30522,
+        relative_attention=True,
+        pos_att_type=["p2c", "c2p"],
+        position_buckets=256,
+        share_att_key=True,
+    )
+    return LastHiddenState(transformers.DebertaV2Model(config))
+
+
+def wav2vec2() -> nn.Module:
+    config = transformers.Wav2Vec2Config(num_hidden_layers=4, apply_spec_augment=False)
+    return LastHiddenState(transformers.Wav2Vec2Model(config))
+
+
 class Decoder(LastHiddenState):
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.model(inputs[0], attention_mask=inputs[1], use_cache=False).last_hidden_state
@@ -138,6 +158,8 @@ RECIPES = {
     "deeplabv3": Recipe(Segmenter, (4, 3, 320, 320), BATCH),
     "lstm": Recipe(Recogniser, (2, 100, 80), BATCH | {1: "length"}),
     "gpt2": Recipe(gpt2, (2, 128), BATCH | {1: "length"}, takes_tokens=True),
+    "deberta": Recipe(deberta, (2, 128), BATCH | {1: "length"}, takes_tokens=True),
+    "wav2vec2": Recipe(wav2vec2, (2, 16000), BATCH | {1: "length"}),
     "resnet18": Recipe(torchvision.models.resnet18, IMAGE, BATCH | {2: "height", 3: "width"}),
 }
 RECIPES |= {f"{n}_dynamo": replace(RECIPES[n], dynamo=True) for n in ("minilm", "resnet50")}

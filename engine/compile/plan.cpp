@@ -105,6 +105,7 @@ class Planner {
       plan_.slots[plan_.slots[slot].owner].is_output = true;
     }
     cut_into_segments();
+    note_last_uses();
     return std::move(plan_);
   }
 
@@ -280,6 +281,16 @@ class Planner {
     }
   }
 
+  void note_last_uses() {
+    for (SlotId id = 0; id < std::ssize(plan_.slots); ++id) {
+      Slot& slot = plan_.slots[id];
+      if (slot.owner != id || slot.is_early || slot.is_output) continue;
+      while (slot.last_step < plan_.steps.size() && !plan_.steps[slot.last_step].executes())
+        ++slot.last_step;
+      if (slot.last_step < plan_.steps.size()) plan_.steps[slot.last_step].last_uses.push_back(id);
+    }
+  }
+
   const Planning& planning_;
   const Model& model_;
   const Inference& facts_;
@@ -289,6 +300,22 @@ class Planner {
   std::unordered_map<ValueId, SlotId> current_;
   std::map<std::pair<ValueId, Layout>, SlotId> reordered_;
 };
+
+/// `escapes` tells that of each of the plan's outputs.
+void mark_escapes(Plan& plan, const std::function<bool(size_t output)>& escapes) {
+  for (size_t i = 0; i < plan.outputs.size(); ++i)
+    plan.slots[plan.slots[plan.outputs[i]].owner].escapes |= escapes(i);
+  for (Step& step : plan.steps) {
+    const auto is_needed_outside = [&](size_t i) {
+      // A Loop's body gives its condition, then what it carries, and then what is collected.
+      const bool is_carried = step.node.is("Loop") && i > 0 && i + 1 < step.node.inputs.size();
+      const size_t result = is_carried ? i - 1 : i;
+      return (!is_carried && !step.node.is("If")) || result >= step.outputs.size() ||
+             plan.slots[step.outputs[result]].escapes;
+    };
+    for (Plan& subplan : step.subplans) mark_escapes(subplan, is_needed_outside);
+  }
+}
 
 }  // namespace
 
@@ -300,7 +327,9 @@ Plans make_plans(Model model, bool optimize, const KernelOptions& options) {
     facts.run();
     const auto plan = [&] {
       const Planning planning{model, facts, optimize, options, weights, plans.caches};
-      return Planner(planning, model.graph).build({}, model.graph.outputs);
+      Plan made = Planner(planning, model.graph).build({}, model.graph.outputs);
+      mark_escapes(made, [](size_t) { return true; });
+      return made;
     };
     plans.plain = plan();
     plans.caches = find_caches(model, facts);

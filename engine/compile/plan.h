@@ -44,7 +44,9 @@ struct Slot {
   size_t first_step = 0;
   size_t last_step = 0;
   bool is_output = false;
-  /// The slot that this output begins with, and whose memory it may go on in.
+  /// An output that needs memory of its own, since the caller gets it or a loop collects it.
+  bool escapes = false;
+  /// For the `present` of a KV cache: its `past`, in whose memory it may grow.
   SlotId extends = no_slot;
 };
 
@@ -70,7 +72,10 @@ struct Step {
   std::vector<SlotId> outputs;
   /// Each takes its graph's inputs, and then all of the step's captures.
   std::vector<Plan> subplans;
+  /// The slots whose memory nothing needs after this step.
+  std::vector<SlotId> last_uses;
 
+  bool executes() const { return kind >= Kind::compute; }
   bool ends_segment() const { return kind >= Kind::allocate; }
 };
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <numeric>
+#include <tuple>
 
 #include "graph/core/memory.h"
 
@@ -37,7 +38,7 @@ ArenaLayout place_in_order(std::span<const Lifetime> lifetimes, const std::vecto
   std::vector<std::vector<size_t>> live_at(steps);
   std::vector<Range> taken;
   for (const size_t index : order) {
-    const auto [size, first, last] = lifetimes[index];
+    const auto [size, first, last, offset, outlasts] = lifetimes[index];
     const size_t bytes = aligned(size);
     taken.clear();
     for (size_t step = first; step <= last; ++step) {
@@ -48,7 +49,7 @@ ArenaLayout place_in_order(std::span<const Lifetime> lifetimes, const std::vecto
       }
       live_at[step - first_step].push_back(index);
     }
-    layout.offsets[index] = best_fit(taken, bytes);
+    layout.offsets[index] = offset ? *offset : best_fit(taken, bytes);
     layout.bytes = std::max(layout.bytes, layout.offsets[index] + bytes);
   }
   return layout;
@@ -58,20 +59,21 @@ ArenaLayout place_in_order(std::span<const Lifetime> lifetimes, const std::vecto
 ArenaLayout place_in_one_sweep(std::span<const Lifetime> lifetimes) {
   std::vector<size_t> order(lifetimes.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t i) { return lifetimes[i].first; });
+  std::ranges::stable_sort(
+      order, {}, [&](size_t i) { return std::pair(!lifetimes[i].offset, lifetimes[i].first); });
   ArenaLayout layout{std::vector<size_t>(lifetimes.size())};
   std::multimap<size_t, Range> taken_until;
   std::multimap<size_t, Range> free_by_size;
   for (const size_t index : order) {
-    const auto [bytes, first, last] = lifetimes[index];
+    const auto [bytes, first, last, offset, outlasts] = lifetimes[index];
     while (!taken_until.empty() && taken_until.begin()->first < first) {
       const Range block = taken_until.extract(taken_until.begin()).mapped();
       free_by_size.emplace(block.end - block.begin, block);
     }
-    const auto fitting = free_by_size.lower_bound(bytes);
-    const Range block = fitting != free_by_size.end()
-                            ? free_by_size.extract(fitting).mapped()
-                            : Range{layout.bytes, layout.bytes + aligned(bytes)};
+    const size_t top = offset.value_or(layout.bytes);
+    const auto fitting = offset ? free_by_size.end() : free_by_size.lower_bound(bytes);
+    const Range block = fitting != free_by_size.end() ? free_by_size.extract(fitting).mapped()
+                                                      : Range{top, top + aligned(bytes)};
     taken_until.emplace(last, block);
     layout.offsets[index] = block.begin;
     layout.bytes = std::max(layout.bytes, block.end);
@@ -112,7 +114,10 @@ ArenaLayout plan_arena(std::span<const Lifetime> lifetimes) {
   const auto place_by = [&](const auto& weight) {
     std::vector<size_t> order(lifetimes.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater{}, [&](size_t i) { return weight(lifetimes[i]); });
+    std::ranges::stable_sort(order, std::greater{}, [&](size_t i) {
+      const Lifetime& life = lifetimes[i];
+      return std::tuple(life.offset.has_value(), life.outlasts, weight(life));
+    });
     return place_in_order(lifetimes, order, first_step, steps);
   };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,6 +13,12 @@ struct Lifetime {
   size_t bytes;
   size_t first;
   size_t last;
+  /// Set if it has its place already.
+  std::optional<size_t> offset = {};
+  /// It lives on when these steps are over. Such memory goes low, where it splits no free space.
+  bool outlasts = false;
+
+  bool operator==(const Lifetime&) const = default;
 };
 
 struct ArenaLayout {

@@ -6,6 +6,7 @@
 
 #include "engine/run/buffers.h"
 #include "engine/run/control_flow.h"
+#include "engine/run/shortage.h"
 #include "graph/core/types.h"
 #include "shape/diagnose/explain.h"
 
@@ -19,6 +20,28 @@ bool has_shape_of(const Fact& fact, const Tensor& tensor) {
   return fact.type == tensor.type() && fact.shape &&
          std::ranges::equal(*fact.shape, tensor.shape(), std::equal_to<Dim>{});
 }
+
+/// Under AddressSanitizer, closes the arena while a kernel runs, so that only its operands are
+/// opened.
+class Quarantine {
+ public:
+  explicit Quarantine(const Buffer& arena) : arena_(arena) {
+    if (can_poison) poison(arena_.data(), arena_.capacity());
+  }
+  Quarantine(const Quarantine&) = delete;
+  Quarantine& operator=(const Quarantine&) = delete;
+  ~Quarantine() {
+    if (can_poison) unpoison(arena_.data(), arena_.capacity());
+  }
+
+  bool covers(const void* data) const {
+    return reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(arena_.data()) <
+           arena_.capacity();
+  }
+
+ private:
+  const Buffer& arena_;
+};
 
 using Clock = std::chrono::steady_clock;
 
@@ -58,9 +81,10 @@ RunFailure current_failure(const Node& node) {
 
 }  // namespace
 
-Context::Context(const Plan& plan, Headroom* headroom)
+Context::Context(const Plan& plan, Headroom* headroom, std::shared_ptr<Workspace> workspace)
     : plan_(&plan),
       headroom_(headroom),
+      workspace_(std::move(workspace)),
       slots_(plan.slots.size()),
       steps_(plan.steps.size()),
       segments_(plan.segments.size()) {
@@ -70,7 +94,7 @@ Context::Context(const Plan& plan, Headroom* headroom)
   }
   for (size_t index = 0; index < steps_.size(); ++index) {
     for (const Plan& subplan : plan.steps[index].subplans)
-      steps_[index].children.emplace_back(subplan, headroom);
+      steps_[index].children.push_back(Context(subplan, headroom, workspace_));
   }
 }
 
@@ -81,23 +105,47 @@ const Fact& Context::fact(SlotId id) const {
 std::vector<Tensor> Context::run(std::span<const Tensor> feeds, const Supervisor& supervisor,
                                  Profile* profile, std::span<const Buffered> buffers) {
   supervisor_ = &supervisor;
+  profile_ = profile;
   buffers_ = buffers;
-  supervisor.checkpoint();
   for (size_t i = 0; i < feeds.size(); ++i) accept(plan_->inputs[i], feeds[i], 0);
   try {
+    return run_segments();
+  } catch (const Shortage& shortage) {
+    throw refusal(shortage, *plan_, feeds, supervisor.memory_limit());
+  }
+}
+
+std::vector<Tensor> Context::run_nested(std::span<const Tensor> feeds, std::span<Tensor> spent,
+                                        const Supervisor& supervisor, Profile* profile) {
+  supervisor_ = &supervisor;
+  profile_ = profile;
+  is_nested_ = true;
+  for (size_t i = 0; i < feeds.size(); ++i) accept(plan_->inputs[i], feeds[i], 0);
+  for (Tensor& feed : spent) {
+    const SlotId id = plan_->inputs[&feed - feeds.data()];
+    if (!plan_->slots[id].is_early) hold(id, std::exchange(feed, {}));
+  }
+  return run_segments();
+}
+
+std::vector<Tensor> Context::run_segments() {
+  try {
+    supervisor_->checkpoint();
     for (size_t segment = 0; segment < segments_.size(); ++segment) {
       if (segment >= first_stale_segment_) resolve(segment);
+      current_step_ = plan_->segments[segment].end - 1;
       require_fitting_buffers(segment);
-      execute(segment, profile);
+      provide_memory(segment);
+      execute(segment);
     }
     std::vector<Tensor> outputs = take_outputs();
-    release_tensors();
+    release_all();
     return outputs;
   } catch (const Interruption&) {
-    release_tensors();
+    release_all();
     throw;
   } catch (const std::exception&) {
-    release_tensors();
+    release_all();
     if (steps_.empty()) throw;
     fail();
   }
@@ -116,45 +164,24 @@ void Context::accept(SlotId id, const Tensor& tensor, size_t next_segment) {
   first_stale_segment_ = std::min(first_stale_segment_, next_segment);
 }
 
-void Context::execute(size_t segment, Profile* profile) {
-  const SegmentState& state = segments_[segment];
-  provide_memory(state);
-  for (const size_t index : state.active) {
-    supervisor_->checkpoint();
-    current_step_ = index;
-    const Step& step = plan_->steps[index];
-    if (can_poison) expose_only(step);
-    const auto start = profile != nullptr ? Clock::now() : Clock::time_point{};
-    if (step.kind == Kind::compute) {
-      call(index, nullptr);
-    } else {
-      deliver(step, run_boundary(index), segment + 1);
-    }
-    if (profile != nullptr && step.kind != Kind::observe) {
-      profile->nodes.push_back(profile_of(*plan_, step, steps_[index].routine, start));
-    }
-  }
-  if (profile == nullptr) return;
-  profile->arena_bytes = std::max(profile->arena_bytes, state.arena_bytes);
-  profile->peak_live_bytes = std::max(profile->peak_live_bytes, state.peak_live_bytes);
-  profile->scratch_bytes = std::max(profile->scratch_bytes, state.scratch_bytes);
+void Context::execute(size_t segment) {
+  for (const size_t index : segments_[segment].active) execute_step(segment, index);
 }
 
-void Context::provide_memory(const SegmentState& state) {
-  arena_.reserve(state.arena_bytes);
-  scratch_.reserve(state.scratch_bytes);
-  for (const auto& [id, offset] : state.arena_offsets) slots_[id].data = arena_.data() + offset;
-  for (const SlotId id : state.separate) {
-    SlotState& slot = slots_[id];
-    if (const SlotId past = plan_->slots[id].extends; past != no_slot) {
-      hold(id, headroom_->extend(data(past), slot.fact.type, shape(id)));
-    } else if (plan_->slots[id].is_output) {
-      hold(id, output_memory(id));
-    } else {
-      slot.buffer.reserve(bytes(id));
-      slot.data = slot.buffer.data();
-    }
+void Context::execute_step(size_t segment, size_t index) {
+  supervisor_->checkpoint();
+  current_step_ = index;
+  const Step& step = plan_->steps[index];
+  // The time of a subgraph's nodes counts as their parent's.
+  const bool is_timed = profile_ != nullptr && !is_nested_ && step.kind != Kind::observe;
+  const auto start = is_timed ? Clock::now() : Clock::time_point{};
+  if (step.kind == Kind::compute) {
+    call(index, nullptr);
+  } else {
+    deliver(step, run_boundary(index), segment + 1);
   }
+  release(step.last_uses);
+  if (is_timed) profile_->nodes.push_back(profile_of(*plan_, step, steps_[index].routine, start));
 }
 
 void Context::require_fitting_buffers(size_t segment) const {
@@ -167,29 +194,6 @@ void Context::require_fitting_buffers(size_t segment) const {
   }
 }
 
-Tensor Context::output_memory(SlotId id) const {
-  for (size_t i = 0; i < buffers_.size(); ++i) {
-    if (buffers_[i] == nullptr || plan_->slots[plan_->outputs[i]].owner != id) continue;
-    const Tensor& buffer = buffers_[i]->second;
-    // The output may be a view, whose own shape a later segment decides.
-    if (buffer.type() == fact(id).type && buffer.bytes() == bytes(id))
-      return buffer.reshaped(shape(id));
-  }
-  return uninitialized_tensor(fact(id).type, shape(id));
-}
-
-void Context::expose_only(const Step& step) const {
-  poison(arena_.data(), arena_.capacity());
-  for (const auto* operands : {&step.inputs, &step.outputs}) {
-    for (const SlotId id : *operands) {
-      if (id == no_slot) continue;
-      const size_t offset =
-          reinterpret_cast<uintptr_t>(data(id)) - reinterpret_cast<uintptr_t>(arena_.data());
-      if (offset < arena_.capacity()) unpoison(data(id), bytes(id));
-    }
-  }
-}
-
 void Context::call(size_t index, Tensor* results) {
   const Step& step = plan_->steps[index];
   input_addresses_.clear();
@@ -197,8 +201,18 @@ void Context::call(size_t index, Tensor* results) {
   for (const SlotId id : step.inputs)
     input_addresses_.push_back(id == no_slot ? nullptr : data(id));
   for (const SlotId id : step.outputs) output_addresses_.push_back(const_cast<void*>(data(id)));
-  steps_[index].routine.run(
-      {input_addresses_.data(), output_addresses_.data(), scratch_.data(), results});
+  const bool is_spent = results != nullptr && !step.inputs.empty() &&
+                        std::ranges::count(step.last_uses, step.inputs[0]) > 0 &&
+                        is_sole_owner(slots_[step.inputs[0]].tensor);
+  const Quarantine quarantine(workspace_->arena());
+  for (const auto* operands : {&step.inputs, &step.outputs}) {
+    for (size_t i = 0; can_poison && i < operands->size(); ++i) {
+      const SlotId id = (*operands)[i];
+      if (id != no_slot && quarantine.covers(data(id))) unpoison(data(id), bytes(id));
+    }
+  }
+  steps_[index].routine.run({input_addresses_.data(), output_addresses_.data(),
+                             workspace_->scratch(), results, is_spent});
 }
 
 std::vector<Tensor> Context::run_boundary(size_t index) {
@@ -210,16 +224,23 @@ std::vector<Tensor> Context::run_boundary(size_t index) {
   }
   std::vector<Tensor> inputs;
   inputs.reserve(step.inputs.size());
-  for (const SlotId id : step.inputs) inputs.push_back(id == no_slot ? Tensor() : view(id));
-  return step.kind == Kind::control
-             ? run_subgraphs(step, steps_[index].children, inputs, *supervisor_)
-             : inputs;
+  for (const SlotId id : step.inputs) {
+    const Tensor* held = id == no_slot ? nullptr : &slots_[plan_->slots[id].owner].tensor;
+    if (held == nullptr) {
+      inputs.emplace_back();
+    } else {
+      inputs.push_back(held->type() != DType::undefined ? held->reshaped(shape(id)) : view(id));
+    }
+  }
+  if (step.kind == Kind::observe) return inputs;
+  release(step.last_uses);
+  return run_subgraphs(step, steps_[index].children, inputs, *supervisor_, profile_);
 }
 
-void Context::deliver(const Step& step, const std::vector<Tensor>& results, size_t next_segment) {
+void Context::deliver(const Step& step, std::vector<Tensor> results, size_t next_segment) {
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     accept(step.outputs[i], results[i], next_segment);
-    if (step.kind != Kind::observe) hold(step.outputs[i], results[i]);
+    if (step.kind != Kind::observe) hold(step.outputs[i], std::move(results[i]));
   }
 }
 
@@ -241,15 +262,22 @@ std::vector<Tensor> Context::take_outputs() {
       return each != nullptr && each->second.data() == held.data();
     });
     const bool is_its_own =
-        !plan_->slots[owner].is_early && held.type() != DType::undefined &&
+        !plan_->slots[owner].is_early && plan_->slots[owner].origin != Origin::feed &&
+        held.type() != DType::undefined &&
         (buffer == buffers_.end() || buffer - buffers_.begin() == std::ssize(outputs));
     outputs.push_back(is_its_own ? std::exchange(held, {}).reshaped(shape(id)) : clone(view(id)));
   }
   return outputs;
 }
 
-void Context::release_tensors() {
-  for (const SlotId id : held_) slots_[id].tensor = {};
+void Context::release(std::span<const SlotId> ids) {
+  for (const SlotId id : ids) {
+    if (slots_[id].tensor.type() != DType::undefined) slots_[id].tensor = {};
+  }
+}
+
+void Context::release_all() {
+  release(held_);
   held_.clear();
 }
 

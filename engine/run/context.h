@@ -9,7 +9,7 @@
 #include "engine/compile/plan.h"
 #include "engine/run/arena.h"
 #include "engine/run/supervisor.h"
-#include "graph/core/memory.h"
+#include "engine/run/workspace.h"
 
 namespace onnxrun {
 
@@ -19,7 +19,8 @@ using Buffered = const Outputs::Entry*;
 class Context {
  public:
   /// A plan with caches that grow needs `headroom`.
-  explicit Context(const Plan& plan, Headroom* headroom = nullptr);
+  explicit Context(const Plan& plan, Headroom* headroom = nullptr)
+      : Context(plan, headroom, std::make_shared<Workspace>()) {}
 
   /// `feeds` is in the order of the plan's inputs. A node's fault is thrown as a RunFailure. After
   /// that, or an Interruption, the context is as good as before. `buffers` is empty, or has an
@@ -27,18 +28,23 @@ class Context {
   std::vector<Tensor> run(std::span<const Tensor> feeds, const Supervisor& supervisor,
                           Profile* profile = nullptr, std::span<const Buffered> buffers = {});
 
+  /// For the plan of a subgraph. `spent` is a part of `feeds` that the caller no longer needs. It
+  /// is taken away, so that its memory is free after its last use.
+  std::vector<Tensor> run_nested(std::span<const Tensor> feeds, std::span<Tensor> spent,
+                                 const Supervisor& supervisor, Profile* profile);
+
  private:
+  Context(const Plan& plan, Headroom* headroom, std::shared_ptr<Workspace> workspace);
+
   struct SlotState {
     Fact fact;
     /// Goes up when the fact changes.
     uint64_t version = 0;
     const void* data = nullptr;
-    /// Holds the memory of a slot that is resolved, delivered or an output.
+    /// Holds the memory of a slot, unless that lies in the arena for one segment alone.
     Tensor tensor;
     /// What it takes of the arena, if it lies there.
     size_t room = 0;
-    /// Holds the memory of a slot that outlives its segment.
-    Buffer buffer;
   };
 
   struct StepState {
@@ -50,12 +56,19 @@ class Context {
     std::vector<Context> children;
   };
 
+  /// A pinned tensor as a segment finds it, and its slot if the segment is the last to use it.
+  using Resident = std::pair<Lifetime, SlotId>;
+
   struct SegmentState {
     bool needs_placing = true;
     /// The steps that have something to do in a run.
     std::vector<size_t> active;
+    /// What the arena held when the offsets were chosen.
+    std::vector<Resident> residents;
     std::vector<std::pair<SlotId, size_t>> arena_offsets;
-    /// Slots with memory of their own: outputs, and those that outlive the segment.
+    /// Likewise, for large tensors that outlive the segment.
+    std::vector<std::pair<SlotId, size_t>> pinned_offsets;
+    /// Slots with memory of their own: those that escape, and small ones that outlive the segment.
     std::vector<SlotId> separate;
     size_t arena_bytes = 0;
     size_t peak_live_bytes = 0;
@@ -64,34 +77,40 @@ class Context {
 
   // Resolving: see resolve.cpp.
   void resolve(size_t segment);
-  void resolve_step(size_t segment, size_t index);
+  /// False if it has left the step unbound, since the memory limit is going to refuse the run.
+  bool resolve_step(size_t index);
+  bool is_past_binding(SlotId id) const;
   bool update_fact(SlotId id, Fact fact);
   void keep_early(SlotId id, Tensor tensor);
+
+  // Placing: see placement.cpp.
   /// Notes what a step needs of the memory, and whether that calls for placing tensors anew.
   void claim_memory(size_t segment, size_t index);
-  void place(size_t segment);
   std::optional<SlotId> donor_for(const Step& step, size_t index) const;
-  /// Throws an Interruption that names the largest tensors of the steps before `end`.
-  void require_memory(size_t needed, size_t segment, size_t end) const;
+  std::vector<Resident> residents_at(size_t segment) const;
+  void place(size_t segment, std::vector<Resident> residents);
+  /// Gives each result of the segment an address, or throws a Shortage.
+  void provide_memory(size_t segment);
+  void require_memory(size_t segment) const;
+  /// The caller's memory for an output that this slot owns, or else new memory.
+  Tensor own_memory(SlotId id) const;
 
   // Executing: see context.cpp.
+  std::vector<Tensor> run_segments();
   /// Takes a tensor whose size no rule gives. If that has changed, so may those of later segments.
   void accept(SlotId id, const Tensor& tensor, size_t next_segment);
-  void execute(size_t segment, Profile* profile);
-  void provide_memory(const SegmentState& state);
+  void execute(size_t segment);
+  void execute_step(size_t segment, size_t index);
   /// Refuses buffers that do not fit the outputs which the segment makes, before it runs.
   void require_fitting_buffers(size_t segment) const;
-  /// The caller's memory for an output that this slot owns, or else new memory.
-  Tensor output_memory(SlotId id) const;
-  /// Leaves no other part of the arena open to a kernel, as far as a sanitizer can see to that.
-  void expose_only(const Step& step) const;
   void call(size_t index, Tensor* results);
   std::vector<Tensor> run_boundary(size_t index);
-  void deliver(const Step& step, const std::vector<Tensor>& results, size_t next_segment);
-  /// Keeps the tensor until the end of the run.
+  void deliver(const Step& step, std::vector<Tensor> results, size_t next_segment);
+  /// Keeps the tensor until its last use.
   void hold(SlotId id, Tensor tensor);
   std::vector<Tensor> take_outputs();
-  void release_tensors();
+  void release(std::span<const SlotId> ids);
+  void release_all();
   /// Rethrows the current exception as a RunFailure of the current step.
   [[noreturn]] void fail() const;
 
@@ -104,8 +123,11 @@ class Context {
 
   const Plan* plan_;
   Headroom* headroom_;
+  std::shared_ptr<Workspace> workspace_;
   /// Of the run under way.
   const Supervisor* supervisor_ = nullptr;
+  Profile* profile_ = nullptr;
+  bool is_nested_ = false;
   std::span<const Buffered> buffers_;
   std::vector<SlotState> slots_;
   std::vector<StepState> steps_;
@@ -113,9 +135,6 @@ class Context {
   /// Segments from this one on may have sizes that are out of date.
   size_t first_stale_segment_ = 0;
   size_t current_step_ = 0;
-  /// No tensor in it outlives a segment, so it can grow between two without moving any.
-  Buffer arena_;
-  Buffer scratch_;
   std::vector<SlotId> held_;
   std::vector<const void*> input_addresses_;
   std::vector<void*> output_addresses_;

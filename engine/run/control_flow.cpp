@@ -28,8 +28,9 @@ void collect(Tensor item, Tensors& items) {
 class Body {
  public:
   Body(const Step& step, std::span<Context> contexts, std::span<const Tensor> inputs,
-       const Supervisor& supervisor)
+       const Supervisor& supervisor, Profile* profile)
       : supervisor_(supervisor),
+        profile_(profile),
         plan_(step.subplans[step.node.subgraph_index("body")]),
         context_(contexts[step.node.subgraph_index("body")]),
         feeds_(plan_.inputs.size()) {
@@ -38,16 +39,21 @@ class Body {
 
   Tensor& feed(size_t i) { return feeds_[i]; }
   const Tensors& feeds() const { return feeds_; }
-  Tensors run() { return context_.run(feeds_, supervisor_); }
 
-  /// Makes a result the feed of the next iteration.
-  void carry(size_t i, Tensor result) {
-    const bool are_present =
-        result.type() != DType::undefined && feeds_[i].type() != DType::undefined;
-    if (are_present && result.type() != feeds_[i].type())
-      throw Fault(
-          format("carries {} into its body, but gets {} back", feeds_[i].type(), result.type()));
-    feeds_[i] = std::move(result);
+  /// Runs once. The `count` feeds from `first` on are used up, and the results from `first_result`
+  /// on take their places.
+  Tensors run(size_t first = 0, size_t count = 0, size_t first_result = 0) {
+    const std::span carried = std::span(feeds_).subspan(first, count);
+    types_.resize(count);
+    std::ranges::transform(carried, types_.begin(), &Tensor::type);
+    Tensors results = context_.run_nested(feeds_, carried, supervisor_, profile_);
+    for (size_t i = 0; i < count; ++i) {
+      carried[i] = std::move(results[first_result + i]);
+      const DType type = carried[i].type();
+      if (type != types_[i] && type != DType::undefined && types_[i] != DType::undefined)
+        throw Fault(format("carries {} into its body, but gets {} back", types_[i], type));
+    }
+    return results;
   }
 
   /// The values of an output over all iterations. With none, only the sizes that are the same in
@@ -76,12 +82,14 @@ class Body {
   }
 
   const Supervisor& supervisor_;
+  Profile* profile_;
   const Plan& plan_;
   Context& context_;
   Tensors feeds_;  ///< Its own inputs, and then what it captures.
+  std::vector<DType> types_;
 };
 
-Tensors run_loop(const Node& node, Body& body, std::span<const Tensor> inputs) {
+Tensors run_loop(const Node& node, Body& body, std::span<Tensor> inputs) {
   const bool counted = node.input(0) != no_value;
   const int64_t limit =
       counted ? read_element<int64_t>(inputs[0].type(), inputs[0].data(), 0) : INT64_MAX;
@@ -93,13 +101,12 @@ Tensors run_loop(const Node& node, Body& body, std::span<const Tensor> inputs) {
   body.feed(0) = Tensor::borrow(DType::int64, {}, &iteration);
   body.feed(1) = Tensor::borrow(DType::boolean, {}, &proceed);
   const size_t carried = std::max<size_t>(node.inputs.size(), 2) - 2;
-  for (size_t i = 2; i < node.inputs.size(); ++i) body.feed(i) = inputs[i];
+  for (size_t i = 2; i < node.inputs.size(); ++i) body.feed(i) = std::move(inputs[i]);
 
   std::vector<Tensors> scans(std::max(node.outputs.size(), carried) - carried);
   for (; proceed && iteration < limit; ++iteration) {
-    Tensors results = body.run();
+    Tensors results = body.run(2, carried, 1);
     if (heeds_body) proceed = is_true(results[0]);
-    for (size_t i = 0; i < carried; ++i) body.carry(2 + i, std::move(results[1 + i]));
     for (size_t i = 0; i < scans.size(); ++i)
       collect(std::move(results[1 + carried + i]), scans[i]);
   }
@@ -127,8 +134,7 @@ Tensors run_scan(const Scanning& scan, Body& body, std::span<const Tensor> input
     for (size_t i = 0; i < scan.inputs.size(); ++i)
       body.feed(scan.states + i) =
           take_one(scanned[i], axis_of(i), scan.inputs[i].is_reversed ? trips - 1 - trip : trip);
-    Tensors results = body.run();
-    for (size_t i = 0; i < scan.states; ++i) body.carry(i, std::move(results[i]));
+    Tensors results = body.run(0, scan.states);
     for (size_t i = 0; i < scans.size(); ++i)
       collect(std::move(results[scan.states + i]), scans[i]);
   }
@@ -207,13 +213,14 @@ Tensors run_map(const Node& node, Body& body, std::span<const Tensor> inputs) {
 
 }  // namespace
 
-Tensors run_subgraphs(const Step& step, std::span<Context> contexts, std::span<const Tensor> inputs,
-                      const Supervisor& supervisor) {
+Tensors run_subgraphs(const Step& step, std::span<Context> contexts, std::span<Tensor> inputs,
+                      const Supervisor& supervisor, Profile* profile) {
   const Node& node = step.node;
-  if (node.is("If"))
-    return contexts[node.subgraph_index(is_true(inputs[0]) ? "then_branch" : "else_branch")].run(
-        inputs.subspan(1), supervisor);
-  Body body(step, contexts, inputs, supervisor);
+  if (node.is("If")) {
+    const size_t branch = node.subgraph_index(is_true(inputs[0]) ? "then_branch" : "else_branch");
+    return contexts[branch].run_nested(inputs.subspan(1), inputs.subspan(1), supervisor, profile);
+  }
+  Body body(step, contexts, inputs, supervisor, profile);
   const auto own = inputs.first(node.inputs.size());
   if (node.is("Loop")) return run_loop(node, body, own);
   if (node.is("SequenceMap")) return run_map(node, body, own);

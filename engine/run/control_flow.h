@@ -8,8 +8,10 @@
 
 namespace onnxrun {
 
-/// `inputs` holds a tensor for each of the step's inputs; an omitted one has no type.
+/// `inputs` holds a tensor for each of the step's inputs; an omitted one has no type. They may be
+/// taken away.
 std::vector<Tensor> run_subgraphs(const Step& step, std::span<Context> contexts,
-                                  std::span<const Tensor> inputs, const Supervisor& supervisor);
+                                  std::span<Tensor> inputs, const Supervisor& supervisor,
+                                  Profile* profile);
 
 }  // namespace onnxrun

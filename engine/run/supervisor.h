@@ -8,7 +8,7 @@
 
 namespace onnxrun {
 
-/// It is no node's fault, and needs no explaining.
+/// The end of a run by its deadline, its caller or its memory limit. No node is to blame.
 struct Interruption : Error {
   using Error::Error;
 };

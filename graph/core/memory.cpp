@@ -4,6 +4,7 @@
 #include <onnxrun/error.h>
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -40,8 +41,16 @@ struct Charge {
     cost += more;
   }
 
-  void operator()(std::byte* block) const {
-    if (payer) *payer -= cost;
+  size_t paid_by_this_thread() const {
+    return budget != nullptr && payer == budget->held_ ? cost : 0;
+  }
+
+  void refund() {
+    if (payer) *payer -= std::exchange(cost, 0);
+  }
+
+  void operator()(std::byte* block) {
+    refund();
     std::free(block);
   }
 };
@@ -70,15 +79,26 @@ void MemoryBudget::require_room(size_t bytes) {
               format("{} bytes more would pass the memory limit of {}", bytes, budget->limit_));
 }
 
+size_t MemoryBudget::held() { return budget != nullptr ? budget->held_->load() : 0; }
+
 void trim_heap() {
 #ifdef __GLIBC__
   malloc_trim(0);
 #endif
 }
 
-std::shared_ptr<std::byte> allocate(size_t bytes) {
+void discard_pages(std::byte* begin, std::byte* end) {
+  const auto page = static_cast<size_t>(getpagesize());
+  void* first = begin;
+  auto bytes = static_cast<size_t>(std::max(begin, end) - begin);
+  if (std::align(page, page, first, bytes) != nullptr)
+    madvise(first, bytes / page * page, MADV_DONTNEED);
+}
+
+/// The budget pays only for the part that is `in_use`.
+static std::shared_ptr<std::byte> allocate(size_t bytes, size_t in_use) {
   Charge charge;
-  charge.raise_to(bytes);
+  charge.raise_to(in_use);
   const bool huge = bytes >= huge_page;
   void* memory = nullptr;
   if (posix_memalign(&memory, huge ? huge_page : memory_alignment, bytes + spare_bytes) != 0) {
@@ -94,6 +114,8 @@ std::shared_ptr<std::byte> allocate(size_t bytes) {
   poison(start + bytes, spare_bytes);
   return {start, std::move(charge)};
 }
+
+std::shared_ptr<std::byte> allocate(size_t bytes) { return allocate(bytes, bytes); }
 
 size_t bytes_allocated_by_this_thread() { return allocated_bytes; }
 
@@ -135,6 +157,8 @@ Tensor clone(const Tensor& tensor) {
   return copy;
 }
 
+bool is_sole_owner(const Tensor& tensor) { return tensor.data_.use_count() == 1; }
+
 bool are_identical(const Tensor& a, const Tensor& b) {
   if (a.type() != b.type() || a.shape() != b.shape() || a.type() == DType::undefined ||
       a.type() == DType::sequence)
@@ -151,6 +175,19 @@ void Buffer::reserve(size_t bytes) {
   capacity_ = 0;
   data_ = allocate(bytes);
   capacity_ = bytes;
+}
+
+void Buffer::outgrow(size_t bytes) {
+  if (data_) std::get_deleter<Charge>(data_)->refund();
+  // With steps of a fixed ratio, all the old blocks together stay in proportion to the newest.
+  const size_t capacity = std::max(bytes, capacity_ + (capacity_ / 2));
+  data_ = allocate(capacity, bytes);
+  capacity_ = capacity;
+}
+
+size_t Buffer::cost_of(size_t bytes) const {
+  const size_t paid = data_ ? std::get_deleter<Charge>(data_)->paid_by_this_thread() : 0;
+  return std::max(bytes, paid) - paid;
 }
 
 }  // namespace onnxrun

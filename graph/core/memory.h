@@ -29,6 +29,8 @@ class MemoryBudget {
 
   /// Throws unless this thread's budget has room for that much more.
   static void require_room(size_t bytes);
+  /// What this thread's budget has been charged.
+  static size_t held();
 
  private:
   friend struct Charge;
@@ -41,6 +43,9 @@ class MemoryBudget {
 
 /// Asks the allocator to give what is free back to the system.
 void trim_heap();
+
+/// Gives the whole pages in that range back to the system. Their contents are lost.
+void discard_pages(std::byte* begin, std::byte* end);
 
 /// Under AddressSanitizer, any access to poisoned memory is reported. Otherwise these do nothing.
 extern const bool can_poison;
@@ -61,6 +66,9 @@ void copy_elements(DType type, const void* from, void* to, int64_t count);
 /// A tensor that owns a copy of the data. The items of a sequence stay shared.
 Tensor clone(const Tensor& tensor);
 
+/// Whether it owns its data, and no other Tensor shares that.
+bool is_sole_owner(const Tensor& tensor);
+
 /// Whether two tensors have one type, one shape and the same bits. Never true of sequences.
 bool are_identical(const Tensor& a, const Tensor& b);
 
@@ -69,7 +77,13 @@ class Buffer {
  public:
   /// Makes room for `bytes`. Growing discards the contents.
   void reserve(size_t bytes);
+  /// Grows to `bytes` and some more, and lets the old memory live on, free of charge, for as long
+  /// as others refer to it.
+  void outgrow(size_t bytes);
+  /// What making room for `bytes` would add to this thread's budget.
+  size_t cost_of(size_t bytes) const;
 
+  const std::shared_ptr<std::byte>& memory() const { return data_; }
   std::byte* data() const { return data_.get(); }
   size_t capacity() const { return capacity_; }
 

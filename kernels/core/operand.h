@@ -25,6 +25,8 @@ struct Call {
   std::byte* scratch = nullptr;
   /// Where a kernel whose output sizes depend on data puts the tensors that it allocates.
   Tensor* results = nullptr;
+  /// Nothing will read input 0 again, so such a kernel may take a sequence's items out of it.
+  bool is_input_spent = false;
 
   template <class T = std::byte>
   T* at(const Place& place) const {

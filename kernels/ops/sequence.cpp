@@ -52,12 +52,13 @@ void at(const BindContext& node, Routine& routine) {
 void insert(const BindContext& node, Routine& routine) {
   add_result(routine, [sequence = node.in(0), item = node.in(1),
                        position = position_reader(node, 2, node.in(0).shape[0])](const Call& call) {
-    const auto old = items_of(call, sequence);
+    const std::span old(call.at<Tensor>(sequence.place), sequence.shape[0]);
     const int64_t split = position(call);
     Tensor result(DType::sequence, {std::ssize(old) + 1});
-    const auto gap = std::copy_n(old.begin(), split, result.mutable_values<Tensor>().begin());
-    *gap = clone(item.tensor(call));
-    std::ranges::copy(old.subspan(split), gap + 1);
+    const std::span items = result.mutable_values<Tensor>();
+    items[split] = clone(item.tensor(call));
+    for (int64_t i = 0; i < std::ssize(old); ++i)
+      items[i < split ? i : i + 1] = call.is_input_spent ? std::move(old[i]) : Tensor(old[i]);
     return result;
   });
 }

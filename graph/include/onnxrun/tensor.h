@@ -74,6 +74,8 @@ class ONNXRUN_API Tensor {
   Tensor reshaped(Shape shape) const;
 
  private:
+  friend bool is_sole_owner(const Tensor& tensor);
+
   void require_type(DType type) const;
   void require_size(size_t size) const;
 
