@@ -10,6 +10,7 @@
 #include "engine/run/buffers.h"
 #include "engine/run/program.h"
 #include "kernels/core/threads.h"
+#include "kernels/dispatch/registry.h"
 #include "shape/dim/work_limit.h"
 #include "shape/sizes/analysis.h"
 
@@ -18,7 +19,7 @@ namespace {
 
 // Each holds a copy of the weights.
 constexpr size_t max_variants = 4;
-constexpr int max_threads = 1024;
+constexpr int max_threads = Team::most_threads;
 /// They take under a millisecond.
 constexpr int64_t least_signature_work = 20'000;
 
@@ -57,6 +58,14 @@ class Session::Impl {
     const Model& outline = main_->outline();
     for (const ValueId id : outline.graph.outputs) output_names_.push_back(outline.name(id));
     is_output_.insert(output_names_.begin(), output_names_.end());
+  }
+
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+  ~Impl() {
+    main_.reset();
+    variants_.clear();
+    release_generated_code();
   }
 
   struct Signature {
@@ -110,6 +119,7 @@ class Session::Impl {
     const std::scoped_lock lock(mutex_);
     main_->drop_idle_contexts();
     for (const auto& [request, program] : variants_) program->drop_idle_contexts();
+    release_generated_code();
     trim_heap();
   }
 

@@ -18,12 +18,14 @@ class PrepareContext : public NodeView {
       : NodeView(view), options_(options), constants_(constants) {}
 
   const KernelOptions& options() const { return options_; }
+  /// Its sizes are then those of one run.
+  bool is_being_bound() const { return constants_.empty(); }
   /// Null unless the input is a constant. Its data may be unaligned, in a mapped file.
   const Tensor* constant(size_t i) const { return i < constants_.size() ? constants_[i] : nullptr; }
   /// The shape of weights that are to be packed. Of those that are fed, it throws Undetermined
   /// until the node is bound.
   Shape weights_shape(size_t i) const {
-    if (constant(i) == nullptr && !constants_.empty()) throw Undetermined();
+    if (constant(i) == nullptr && !is_being_bound()) throw Undetermined();
     return known(shape(i));
   }
 

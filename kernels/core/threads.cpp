@@ -5,20 +5,76 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <atomic>
-#include <exception>
-#include <optional>
-#include <vector>
+#include <cstdlib>
+#include <thread>
+#include <utility>
 
 #include "kernels/core/cgroup.h"
 
 namespace onnxrun {
 namespace {
 
-/// A forked child has none of its parent's workers, and would wait for them for ever.
+/// A Team whose workers are the threads of an OpenMP region.
+///
+/// The end of a region waits for every thread, and libgomp spins there for milliseconds. On shared
+/// cores, even one such end in each run halves the rate. So the caller stays outside the region: a
+/// host thread opens it, and sleeps in it until the team is no longer needed.
+class HostedTeam {
+ public:
+  explicit HostedTeam(int size) : team_(size), host_([this, size] { host(size); }) {}
+  HostedTeam(const HostedTeam&) = delete;
+  HostedTeam& operator=(const HostedTeam&) = delete;
+  ~HostedTeam() {
+    team_.dismiss();
+    is_over_ = true;
+    is_over_.notify_one();
+    host_.join();
+  }
+
+  Team& team() { return team_; }
+
+ private:
+  void host(int size) {
+    omp_set_dynamic(0);
+#pragma omp parallel num_threads(size)
+    {
+      if (const Worker worker = omp_get_thread_num(); worker > 0) {
+        team_.serve(worker);
+      } else {
+        is_over_.wait(false);
+      }
+    }
+    omp_pause_resource_all(omp_pause_soft);  // Joins the workers, so that none is left at a fork.
+  }
+
+  Team team_;
+  std::atomic<bool> is_over_ = false;
+  std::thread host_;
+};
+
+// Plain values, since a Session may still run while the thread's objects are being destroyed.
+thread_local HostedTeam* own_team = nullptr;
+thread_local bool is_in_task = false;
+
+void end_own_team() { delete std::exchange(own_team, nullptr); }
+
+Team& team_of_at_least(int size) {
+  thread_local const struct Farewell {
+    ~Farewell() { end_own_team(); }
+  } farewell;
+  if (own_team != nullptr && own_team->team().size() < size) end_own_team();
+  if (own_team == nullptr) own_team = new HostedTeam(size);
+  return own_team->team();
+}
+
+/// A forked child has none of its parent's threads, and would wait for them for ever. The pause
+/// ends those of oneDNN's regions. A hard one would also reset the settings of LLVM's runtime.
 void release_workers_before_forks() {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork([] { omp_pause_resource_all(omp_pause_hard); }, nullptr, nullptr);
+  const auto release = [] {
+    end_own_team();
+    omp_pause_resource_all(omp_pause_soft);
+  };
+  [[maybe_unused]] static const int registered = pthread_atfork(release, nullptr, nullptr);
 }
 
 /// LLVM's OpenMP counts CPUs only as it starts, so the mask is read here. Where OpenMP binds
@@ -30,43 +86,26 @@ int allowed_cpus() {
   return omp_get_num_procs();
 }
 
-/// The tasks that are left of one thread's share. It works from the front, and others from the
-/// back.
-class alignas(64) Share {
- public:
-  void assign(int64_t begin, int64_t end) {
-    left_.store({static_cast<uint32_t>(begin), static_cast<uint32_t>(end)},
-                std::memory_order_relaxed);
-  }
+/// OpenMP's own reading of the variable cannot be told from a call of omp_set_num_threads.
+int requested_threads() {
+  const char* text = std::getenv("OMP_NUM_THREADS");
+  const int64_t first = text != nullptr ? std::strtoll(text, nullptr, 10) : 0;
+  return static_cast<int>(first > 0 ? std::min(first, Team::most_threads) : Team::most_threads);
+}
 
-  std::optional<int64_t> take(bool from_front) {
-    for (Range left = left_.load(std::memory_order_relaxed); left.begin < left.end;) {
-      const Range rest =
-          from_front ? Range{left.begin + 1, left.end} : Range{left.begin, left.end - 1};
-      if (left_.compare_exchange_weak(left, rest, std::memory_order_relaxed))
-        return from_front ? left.begin : rest.end;
-    }
-    return std::nullopt;
-  }
-
- private:
-  struct alignas(8) Range {
-    uint32_t begin;
-    uint32_t end;
-  };
-
-  std::atomic<Range> left_;
-};
+bool is_nested() { return is_in_task || omp_in_parallel() != 0; }
 
 }  // namespace
 
-int default_thread_count() { return std::min(allowed_cpus(), cgroup_cpu_limit()); }
+int default_thread_count() {
+  return std::min({allowed_cpus(), cgroup_cpu_limit(), requested_threads()});
+}
 
 // oneDNN leaves output unwritten if OpenMP grants fewer threads than it planned for.
 ThreadScope::ThreadScope(int wanted)
     : previous_count_(omp_get_max_threads()), previous_dynamic_(omp_get_dynamic()) {
   release_workers_before_forks();
-  const bool can_fork = omp_in_parallel() == 0 && omp_get_max_active_levels() > 0;
+  const bool can_fork = !is_nested() && omp_get_max_active_levels() > 0;
   omp_set_dynamic(0);
   omp_set_num_threads(can_fork ? std::min(wanted, omp_get_thread_limit()) : 1);
 }
@@ -76,35 +115,20 @@ ThreadScope::~ThreadScope() {
   omp_set_dynamic(previous_dynamic_);
 }
 
-int thread_count() { return omp_in_parallel() != 0 ? 1 : omp_get_max_threads(); }
+int thread_count() { return is_nested() ? 1 : omp_get_max_threads(); }
 
-void detail::run_tasks(int64_t count, int64_t threads, TaskFunction function, const void* body) {
-  threads = std::min<int64_t>({threads, count, thread_count()});
-  if (threads == 1) {
-    for (int64_t task = 0; task < count; ++task) function(body, task, 0);
+void run_tasks(const Tasks& tasks, int64_t threads) {
+  const int granted = std::min<int>(thread_count(), Team::most_threads);
+  if (granted == 1) {
+    for (int64_t task = 0; task < tasks.count; ++task) tasks.function(tasks.body, task, 0);
     return;
   }
-  thread_local std::vector<Share> kept;
-  if (std::ssize(kept) < threads) kept = std::vector<Share>(threads);
-  Share* const shares = kept.data();
-  for (int64_t i = 0; i < threads; ++i)
-    shares[i].assign(count * i / threads, count * (i + 1) / threads);
-  std::exception_ptr failure;
-  // The whole team always starts: libgomp would end the threads that a smaller one leaves out.
-#pragma omp parallel
-  {
-    const Worker worker = omp_get_thread_num();
-    try {
-      for (int64_t i = 0; worker < threads && i < threads; ++i) {
-        while (const auto task = shares[(worker + i) % threads].take(i == 0))
-          function(body, *task, worker);
-      }
-    } catch (...) {
-#pragma omp critical(onnxrun_failure)
-      failure = std::current_exception();
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
+  Team& team = team_of_at_least(granted);
+  const struct InTask {
+    InTask() { is_in_task = true; }
+    ~InTask() { is_in_task = false; }
+  } in_task;
+  team.run(tasks, std::min<int64_t>({threads, tasks.count, granted}));
 }
 
 }  // namespace onnxrun

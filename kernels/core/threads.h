@@ -1,12 +1,14 @@
-// All use of OpenMP.
+// How kernels offer their work to threads, and all use of OpenMP.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
+#include "kernels/core/team.h"
+
 namespace onnxrun {
 
-/// The CPUs that this process may use: the least of its affinity and its cgroup's quota.
+/// The least of the CPUs that affinity allows, the cgroup's quota and OMP_NUM_THREADS.
 int default_thread_count();
 
 /// Sets how many threads the caller's parallel work uses, and restores its settings afterwards.
@@ -28,30 +30,28 @@ int thread_count();
 /// Waking a thread for fewer elements than this costs more than it saves.
 inline constexpr int64_t elements_per_thread = 8192;
 
-/// A thread's place in the team that runs a loop, below the number of threads that the loop asked
-/// for.
-using Worker = int64_t;
+/// How many threads a product or a convolution of that size repays.
+inline int64_t threads_worth(double multiply_adds) {
+  constexpr double multiply_adds_per_element = 12;
+  const double worth = multiply_adds / multiply_adds_per_element / elements_per_thread;
+  return static_cast<int64_t>(std::clamp<double>(worth, 1, thread_count()));
+}
 
-namespace detail {
-using TaskFunction = void (*)(const void* body, int64_t task, Worker worker);
-void run_tasks(int64_t count, int64_t threads, TaskFunction function, const void* body);
-}  // namespace detail
+/// Offers them to the caller's team. `parallel_tasks` is the way to call it.
+void run_tasks(const Tasks& tasks, int64_t threads);
 
-/// Calls `body(task, worker)` for each task below `count`. Each thread starts on a contiguous
-/// share, and then takes what others have left of theirs. An exception in a task reaches the
-/// caller.
+/// Calls `body(task, worker)` for each task below `count`, on at most `threads` threads. Any worker
+/// may get any task, so results must not depend on who does it. An exception reaches the caller.
 template <class Body>
 void parallel_tasks(int64_t count, int64_t threads, const Body& body) {
   if (threads < 2 || count < 2) {
     for (int64_t task = 0; task < count; ++task) body(task, Worker{0});
     return;
   }
-  detail::run_tasks(
-      count, threads,
-      [](const void* erased, int64_t task, Worker worker) {
-        (*static_cast<const Body*>(erased))(task, worker);
-      },
-      &body);
+  const auto function = [](const void* erased, int64_t task, Worker worker) {
+    (*static_cast<const Body*>(erased))(task, worker);
+  };
+  run_tasks({count, function, &body}, threads);
 }
 
 /// Calls `body(begin, end)` on contiguous parts of [0, count). `cost` is roughly the number of

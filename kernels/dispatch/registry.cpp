@@ -87,6 +87,10 @@ KernelOptions kernel_options(std::string_view backend) {
               "this is the lean build of onnxrun, which has no backend 'onednn'");
 }
 
+void release_generated_code() {
+  if constexpr (has_onednn) onednn::release_code();
+}
+
 Prepared prepare(const Kernel& kernel, const PrepareContext& node) {
   try {
     if constexpr (has_onednn) {

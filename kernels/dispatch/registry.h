@@ -26,4 +26,7 @@ Prepared prepare(const Kernel& kernel, const PrepareContext& node);
 void prepare_and_bind(const Kernel& kernel, const KernelOptions& options, const BindContext& node,
                       Routine& routine);
 
+/// Frees the code that oneDNN has cached for this process, as far as no routine uses it.
+void release_generated_code();
+
 }  // namespace onnxrun

@@ -15,12 +15,6 @@ std::span<const Panel> share(std::span<const Panel> all, size_t index, size_t pa
 
 }  // namespace
 
-int64_t threads_worth(double multiply_adds) {
-  constexpr double least_per_thread = 1e5;
-  return static_cast<int64_t>(
-      std::clamp<double>(multiply_adds / least_per_thread, 1, thread_count()));
-}
-
 Tiling::Tiling(int64_t rows, const PanelLayout& layout, int64_t least_rows) : rows_(rows) {
   choose_grid(layout, threads_worth(static_cast<double>(rows) * static_cast<double>(layout.size)));
   // Weights that do not stay cached are fetched anew for each block, so blocks are then larger.

@@ -12,9 +12,6 @@ namespace onnxrun {
 inline constexpr int64_t row_unit = 24;
 inline constexpr int64_t most_tile_rows = 16 * row_unit;
 
-/// How many threads repay the cost of waking them.
-int64_t threads_worth(double multiply_adds);
-
 struct Tile {
   int64_t first;
   int64_t count;

@@ -12,12 +12,17 @@ namespace {
 
 constexpr size_t most_axes = 5;
 
-/// oneDNN's fast kernels expect every window to touch the input.
-bool has_plain_padding(const Window& window) {
-  return std::ranges::all_of(window, [](const WindowAxis& axis) {
-    return min(axis.pad_begin, axis.pad_end).number() >= 0 &&
-           max(axis.pad_begin, axis.pad_end).number() < axis.span().number();
-  });
+/// oneDNN's fast kernels expect every window to touch the padded tensor's data. A window misses
+/// that if the padding is wider than it, or if its taps step over a short axis.
+bool has_plain_padding(const Window& window, const Operand& padded) {
+  for (size_t i = 2; const WindowAxis& axis : window) {
+    const int64_t most = max(axis.pad_begin, axis.pad_end).number();
+    const bool can_step_over = padded.shape[i++] < axis.dilation && most > 0;
+    if (min(axis.pad_begin, axis.pad_end).number() < 0 || most >= axis.span().number() ||
+        can_step_over)
+      return false;
+  }
+  return true;
 }
 
 /// With channels-last data of `type`, and weights as oneDNN orders them: [groups,] out, in, taps.
@@ -111,7 +116,7 @@ bool bind_conv(const BindContext& node, Routine& routine, Weights* weights) {
   return write_convolution(node, routine, node.out(), [&](const Operand& y) {
     WeightedPrimitive primitive = operands_of(node, routine, DType::float32, false, y);
     Window window = conv_window(node);
-    if (!has_plain_padding(window))
+    if (!has_plain_padding(window, node.in(0)))
       primitive.x = with_real_padding(routine, primitive.x, window, primitive.layout);
     return add_convolution<dnnl::convolution_forward>(routine, primitive, window, weights, &node);
   });
@@ -121,9 +126,10 @@ bool bind_conv_transpose(const BindContext& node, Routine& routine, Weights* wei
   return write_convolution(node, routine, node.out(), [&](const Operand& y) {
     const WeightedPrimitive primitive = operands_of(node, routine, DType::float32, true, y);
     const Window window = conv_transpose_window(node);
-    const auto applied = has_plain_padding(window) ? add_convolution<dnnl::deconvolution_forward>(
-                                                         routine, primitive, window, weights, &node)
-                                                   : std::nullopt;
+    const auto applied = has_plain_padding(window, y)
+                             ? add_convolution<dnnl::deconvolution_forward>(routine, primitive,
+                                                                            window, weights, &node)
+                             : std::nullopt;
     return applied ? applied : add_cropped(node, routine, primitive, window, weights);
   });
 }
@@ -134,13 +140,14 @@ bool bind_quantized_conv(const BindContext& node, Routine& routine, Weights* wei
   const Operand real =
       quantizes ? routine.temporary(DType::float32, node.out().shape, channels_last(node.rank(0)))
                 : node.out();
-  const bool is_bound =
-      has_plain_padding(window) && write_convolution(node, routine, real, [&](const Operand& y) {
-        WeightedPrimitive primitive = operands_of(node, routine, node.type(0), false, y);
-        add_dequantization(routine, node, y.shape[1], primitive);
-        return add_convolution<dnnl::convolution_forward>(routine, primitive, window, weights,
-                                                          &node);
-      });
+  const bool is_bound = has_plain_padding(window, node.in(0)) &&
+                        write_convolution(node, routine, real, [&](const Operand& y) {
+                          WeightedPrimitive primitive =
+                              operands_of(node, routine, node.type(0), false, y);
+                          add_dequantization(routine, node, y.shape[1], primitive);
+                          return add_convolution<dnnl::convolution_forward>(routine, primitive,
+                                                                            window, weights, &node);
+                        });
   if (quantizes)
     add_quantize(routine, real, {node.in(7).reshaped({}), node.in(8).reshaped({})}, node.out());
   return is_bound;

@@ -33,13 +33,15 @@ bool bind_product(BindProduct bind, const BindContext& node, Routine& routine, W
   // A batch of constant matrices gets another shape with each rank of the data, so it is not
   // packed.
   if (weights != nullptr && node.rank(1) != 2)
-    return bind_product(bind, node.with_input_at(1, weights->as_given()), routine, nullptr);
+    return bind_product(bind, node.with_input_at(1, weights->as_given(routine)), routine, nullptr);
   std::optional<size_t> applied;
   bind(node, routine, [&](Routine&, const Product& product, const BindContext* fused) {
     routine.flops = product.flops();
     const auto dense = [&](const Operand& operand) {
       return routine.read_as(operand, DType::float32);
     };
+    // Strided float32 is tried as it lies. For row-major, `dense` only tidies the strides of axes
+    // of size 1.
     const auto in_place = [&](const Operand& operand) {
       return operand.type == DType::float32 && !operand.has_layout({}) ? operand : dense(operand);
     };

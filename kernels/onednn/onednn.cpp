@@ -14,6 +14,9 @@ namespace {
 
 using Test = bool (*)(const PrepareContext& node);
 
+/// Whether axis 0 of input 0 is a batch, whose samples the operator computes apart from each other.
+enum class Samples { apart, with_matrix, mixed };
+
 struct Operator {
   std::string_view op;
   /// Whether oneDNN gives the right answer.
@@ -23,6 +26,7 @@ struct Operator {
   bool (*bind)(const BindContext& node, Routine& routine, Weights* weights);
   /// Input 1 is weights, which are packed if they are constant.
   bool has_weights = false;
+  Samples samples = Samples::apart;
 };
 
 bool is_float32(const PrepareContext& node) { return node.type(0) == DType::float32; }
@@ -92,27 +96,48 @@ bool bind_with(const BindContext& node, Routine& routine, Weights* weights) {
 }
 
 std::vector<Operator> operators() {
+  using enum Samples;
   return {
       {"AveragePool", is_plain_pool, has_large_window, bind_pool},
       {"BatchNormalization", is_inference, never, bind_batch_norm},
       {"Conv", computes_float32, is_faster_conv, bind_conv, true},
       {"ConvTranspose", computes_float32, is_faster_conv_transpose, bind_conv_transpose, true},
-      {"Gemm", computes_float32, has_wider_vectors, bind_with<bind_gemm>, true},
-      {"MatMul", computes_float32, has_wider_vectors, bind_with<bind_matmul>, true},
+      {"Gemm", computes_float32, has_wider_vectors, bind_with<bind_gemm>, true, mixed},
+      {"GlobalAveragePool", computes_float32, never, bind_pool},
+      {"MatMul", computes_float32, has_wider_vectors, bind_with<bind_matmul>, true, with_matrix},
       {"MaxPool", is_plain_pool, has_large_window, bind_pool},
       {"com.microsoft.FusedMatMul", computes_float32, has_wider_vectors,
-       bind_with<bind_scaled_matmul>, true},
-      {"com.microsoft.MatMulIntegerToFloat", has_plain_bytes, has_amx, bind_quantized_matmul, true},
-      {"onnxrun.Linear", computes_float32, has_wider_vectors, bind_with<bind_matmul>, true},
+       bind_with<bind_scaled_matmul>, true, mixed},
+      {"com.microsoft.MatMulIntegerToFloat", has_plain_bytes, has_amx, bind_quantized_matmul, true,
+       with_matrix},
+      {"onnxrun.Linear", computes_float32, has_wider_vectors, bind_with<bind_matmul>, true,
+       with_matrix},
       {"onnxrun.QuantizedConv", has_plain_bytes, has_amx, bind_quantized_conv, true},
       {"onnxrun.Reorder", is_float32, never, bind_reorder},
   };
 }
 
+/// oneDNN generates code for each size, which costs more than many runs. So `auto` takes it only
+/// where the sizes are fixed, or where one primitive can serve each sample of a batch in turn.
+bool has_fixed_sizes(const PrepareContext& node) {
+  for (size_t i = 0; i < node.input_count(); ++i) {
+    if (node.has_input(i) && !are_numbers(node.shape(i))) return false;
+  }
+  return true;
+}
+
+bool has_fixed_samples(const Operator& op, const PrepareContext& node) {
+  // A sample of a matrix is one row, which is too little work for a primitive.
+  if (node.rank(0) < 3 || !product(node.shape(0), 1).is_number()) return false;
+  if (op.samples == Samples::with_matrix && node.rank(1) != 2) return false;
+  return op.samples != Samples::mixed && (!op.has_weights || are_numbers(node.shape(1)));
+}
+
 class OnednnImplementation : public Implementation {
  public:
-  OnednnImplementation(const Operator& op, const PrepareContext& node, Bind natively)
-      : bind_(op.bind), natively_(natively) {
+  OnednnImplementation(const Operator& op, const PrepareContext& node, Bind natively,
+                       bool goes_by_sample)
+      : bind_(op.bind), natively_(natively), goes_by_sample_(goes_by_sample) {
     const Tensor* constant = op.has_weights ? node.constant(1) : nullptr;
     if (constant != nullptr &&
         (constant->type() == DType::float32 || constant->type() == DType::int8))
@@ -121,9 +146,15 @@ class OnednnImplementation : public Implementation {
 
   void bind(const BindContext& node, Routine& routine) const override {
     // oneDNN refuses some empty inputs, and leaves the result of others unwritten.
-    if (node.in(0).size() > 0 && bind_(node, routine, weights_.get())) return;
+    const auto bind_primitive = [&](const BindContext& part, Routine& into) {
+      return bind_(part, into, weights_.get());
+    };
+    if (node.in(0).size() > 0 &&
+        (goes_by_sample_ && node.rank(0) >= 3 ? bind_each_sample(node, routine, bind_primitive)
+                                              : bind_primitive(node, routine)))
+      return;
     routine = {};
-    natively_(weights_ ? node.with_input_at(1, weights_->as_given()) : node, routine);
+    natively_(weights_ ? node.with_input_at(1, weights_->as_given(routine)) : node, routine);
   }
 
   void pack() override {
@@ -135,6 +166,7 @@ class OnednnImplementation : public Implementation {
  private:
   decltype(Operator::bind) bind_;
   Bind natively_;
+  bool goes_by_sample_;
   std::unique_ptr<Weights> weights_;
 };
 
@@ -154,9 +186,13 @@ Prepared prepare(const PrepareContext& node, Bind natively) {
   static const auto* const all = new std::vector(by_operator<Operator>({operators}));
   const std::optional<Operator>& op = (*all)[node.node().schema->number];
   const Backend backend = node.options().backend;
-  const bool is_taken = backend != Backend::native && op && op->is_right(node) &&
-                        (backend == Backend::onednn || op->is_faster(node));
-  return is_taken ? std::make_shared<OnednnImplementation>(*op, node, natively) : nullptr;
+  if (backend == Backend::native || !op || !op->is_right(node)) return nullptr;
+  if (backend == Backend::onednn)
+    return std::make_shared<OnednnImplementation>(*op, node, natively, false);
+  if (node.is_being_bound() || !op->is_faster(node)) return nullptr;
+  const bool is_fixed = has_fixed_sizes(node);
+  if (!is_fixed && !has_fixed_samples(*op, node)) return nullptr;
+  return std::make_shared<OnednnImplementation>(*op, node, natively, !is_fixed);
 }
 
 }  // namespace onnxrun::onednn

@@ -12,4 +12,7 @@ CpuFeatures cpu_features();
 /// which oneDNN has only its reference code, the implementation calls `natively` instead.
 Prepared prepare(const PrepareContext& node, Bind natively);
 
+/// Empties oneDNN's cache of generated code. Routines keep the primitives that they have.
+void release_code();
+
 }  // namespace onnxrun::onednn

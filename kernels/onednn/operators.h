@@ -17,4 +17,8 @@ bool bind_pool(const BindContext& node, Routine& routine, Weights* weights);
 bool bind_batch_norm(const BindContext& node, Routine& routine, Weights* weights);
 bool bind_reorder(const BindContext& node, Routine& routine, Weights* weights);
 
+/// Has `bind` serve one sample, and repeats that for the batch.
+bool bind_each_sample(const BindContext& node, Routine& routine,
+                      const std::function<bool(const BindContext&, Routine&)>& bind);
+
 }  // namespace onnxrun::onednn

@@ -15,14 +15,20 @@ namespace {
 /// The code that oneDNN writes grows with the window.
 constexpr int64_t most_unrolled_taps = 1024;
 
-dnnl::pooling_forward::primitive_desc describe_pool(const BindContext& node, const Operand& x,
-                                                    const Operand& y) {
-  const Pooling kind = pooling_of(node);
+Window whole_image(const Operand& x) {
+  Window window;
+  for (const int64_t size : std::span(x.shape).subspan(2))
+    window.push_back({.kernel = size, .output = 1});
+  return window;
+}
+
+dnnl::pooling_forward::primitive_desc describe_pool(Pooling kind, const Window& window,
+                                                    const Operand& x, const Operand& y) {
   Shape kernel;
   Shape strides;
   Shape pad_begin;
   Shape pad_end;
-  for (size_t i = 2; const WindowAxis& axis : pool_window(node)) {
+  for (size_t i = 2; const WindowAxis& axis : window) {
     // oneDNN has no ceil_mode. More padding does the same, unless padding counts in an average.
     const Dim needed =
         ((axis.output - 1) * axis.stride) + axis.kernel - x.shape[i++] - axis.pad_begin;
@@ -70,16 +76,22 @@ void add_correction(const BindContext& node, Routine& routine, const Operand& x,
 }  // namespace
 
 bool bind_pool(const BindContext& node, Routine& routine, Weights* /*weights*/) {
-  if (node.rank(0) > 5) return false;
+  // oneDNN adds up one after another, which loses digits over a large image.
+  const bool is_global = node.node().is("GlobalAveragePool");
+  if (node.rank(0) < 3 || node.rank(0) > 5 ||
+      (is_global && node.in(0).size(2) > most_unrolled_taps))
+    return false;
+  const Pooling kind = is_global ? Pooling::average_of_data : pooling_of(node);
   const Layout layout = channels_last(node.rank(0));
   const Operand x = routine.read_as(node.in(0), DType::float32, layout);
   bool is_bound = false;
   routine.write_as(node.out(), DType::float32, layout, [&](const Operand& y) {
-    const auto primitive = describe_pool(node, x, y);
+    const auto primitive =
+        describe_pool(kind, is_global ? whole_image(x) : pool_window(node), x, y);
     is_bound = is_fast(primitive);
     if (!is_bound) return;
     add_primitive(routine, primitive, {argument(DNNL_ARG_SRC, x), argument(DNNL_ARG_DST, y)});
-    if (pooling_of(node) == Pooling::maximum) add_correction(node, routine, x, y);
+    if (kind == Pooling::maximum) add_correction(node, routine, x, y);
   });
   return is_bound;
 }

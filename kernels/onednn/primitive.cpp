@@ -2,6 +2,7 @@
 
 #include "graph/core/text.h"
 #include "kernels/core/threads.h"
+#include "kernels/onednn/code_cache.h"
 
 namespace onnxrun::onednn {
 namespace {
@@ -17,7 +18,7 @@ dnnl::memory::data_type data_type(DType type) {
 class Execution {
  public:
   Execution(const dnnl::primitive_desc_base& primitive, const std::vector<Argument>& arguments)
-      : primitive_(primitive.get()), stream_(cpu_engine()), threads_(thread_count()) {
+      : primitive_(compile(primitive)), stream_(cpu_engine()), threads_(thread_count()) {
     for (const auto& [role, description, place] : arguments) {
       const dnnl::memory& memory = memories_.emplace_back(description, cpu_engine(), nullptr);
       arguments_.push_back({role, memory.get()});
@@ -53,13 +54,15 @@ const dnnl::engine& cpu_engine() {
 }
 
 bool is_fast(const dnnl::primitive_desc_base& primitive) {
-  return primitive &&
-         std::string_view(primitive.impl_info_str()).find("ref") == std::string_view::npos;
+  if (!primitive) return false;
+  // The reference code for reorders is called "simple".
+  const std::string_view name = primitive.impl_info_str();
+  return name.find("ref") == std::string_view::npos && !name.starts_with("simple");
 }
 
 int threads_for(double flops) {
-  constexpr double least_worth_sharing = 3e5;
-  return flops < least_worth_sharing ? 1 : thread_count();
+  // All or one: libgomp would end the threads that a smaller team leaves out.
+  return threads_worth(flops / 2) > 1 ? thread_count() : 1;
 }
 
 Descriptor descriptor(const Operand& operand) {

@@ -17,9 +17,7 @@ bool bind_reorder(const BindContext& node, Routine& routine, Weights* /*weights*
   const Operand target = Operand::dense(to.type, source.shape, {}, to.place);
   const dnnl::reorder::primitive_desc reorder(cpu_engine(), descriptor(source), cpu_engine(),
                                               descriptor(target), base_attributes(), true);
-  // Its reference code for reorders is called "simple".
-  if (!is_fast(reorder) || std::string_view(reorder.impl_info_str()).starts_with("simple"))
-    return false;
+  if (!is_fast(reorder)) return false;
   add_primitive(routine, reorder, {argument(DNNL_ARG_FROM, source), argument(DNNL_ARG_TO, target)});
   return true;
 }

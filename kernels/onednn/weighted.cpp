@@ -62,7 +62,8 @@ dnnl::primitive_desc choose_format(const WeightedPrimitive& primitive,
   if (packed == nullptr && !primitive.reorders_weights) return describe(plain, attributes);
   dnnl::primitive_desc favourite = describe(
       {plain.get_dims(), plain.get_data_type(), dnnl::memory::format_tag::any}, attributes);
-  if (!favourite || packed == nullptr) return favourite;
+  // A format of bytes also holds sums, which serve only one type of data and its zero point.
+  if (!favourite || packed == nullptr || primitive.weights.type != DType::float32) return favourite;
   const std::vector<Descriptor> formats = packed->formats();
   if (std::ranges::count(formats, favourite.weights_desc()) > 0) return favourite;
   for (const Descriptor& existing : formats) {
@@ -78,7 +79,7 @@ dnnl::primitive_desc choose_format(const WeightedPrimitive& primitive,
 Place place_weights(Routine& routine, const Operand& weights, Weights* packed,
                     const Descriptor& wanted) {
   const Descriptor plain = descriptor(weights);
-  if (packed != nullptr) return packed->in_format(wanted, plain);
+  if (packed != nullptr) return packed->in_format(routine, wanted, plain);
   if (wanted == plain) return weights.place;
   const Place staged =
       routine.temporary(DType::uint8, {static_cast<int64_t>(wanted.get_size())}).place;
@@ -99,7 +100,9 @@ std::optional<size_t> add_weighted(Routine& routine, const WeightedPrimitive& pr
       node != nullptr ? post_ops_of(routine, *node, primitive, arguments) : dnnl::post_ops();
   const ThreadScope threads(threads_for(routine.flops));
   dnnl::primitive_desc chosen = choose_format(primitive, describe, packed, chain);
-  if (!is_fast(chosen) && chain.len() > 0) {
+  // A deconvolution that wraps a convolution applies post-ops in reference code, which drops a NaN.
+  if (chain.len() > 0 &&
+      (!is_fast(chosen) || std::string_view(chosen.impl_info_str()).starts_with("conv:"))) {
     arguments.clear();
     chosen = choose_format(primitive, describe, packed, chain = {});
   }

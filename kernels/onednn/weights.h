@@ -17,9 +17,9 @@ class Weights {
   void detach();
 
   std::vector<Descriptor> formats() const;
-  /// `plain` describes the constant as it was given.
-  Place in_format(const Descriptor& wanted, const Descriptor& plain);
-  Place as_given();
+  /// `plain` describes the constant as it was given. The routine keeps the result alive.
+  Place in_format(Routine& routine, const Descriptor& wanted, const Descriptor& plain);
+  Place as_given(Routine& routine);
 
  private:
   struct Copy {
@@ -27,15 +27,16 @@ class Weights {
     Tensor data;
   };
 
-  static Copy reordered(Copy source, const Descriptor& wanted);
+  std::shared_ptr<const Copy> copy_in(const Descriptor& wanted);
 
   mutable std::mutex mutex_;
   /// Float32 is released once it has been packed, and unpacked if it is needed again. Bytes stay,
   /// since their packed forms hold sums too.
-  Tensor original_;
-  bool is_original_in_use_ = false;
+  std::optional<Tensor> original_;
   Descriptor plain_;
-  std::vector<Copy> copies_;
+  /// The first copy stays, and each later one lasts while a routine uses it.
+  std::shared_ptr<const Copy> first_;
+  std::vector<std::weak_ptr<const Copy>> copies_;
 };
 
 }  // namespace onnxrun::onednn

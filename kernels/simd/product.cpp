@@ -262,7 +262,11 @@ void multiply_strided(const Rows& rows, const float* panel, int64_t stride, int6
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
+#include <hwy/cache_control.h>
+
 namespace onnxrun::simd {
+
+void pause() { hwy::Pause(); }
 
 HWY_EXPORT(registers);
 Registers registers() { return HWY_DYNAMIC_DISPATCH(registers)(); }

@@ -53,4 +53,7 @@ void normalize_plane(const float* x, float mean, float factor, float shift, floa
 void normalize_columns(const float* x, const float* means, const float* scale, const float* shift,
                        float* y, int64_t rows, int64_t columns);
 
+/// Tells the CPU that this thread is spinning.
+void pause();
+
 }  // namespace onnxrun::simd

@@ -2,9 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 
-#include "graph/core/memory.h"
+#include "engine/run/workspace.h"
 
 namespace onnxrun {
 namespace {
@@ -25,11 +26,14 @@ std::vector<Lifetime> random_lifetimes(unsigned seed, size_t count = 0) {
 
 TEST(Arena, NeverOverlapsTensorsThatAreLiveTogether) {
   for (unsigned seed = 0; seed < 500; ++seed) {
-    const auto lifetimes = random_lifetimes(seed, seed == 0 ? 2000 : 0);
+    auto lifetimes = random_lifetimes(seed, seed < 2 ? 2000 : 0);
+    for (size_t pin = 0; pin < seed % 4; ++pin)
+      lifetimes.push_back({1000, first_step, first_step + (7 * pin), 4096 * (pin + 1)});
     const auto [offsets, bytes, peak] = plan_arena(lifetimes);
     for (size_t i = 0; i < lifetimes.size(); ++i) {
       const Lifetime& a = lifetimes[i];
       ASSERT_EQ(offsets[i] % memory_alignment, 0) << "seed " << seed;
+      ASSERT_EQ(offsets[i], a.offset.value_or(offsets[i])) << "seed " << seed;
       ASSERT_LE(offsets[i] + a.bytes, bytes) << "seed " << seed;
       for (size_t j = 0; j < i; ++j) {
         const Lifetime& b = lifetimes[j];
@@ -48,8 +52,8 @@ TEST(Arena, ReportsTheTruePeakAndStaysCloseToIt) {
   for (unsigned seed = 0; seed < 500; ++seed) {
     const auto lifetimes = random_lifetimes(seed);
     std::vector<size_t> live(last_step + 1);
-    for (const auto& [bytes, first, last] : lifetimes) {
-      for (size_t step = first; step <= last; ++step) live[step] += aligned(bytes);
+    for (const Lifetime& life : lifetimes) {
+      for (size_t step = life.first; step <= life.last; ++step) live[step] += aligned(life.bytes);
     }
     const ArenaLayout layout = plan_arena(lifetimes);
     ASSERT_EQ(layout.peak_live_bytes, std::ranges::max(live)) << "seed " << seed;
@@ -70,6 +74,23 @@ TEST(Arena, ReusesMemoryInACrowdToo) {
   std::vector<Lifetime> crowd;
   for (size_t step = 0; step < 20'000; ++step) crowd.push_back({1024, step, step + 9999});
   EXPECT_EQ(plan_arena(crowd).bytes, 1024 * 10'000);
+}
+
+TEST(Workspace, PinnedTensorsSurviveItsGrowth) {
+  constexpr int64_t size = 100'000;
+  Workspace workspace;
+  std::vector<Tensor> pinned;
+  for (uint8_t i = 0; i < 20; ++i) {
+    workspace.reserve((i + 1) * aligned(size), 0);
+    pinned.push_back(workspace.pin(i * aligned(size), DType::uint8, {size}));
+    std::ranges::fill(pinned.back().mutable_values<uint8_t>(), i + 1);
+    if (i % 3 == 2) pinned[i - 1] = {};
+  }
+  for (size_t i = 0; i < pinned.size(); ++i) {
+    if (pinned[i].size() == 0) continue;
+    EXPECT_EQ(std::ranges::count(pinned[i].values<uint8_t>(), i + 1), size) << i;
+  }
+  EXPECT_EQ(workspace.pins().size(), 14);
 }
 
 TEST(Arena, NeedsNoMemoryForNoTensors) { EXPECT_EQ(plan_arena({}).bytes, 0); }

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #include <array>
 #include <atomic>
@@ -14,6 +15,7 @@
 #include "graph/core/memory.h"
 #include "kernels/core/cgroup.h"
 #include "kernels/core/threads.h"
+#include "kernels/dispatch/registry.h"
 #include "tests/support.h"
 
 namespace onnxrun::test {
@@ -30,8 +32,8 @@ constexpr std::string_view endless = R"(g (bool go) => (count) <int64 zero = {0}
 
 Feeds go(bool goes) { return {{"go", Tensor::of<bool>({}, {goes})}}; }
 
-/// It reaches the native convolutions and products, and reductions that are split among threads.
-Session open_network(const Options& options) {
+/// It reaches convolutions, products, and reductions that are split among threads.
+Session open_network(int threads, const char* backend) {
   static const std::string bytes =
       model_bytes(R"(g (float[1,16,h,w] x) => (y, total) <int64[3] flat = {1, 32, -1}> {
       a = Conv<pads = [1,1,1,1]>(x, filters) b = Relu(a) c = MaxPool<kernel_shape = [2,2]>(b)
@@ -39,7 +41,7 @@ Session open_network(const Options& options) {
       scores = MatMul(e, d) p = Softmax(scores) y = MatMul(p, tokens) total = ReduceSum(scores)
     })",
                   17, {{"filters", normal({32, 16, 3, 3})}, {"dense", normal({32, 32})}});
-  return open_bytes(bytes, options);
+  return open_bytes(bytes, {.threads = threads, .backend = backend});
 }
 
 Feeds image(int64_t side) { return {{"x", normal({1, 16, side, side + 1})}}; }
@@ -51,11 +53,21 @@ std::string bits_of(const Outputs& outputs) {
   return bits;
 }
 
-TEST(Serving, EightThreadsGetTheBitsOfRunningAlone) {
-  const Session session = open_network({.threads = 2});
+class OnBackend : public testing::TestWithParam<const char*> {
+  void SetUp() override {
+    if (GetParam() == std::string("onednn") && kernel_options("auto").backend == Backend::native)
+      GTEST_SKIP() << "the build is lean";
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Serving, OnBackend, testing::Values("native", "onednn"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(OnBackend, EightThreadsGetTheBitsOfRunningAlone) {
+  const Session session = open_network(2, GetParam());
   std::vector<std::string> alone;
   for (int side = 3; side < 19; ++side)
-    alone.push_back(bits_of(open_network({.threads = 2}).run(image(side))));
+    alone.push_back(bits_of(open_network(2, GetParam()).run(image(side))));
 
   std::vector<std::jthread> threads;
   for (int id = 0; id < 8; ++id) {
@@ -99,8 +111,8 @@ TEST(Serving, EndsAnEndlessLoop) {
   EXPECT_THAT(values<int64_t>(session.run(go(false))[0]), ElementsAre(0));
 }
 
-TEST(Serving, ARunThatIsCancelledAnywhereLeavesNoTrace) {
-  const Session session = open_network({.threads = 2});
+TEST_P(OnBackend, ARunThatIsCancelledAnywhereLeavesNoTrace) {
+  const Session session = open_network(2, GetParam());
   const std::string expected = bits_of(session.run(image(6)));
   int cancelled = 0;
   for (int patience = 0; patience < 40; ++patience) {
@@ -205,13 +217,41 @@ TEST(Serving, NeitherHeedsNorChangesTheCallersSettings) {
   EXPECT_THAT(values<float>(outputs[0]), ElementsAre(1.0F / 3, INFINITY));
 }
 
-TEST(Serving, RunsInsideTheCallersParallelRegion) {
-  const Session session = open_network({.threads = 2});
-  const std::string alone = bits_of(open_network({.threads = 1}).run(image(20)));
+TEST_P(OnBackend, RunsInsideTheCallersParallelRegion) {
+  const Session session = open_network(2, GetParam());
+  const std::string alone = bits_of(open_network(1, GetParam()).run(image(20)));
   std::array<std::string, 2> results;
   const ThreadScope callers(2);
   parallel_tasks(2, 2, [&](int64_t i, Worker) { results[i] = bits_of(session.run(image(20))); });
   EXPECT_THAT(results, ElementsAre(alone, alone));
+}
+
+TEST_P(OnBackend, AForkChangesNothingForEitherProcess) {
+  const Session session = open_network(2, GetParam());
+  const ThreadScope callers(3);
+  const std::string before = bits_of(session.run(image(30)));
+  const pid_t child = fork();
+  if (child == 0) _exit(bits_of(session.run(image(30))) == before ? 0 : 1);
+  int status = -1;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(thread_count(), 3);
+  EXPECT_TRUE(bits_of(session.run(image(30))) == before);
+}
+
+TEST(Serving, OmpNumThreadsLowersTheDefaultAndNeverRaisesIt) {
+  unsetenv("OMP_NUM_THREADS");
+  const int usual = default_thread_count();
+  for (const auto& [text, expected] : {std::pair("1", 1),
+                                       {"1,4", 1},
+                                       {"9999", usual},
+                                       {"0", usual},
+                                       {"-1", usual},
+                                       {"x", usual}}) {
+    setenv("OMP_NUM_THREADS", text, 1);
+    EXPECT_EQ(default_thread_count(), expected) << text;
+  }
+  unsetenv("OMP_NUM_THREADS");
 }
 
 TEST(Serving, TheDefaultThreadCountFollowsAffinity) {

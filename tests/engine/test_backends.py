@@ -1,5 +1,6 @@
 """The option `backend`. The results of both are checked by every differential test."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from support import BACKENDS, assert_close, command, load, normal, saved
 DRAW = Draw(0)
 WEIGHTS = {
     **{f"w{rank}": normal(16, 16, *[3] * rank) / 8 for rank in (1, 2, 3)},
+    "narrow": normal(8, 2, 3, 3),
     "matrix": normal(16, 16),
     "b": normal(16),
     "variance": 1 + normal(16) ** 2,
@@ -43,6 +45,7 @@ CASES = {
     "BatchNormalization": ("y = BatchNormalization(x, b, b, b, variance)", VOLUME),
     "MaxPool": ("y = MaxPool<kernel_shape = [2, 2, 2]>(x)", VOLUME),
     "AveragePool": ("y = AveragePool<kernel_shape = [3, 3]>(x)", IMAGE),
+    "GlobalAveragePool": ("c = Conv(x, w3) y = GlobalAveragePool(c)", VOLUME),
     "Reorder": ("t = Transpose<perm = [0, 2, 3, 4, 1]>(x) y = Reshape(t, flat)", VOLUME),
 }
 QUANTIZE = "q = QuantizeLinear(x, step, middle) d = DequantizeLinear(q, step, middle) "
@@ -140,6 +143,87 @@ def test_a_fused_activation_treats_nan_and_infinities_as_it_does_alone(backend, 
     expected = load(model, backend="native", optimize=False).run({"x": x})["y"]
     actual = load(model, backend=backend).run({"x": x})["y"]
     np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-37)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_nan_survives_an_activation_behind_a_conv_transpose(groups):
+    body = f"t = ConvTranspose<strides = [2], group = {groups}>(x, w) y = Sigmoid(t)"
+    x = np.full((1, 2 * groups, 2), np.nan, np.float32)
+    model = model_for(body, [{"x": x}], w=np.ones((2 * groups, 2, 3), np.float32))
+    for backend in (*BACKENDS, "auto"):
+        assert np.isnan(load(model, backend=backend).run({"x": x})["y"]).all()
+
+
+@pytest.mark.parametrize(
+    ("op", "weights", "shape"),
+    [("MatMul", "byte_matrix", [2, 16]), ("Conv", "byte_filters", [1, 16, 4, 4])],
+)
+def test_signed_and_unsigned_data_may_share_their_weights(op, weights, shape):
+    body = f"""w = DequantizeLinear({weights}, step) p = DequantizeLinear(a, step, low)
+        q = DequantizeLinear(b, step, middle) y = {op}(p, w) z = {op}(q, w)"""
+    feeds = {"a": DRAW.array(shape, np.int8), "b": DRAW.array(shape, np.uint8)}
+    constants = {name: WEIGHTS[name] for name in (weights, "step", "middle")}
+    check(body, [feeds], "y, z", low=np.int8(3), **constants)
+
+
+def test_a_dilated_window_of_bytes_may_step_over_the_data():
+    body = (
+        QUANTIZE
+        + """w = DequantizeLinear(filters, step)
+        y = Conv<dilations = [1, 2], pads = [1, 1, 1, 1]>(d, w)"""
+    )
+    runs = [{"x": normal(1, 16, 4, width)} for width in (1, 2)]
+    check(body, runs, filters=DRAW.array([16, 16, 3, 2], np.int8), **WEIGHTS)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = Conv<group = 8>(x, narrow) r = Conv<group = 8>(x, narrow) s = Add(c, r) y = Relu(s)",
+        "y = MaxPool<kernel_shape = [9, 9]>(x)",
+    ],
+)
+def test_auto_generates_no_code_for_a_dynamic_axis(body, tmp_path):
+    def compilations(shapes):
+        runs = [{"x": normal(*shape)} for shape in shapes]
+        model = model_for(body, runs, **WEIGHTS)
+        session, native = load(model), load(model, backend="native")
+        for feeds in runs:
+            assert_close(session.run(feeds)["y"], native.run(feeds)["y"])
+        steps = "".join(f"run({shape}); print('ran', flush=True)\n" for shape in shapes)
+        return count_compilations(saved(model, tmp_path), "auto", steps)
+
+    first, *later = compilations([(batch, 16, 12, 12) for batch in (1, 3, 2)])
+    assert first > 0
+    assert later == [0, 0]
+    assert compilations([(1, 16, side, 12) for side in (12, 13)]) == [0, 0]
+
+
+def count_compilations(path, backend, steps):
+    """How many primitives oneDNN has compiled before each line 'ran' that the steps print."""
+    script = f"""import numpy, onnxrun
+session = onnxrun.Session({str(path)!r}, backend={backend!r})
+run = lambda shape: session.run({{"x": numpy.ones(shape, numpy.float32)}})
+{steps}"""
+    settings = os.environ | {"ONEDNN_VERBOSE": "profile_create"}
+    output = subprocess.check_output([sys.executable, "-c", script], env=settings, text=True)
+    return [part.count("create:cache_miss") for part in output.split("ran\n")[:-1]]
+
+
+def test_onednn_keeps_its_code_until_memory_is_released_or_there_is_too_much(tmp_path):
+    body = "t = Transpose(x) y = MatMul(x, t)"
+    path = saved(model_for(body, [{"x": normal(rows, 64)} for rows in (1, 2)]), tmp_path)
+    steps = [
+        "run((100, 64)); run((101, 64))",
+        "run((100, 64))",
+        "session.release_memory(); run((101, 64))",
+        "[run((rows, 64)) for rows in range(102, 602)]",
+        "run((101, 64))",
+    ]
+    script = "".join(f"{step}; print('ran', flush=True)\n" for step in steps)
+    counts = count_compilations(path, "onednn", script)
+    assert [count > 0 for count in counts] == [True, False, True, True, True]
+    assert sum(counts) < 1024  # Or else oneDNN's own bound on their number would explain it.
 
 
 @pytest.mark.parametrize("size", [3, 9])

@@ -1,0 +1,88 @@
+#include "kernels/core/team.h"
+
+#include <chrono>
+#include <utility>
+
+#include "kernels/simd/simd.h"
+
+namespace onnxrun {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint32_t offer_unit = 2 * Team::most_threads;
+constexpr uint32_t dismissal = UINT32_MAX;
+
+/// It bridges the gaps between the nodes of a run. On shared cores, five times as much loses a
+/// third of the rate, and so does yielding in place of sleep, which the scheduler counts as time
+/// used.
+constexpr auto spinning_time = 150us;
+
+/// Spins briefly, and then gives the core away.
+uint32_t await_change(const std::atomic<uint32_t>& word, uint32_t old) {
+  const auto end = std::chrono::steady_clock::now() + spinning_time;
+  while (word == old && std::chrono::steady_clock::now() < end) simd::pause();
+  word.wait(old);
+  return word;
+}
+
+}  // namespace
+
+void Team::Share::assign(int64_t begin, int64_t end) {
+  left_.store({static_cast<uint32_t>(begin), static_cast<uint32_t>(end)},
+              std::memory_order_relaxed);
+}
+
+std::optional<int64_t> Team::Share::take(bool from_front) {
+  for (Range left = left_.load(std::memory_order_relaxed); left.begin < left.end;) {
+    const Range rest =
+        from_front ? Range{left.begin + 1, left.end} : Range{left.begin, left.end - 1};
+    if (left_.compare_exchange_weak(left, rest, std::memory_order_relaxed))
+      return from_front ? left.begin : rest.end;
+  }
+  return std::nullopt;
+}
+
+void Team::run(const Tasks& tasks, int64_t threads) {
+  tasks_ = tasks;
+  for (int64_t i = 0; i < threads; ++i)
+    shares_[i].assign(tasks.count * i / threads, tasks.count * (i + 1) / threads);
+  const uint32_t serial = offer_.load(std::memory_order_relaxed) + offer_unit;
+  offer_ = serial + static_cast<uint32_t>(threads);
+  offer_.notify_all();
+  work(0, threads);
+  offer_ = serial;
+  for (uint32_t busy = busy_; busy > 0;) busy = await_change(busy_, busy);
+  if (!failure_) return;
+  has_failed_ = false;
+  std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void Team::serve(Worker worker) {
+  for (uint32_t offer = 0; (offer = await_change(offer_, offer)) != dismissal;) {
+    const int64_t threads = offer % offer_unit;
+    if (worker >= threads) continue;
+    // Either the caller sees this worker as busy, or the worker sees that the offer is over.
+    ++busy_;
+    if (offer_ == offer) work(worker, threads);
+    if (--busy_ == 0) busy_.notify_one();
+  }
+}
+
+void Team::dismiss() {
+  offer_ = dismissal;
+  offer_.notify_all();
+}
+
+void Team::work(Worker worker, int64_t threads) {
+  try {
+    for (int64_t i = 0; i < threads; ++i) {
+      while (const auto task = shares_[(worker + i) % threads].take(i == 0))
+        tasks_.function(tasks_.body, *task, worker);
+    }
+  } catch (...) {
+    if (!has_failed_.exchange(true)) failure_ = std::current_exception();
+  }
+}
+
+}  // namespace onnxrun
