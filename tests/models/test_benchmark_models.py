@@ -28,6 +28,8 @@ SHAPES = {
     "deeplabv3": [(1, 3, 320, 320), (2, 3, 320, 320)],
     "lstm": [(1, 100, 80), (3, 7, 80)],
     "gpt2": [(1, 128), (3, 7)],
+    "deberta": [(1, 128), (3, 7), (1, 300)],
+    "wav2vec2": [(1, 16000), (2, 4321)],
     "resnet18": [(1, 3, 224, 224), (2, 3, 97, 33), (1, 3, 1, 1)],
     "minilm_dynamo": [(1, 128), (3, 7)],
     "resnet50_dynamo": IMAGES[:2],
@@ -36,7 +38,7 @@ each_model = pytest.mark.parametrize("name", SHAPES)
 
 
 def feeds_for(name, shape):
-    if not name.startswith(("minilm", "gpt2")):
+    if not name.startswith(("minilm", "gpt2", "deberta")):
         return {"input": normal(*shape)}
     mask = np.ones(shape, np.int64)
     mask[-1, 1 + shape[1] // 2 :] = 0
