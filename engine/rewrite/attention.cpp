@@ -4,6 +4,7 @@
 
 #include "engine/rewrite/fusion.h"
 #include "engine/rewrite/passes.h"
+#include "graph/core/text.h"
 #include "graph/core/types.h"
 
 namespace onnxrun {
@@ -145,7 +146,8 @@ void fuse_attention(Editor& editor) {
     for (const ValueId id :
          {first.input(0), first.input(1), match[softmax], match.root().input(1)}) {
       if (!builder.has_rank(id) || match.shape(id).size() < 2)
-        match.object(id, "has another rank than the result");
+        match.object(id, format("has {} axes, and the result {}", match.shape(id).size(),
+                                match.shape(match.root().output(0)).size()));
     }
     if (builder.unscaled(match[scores]) != match[product])
       match.object(match[scores], "scales by less than 1e-4 or more than 1e4");

@@ -160,8 +160,12 @@ class EpilogueFusion {
                  : "the epilogue is full");
       } else if (may_be_residual(*next)) {
         const ValueId other = other_input(*next, result());
-        note(format("{} may have another shape than {}", quote(editor_.model().name(other)),
-                    result_name));
+        const std::string other_name = quote(editor_.model().name(other));
+        const std::string shapes =
+            format(": {} and {}", editor_.fact(other), editor_.fact(result()));
+        constexpr size_t longest_readable = 100;
+        note(format("{} may have another shape than {}{}", other_name, result_name,
+                    shapes.size() <= longest_readable ? shapes : ""));
       }
     }
   }

@@ -29,10 +29,14 @@ bool is_large_expansion(const Match& match, ValueId id) {
   double elements = 1;
   for (const Dim& size : std::span(match.shape(id)).subspan(1))
     elements *= static_cast<double>(size.bounds().high);
-  const bool has_residual = node.inputs.size() > 3;
+  const bool has_residual = std::ranges::any_of(
+      post_ops(node), [](const PostOp& post_op) { return post_op.residual.has_value(); });
+  // The fused node's rule does not look at it.
+  const bool has_sound_bias = node.input(2) == no_value ||
+                              match.fact(node.input(2)).shape == Dims{convolution.out_channels};
   return convolution.groups == 1 && is_pointwise(convolution.window) && !has_residual &&
-         convolution.window.size() <= 3 && elements >= least_elements && weights > 0 &&
-         weights <= most_weights;
+         has_sound_bias && convolution.window.size() <= 3 && elements >= least_elements &&
+         weights > 0 && weights <= most_weights;
 }
 
 Pattern convolution(const Pattern& x) {

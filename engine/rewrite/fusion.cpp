@@ -53,7 +53,8 @@ class Fuser {
   void require_surviving_inputs(const Node& fused, Match& match) const {
     for (const ValueId id : fused.inputs) {
       const auto part = std::ranges::find(match.parts, editor_.producer(id), &Match::Part::node);
-      if (part != match.parts.end() && !part->is_shared) match.object(id, "is needed twice");
+      if (part != match.parts.end() && !part->is_shared)
+        match.object(id, "is also an input of the fused node");
     }
   }
 

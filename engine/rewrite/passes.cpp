@@ -52,6 +52,7 @@ constexpr auto passes = std::to_array<Pass>({
     {.name = "epilogues", .on_graph = fuse_epilogues},
     {.name = "expansions", .on_graph = fuse_expansions, .is_native = true},
     {.name = "fold", .on_model = fold_all, .is_needed_for = repeats_heads},
+    {.name = "free_slices", .on_model = free_slices},
 });
 
 bool is_needed(const Pass& pass, const Model& model) {

@@ -24,6 +24,9 @@ void widen_halves(Model& model);
 /// It may leave quantized weights as they are.
 void fold(Model& model, bool keeps_quantized = false);
 
+/// Turns each Slice by a loop's index into an onnxrun.MovingSlice.
+void free_slices(Model& model);
+
 // Each of these is in the file of its name, which says what it fuses.
 void fuse_quantized(Editor& editor);
 void fuse_normalizations(Editor& editor);

@@ -32,12 +32,12 @@ class Forecast {
           made += bytes[id] = tensors.emplace_back(std::move(*tensor)).bytes;
       }
       for (const SlotId id : step.last_uses) freed += bytes[id];
-      // Of two branches, the cheaper may be taken. Only a plain kernel is sure to need its inputs
-      // and its results at once.
+      // Of two branches, the cheaper may be taken.
       size_t nested = step.subplans.empty() ? 0 : SIZE_MAX;
       for (const Plan& subplan : step.subplans) nested = std::min(nested, peak(subplan, tensors));
       const bool may_reuse = !step.subplans.empty() ||
-                             (step.dispatch.kernel != nullptr && step.dispatch.kernel->in_place);
+                             (step.kind == Step::Kind::compute && step.dispatch.kernel->in_place &&
+                              !plan.slots[step.outputs[0]].escapes);
       most = std::max(most, live + std::max(made, nested) - (may_reuse ? freed : 0));
       live += made - freed;
     }

@@ -139,9 +139,10 @@ ValueId condition_of(const Node& node) {
 }
 
 std::string describe(const Node& node, const Model& model) {
-  if (!node.name.empty()) return format("{} {}", escape(node.op), quote(node.name));
-  if (node.output(0) == no_value) return format("an unnamed {}", escape(node.op));
-  return format("the {} that makes {}", escape(node.op), quote(model.name(node.output(0))));
+  const std::string op = escape(node.domain == internal_domain ? label_of(node) : node.op);
+  if (!node.name.empty()) return format("{} {}", op, quote(node.name));
+  if (node.output(0) == no_value) return format("an unnamed {}", op);
+  return format("the {} that makes {}", op, quote(model.name(node.output(0))));
 }
 
 std::unordered_set<const Node*> live_nodes(const Graph& graph) {

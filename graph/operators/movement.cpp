@@ -21,6 +21,8 @@ std::vector<Schema> movement_schemas() {
        "data $starts? $ends? $axes? $steps?",
        {plain("axes").before(10), plain("ends").before(10), plain("starts").before(10)},
        moves | stays_wide},
+      // A Slice that reads its starts and ends as it runs.
+      {"onnxrun.MovingSlice", "data starts ends $axes? $steps?", {}, moves},
       {"SpaceToDepth", "input", {"blocksize"}, moves},
       {"Split",
        "input $split?",

@@ -3,21 +3,6 @@
 #include <utility>
 
 namespace onnxrun {
-namespace {
-
-/// For each index of the axes [first, last) of `shape`, in row-major order.
-std::vector<int64_t> offsets_of(const Shape& shape, const Shape& strides, size_t first,
-                                size_t last) {
-  std::vector<int64_t> offsets = {0};
-  for (size_t axis = first; axis < last; ++axis) {
-    for (const int64_t outer : std::exchange(offsets, {})) {
-      for (int64_t i = 0; i < shape[axis]; ++i) offsets.push_back(outer + (i * strides[axis]));
-    }
-  }
-  return offsets;
-}
-
-}  // namespace
 
 Operand checked_positions(const BindContext& node, Routine& routine, size_t axis) {
   const Operand indices = routine.read_as(node.in(1), DType::int64);
@@ -57,7 +42,20 @@ ElementIndices::ElementIndices(const BindContext& node, Routine& routine, const 
       length_(node.in(1).shape[axis_]),
       size_(data.shape[axis_]),
       stride_(data.strides[axis_]),
-      outer_offsets_(offsets_of(node.in(1).shape, data.strides, 0, axis_)),
-      inner_offsets_(offsets_of(node.in(1).shape, data.strides, axis_ + 1, data.rank())) {}
+      outer_(node.in(1).shape, data.strides, 0, axis_),
+      inner_(node.in(1).shape, data.strides, axis_ + 1, data.rank()) {}
+
+ElementIndices::Span::Span(const Shape& shape, const Shape& strides, size_t first, size_t last) {
+  int64_t run = 1;
+  for (size_t axis = last; axis-- > first;) {
+    if (shape[axis] == 1) continue;
+    if (strides[axis] != run * outermost_stride) {
+      if (run > 1) wrapping.emplace_back(std::exchange(run, 1), outermost_stride);
+      outermost_stride = strides[axis];
+    }
+    run *= shape[axis];
+    count *= shape[axis];
+  }
+}
 
 }  // namespace onnxrun

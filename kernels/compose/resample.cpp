@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "graph/core/memory.h"
 #include "graph/core/types.h"
 #include "kernels/compose/arithmetic.h"
 #include "kernels/core/threads.h"
@@ -35,16 +36,16 @@ void add_lines(Routine& routine, const Operand& x, const Operand& y, size_t axis
 void add_selection(Routine& routine, const Operand& x, const AxisSampling& sampling,
                    const Operand& y) {
   const int64_t bytes = y.strides[sampling.axis] * static_cast<int64_t>(size_of(y.type));
-  add_lines<std::byte>(
-      routine, x, y, sampling.axis, bytes,
-      [bytes, sources = sampling.sources](const std::byte* from, std::byte* to, int64_t position) {
-        // A constant size spares single floats the call.
-        if (bytes == 4) {
-          std::memcpy(to, from + (sources[position] * 4), 4);
-        } else {
-          std::memcpy(to, from + (sources[position] * bytes), bytes);
-        }
-      });
+  add_lines<std::byte>(routine, x, y, sampling.axis, bytes,
+                       [bytes, sampling, sources = sampling.sources()](
+                           const std::byte* from, std::byte* to, int64_t position) {
+                         // A constant size spares single floats the call.
+                         if (bytes == 4) {
+                           std::memcpy(to, from + (sources[position] * 4), 4);
+                         } else {
+                           std::memcpy(to, from + (sources[position] * bytes), bytes);
+                         }
+                       });
 }
 
 template <class T>
@@ -53,26 +54,33 @@ void add_blend(Routine& routine, const Operand& x, const AxisSampling& sampling,
   add_lines<T>(routine, x, y, sampling.axis, inner, [=](const T* from, T* to, int64_t position) {
     std::fill_n(to, inner, 0);
     for (int64_t tap = position * sampling.taps; tap < (position + 1) * sampling.taps; ++tap) {
-      const auto weight = static_cast<T>(sampling.weights[tap]);
+      const auto weight = static_cast<T>(sampling.weights()[tap]);
       if (weight == 0) continue;  // An infinity next door must not leak in as NaN.
-      const T* source = from + (sampling.sources[tap] * inner);
+      const T* source = from + (sampling.sources()[tap] * inner);
       for (int64_t i = 0; i < inner; ++i) to[i] += weight * source[i];
     }
   });
 }
 
 void add_pass(Routine& routine, const Operand& x, const AxisSampling& sampling, const Operand& y) {
-  if (sampling.weights.empty()) return add_selection(routine, x, sampling, y);
+  if (sampling.taps == 0) return add_selection(routine, x, sampling, y);
   if (y.type == DType::float32) return add_blend<float>(routine, x, sampling, y);
   add_blend<double>(routine, x, sampling, y);
 }
 
 }  // namespace
 
+AxisSampling::AxisSampling(size_t along, int64_t positions, int64_t taps_of_each)
+    : axis(along),
+      taps(taps_of_each),
+      entries_(element_count({positions, std::max<int64_t>(taps, 1)})),
+      // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+      tables_(new std::byte[entries_ * (sizeof(int64_t) + (taps > 0 ? sizeof(double) : 0))]) {}
+
 void add_resampling(Routine& routine, const Operand& x, std::vector<AxisSampling> samplings,
                     const Operand& y) {
   if (samplings.empty()) return routine.copy(x, y);
-  const bool blends = !samplings[0].weights.empty();
+  const bool blends = samplings[0].taps > 0;
   const DType type = blends && x.type != DType::float32 ? DType::float64 : x.type;
   const Layout layout = y.layout();
   // Short runs are the slowest, so their axes go first, while an enlarged tensor is still small.

@@ -1,4 +1,4 @@
-// Rebuilds a tensor one axis at a time from tables, for Resize and for Pad's copying modes.
+// Rebuilds a tensor one axis at a time from tables, for Resize.
 #pragma once
 
 #include <vector>
@@ -7,13 +7,23 @@
 
 namespace onnxrun {
 
-struct AxisSampling {
+/// Copies of it share the tables, which start uninitialised.
+class AxisSampling {
+ public:
+  /// Without taps, each position of the result is a copy of a single one.
+  AxisSampling(size_t along, int64_t positions, int64_t taps_of_each = 0);
+
+  /// For each position of the result, `taps` positions of the input, or one.
+  int64_t* sources() const { return reinterpret_cast<int64_t*>(tables_.get()); }
+  /// One for each tap.
+  double* weights() const { return reinterpret_cast<double*>(sources() + entries_); }
+
   size_t axis;
-  /// For each position of the result, `taps` positions of the input.
-  std::vector<int64_t> sources;
-  /// One for each source. Empty if each position is a copy of a single one.
-  std::vector<double> weights;
-  int64_t taps = 1;
+  int64_t taps;
+
+ private:
+  int64_t entries_;
+  std::shared_ptr<std::byte[]> tables_;  // NOLINT(modernize-avoid-c-arrays)
 };
 
 /// Axes without a sampling have the same size in `x` and `y`.

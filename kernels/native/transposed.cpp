@@ -10,8 +10,8 @@
 namespace onnxrun {
 namespace {
 
-/// For windows that lie side by side. Each tap is a group of its own, which writes one pixel of
-/// each.
+/// For windows that do not overlap. Each tap is a product of its own, which writes its one pixel in
+/// every window.
 class Upsampling : public NativeConvolution {
  public:
   Upsampling(const PrepareContext& node, const Filters& filters)
@@ -56,13 +56,13 @@ class ByPhases : public NativeConvolution {
  public:
   ByPhases(const PrepareContext& node, const Filters& filters)
       : NativeConvolution(true),
-        merged_(phases_to_merge(filters)),
+        merged_phases_(phases_to_merge(filters)),
         filters_(filters),
         is_depthwise_(filters.groups > 1 && filters.in_channels == 1 && filters.out_channels == 1) {
-    filters_.window.back().kernel = floor_div(filters.window.back().kernel, merged_);
-    filters_.window.back().stride /= merged_;
-    filters_.out_channels *= merged_;
-    filters_.taps /= merged_;
+    filters_.window.back().kernel = floor_div(filters.window.back().kernel, merged_phases_);
+    filters_.window.back().stride /= merged_phases_;
+    filters_.out_channels *= merged_phases_;
+    filters_.taps /= merged_phases_;
     Shape counts;
     for (const WindowAxis& axis : filters_.window)
       counts.push_back(std::min(axis.kernel.number(), tap_period(axis)));
@@ -78,7 +78,7 @@ class ByPhases : public NativeConvolution {
         {DType::float32, size * int64_t{sizeof(float)}, [this](const void* from, std::byte* to) {
            const std::vector<float> merged = merged_weights(from);
            for (const Phase& phase : phases_)
-             pack_phase(phase, {merged_ > 1 ? merged.data() : from},
+             pack_phase(phase, {merged_phases_ > 1 ? merged.data() : from},
                         reinterpret_cast<float*>(to) + phase.offset);
          }});
   }
@@ -104,10 +104,10 @@ class ByPhases : public NativeConvolution {
   /// From [in, out, taps, phases] to [in, phases, out, taps]. Empty if no phases are merged.
   std::vector<float> merged_weights(const void* given) const {
     const int64_t size = filters_.out_channels * filters_.taps;
-    std::vector<float> merged(merged_ > 1 ? filters_.in_channels * size : 0);
+    std::vector<float> merged(merged_phases_ > 1 ? filters_.in_channels * size : 0);
     for (int64_t at = 0; at < std::ssize(merged); at += size)
-      simd::transpose(MatrixSource{given}.advanced(at).data, merged_, &merged[at], size / merged_,
-                      size / merged_, merged_);
+      simd::transpose(MatrixSource{given}.advanced(at).data, merged_phases_, &merged[at],
+                      size / merged_phases_, size / merged_phases_, merged_phases_);
     return merged;
   }
 
@@ -145,23 +145,23 @@ class ByPhases : public NativeConvolution {
 
   void convolve(const BindContext& node, Routine& routine, const Operand& y) const override {
     Window window = conv_transpose_window(node);
-    if (merged_ == 1) {
+    if (merged_phases_ == 1) {
       add_phases(node, routine, window, node.optional(2), y);
       return add_epilogue(routine, node, y);
     }
     WindowAxis& last = window.back();
-    const int64_t skipped = last.pad_begin.number() % merged_;
+    const int64_t skipped = last.pad_begin.number() % merged_phases_;
     last = {.kernel = filters_.window.back().kernel,
-            .pad_begin = floor_div(last.pad_begin, merged_),
-            .output = ceil_div(last.output + skipped, merged_)};
+            .pad_begin = floor_div(last.pad_begin, merged_phases_),
+            .output = ceil_div(last.output + skipped, merged_phases_)};
     Shape shape = y.shape;
-    shape.back() = last.output.number() * merged_;
+    shape.back() = last.output.number() * merged_phases_;
     const Layout layout = channels_last(y.rank());
     const Operand wide = routine.temporary(DType::float32, shape, layout);
-    shape[1] *= merged_;
-    shape.back() /= merged_;
+    shape[1] *= merged_phases_;
+    shape.back() /= merged_phases_;
     const Operand bias =
-        node.in_or(2, routine, DType::float32, 0).broadcast_to({merged_, y.shape[1]});
+        node.in_or(2, routine, DType::float32, 0).broadcast_to({merged_phases_, y.shape[1]});
     add_phases(node, routine, window, routine.read_as(bias, DType::float32).reshaped({shape[1]}),
                Operand::dense(DType::float32, shape, layout, wide.place));
     routine.copy(wide.sliced(y.rank() - 1, skipped, y.shape.back()), y);
@@ -218,7 +218,7 @@ class ByPhases : public NativeConvolution {
                       {layout_of(phase), std::move(rows), y.place, bias});
   }
 
-  int64_t merged_;
+  int64_t merged_phases_;
   /// After merging.
   Filters filters_;
   bool is_depthwise_;

@@ -71,16 +71,21 @@ class PanelByPanel : Matrices {
  public:
   PanelByPanel(Routine& routine, const Product& product, Epilogue epilogue)
       : Matrices(product, std::move(epilogue)), layout_(1, depth_, columns_) {
-    // Panels, and then rows, are shared out only where matrices are too few. Each part of the rows
+    // Threads get whole matrices if there are enough to even out. Else each matrix has as many
+    // parts as make the total a multiple of the threads: panels first, since each part of the rows
     // packs anew.
-    const int64_t parts = count_ >= 4 * threads_ ? 1 : threads_ / std::gcd(threads_, count_);
+    constexpr int64_t plenty = 4;
+    const int64_t parts = count_ >= plenty * threads_ ? 1 : threads_ / std::gcd(threads_, count_);
     const auto panels = std::ssize(layout_.panels);
     const bool has_few_rows = rows_ <= row_unit;
-    panel_parts_ = panels >= 4 * parts ? (has_few_rows ? parts : panels) : std::gcd(parts, panels);
+    panel_parts_ =
+        panels >= plenty * parts ? (has_few_rows ? parts : panels) : std::gcd(parts, panels);
     row_parts_ = panel_parts_ >= parts ? 1 : std::min(parts / panel_parts_, rows_);
     // With few rows, memory sets the pace. Thin slices then read the operand in the order that it
     // lies in.
-    const int64_t deepest = has_few_rows && b_.strides.back() == 1 && panels > 1 ? 32 : 512;
+    constexpr int64_t thin = 32;
+    constexpr int64_t cached = 512;
+    const int64_t deepest = has_few_rows && b_.strides.back() == 1 && panels > 1 ? thin : cached;
     slice_ = divide_up(depth_, divide_up(depth_, deepest));
     buffers_ =
         routine.temporary(DType::float32, {threads_, slice_ * layout_.panels[0].padded_width});

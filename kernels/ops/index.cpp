@@ -29,9 +29,13 @@ void gather(const BindContext& node, Routine& routine) {
 void gather_elements(const BindContext& node, Routine& routine) {
   routine.add("gather", [indices = ElementIndices(node, routine, node.in(0)), x = node.in(0).place,
                          y = node.out().place, width = size_of(node.type(0))](const Call& call) {
-    indices.for_each(call, [width, from = call.at(x), to = call.at(y)](int64_t i, int64_t offset) {
-      copy_bytes(from + (offset * width), to + (i * width), width);
-    });
+    const auto gather_all = [&](auto bytes) {
+      indices.for_each(call,
+                       [bytes, from = call.at(x), to = call.at(y)](int64_t i, int64_t offset) {
+                         copy_bytes(from + (offset * bytes), to + (i * bytes), bytes);
+                       });
+    };
+    width == 4 ? gather_all(std::integral_constant<size_t, 4>()) : gather_all(width);
   });
 }
 

@@ -1,9 +1,10 @@
 // Operators that copy elements, mostly as views of their input and output.
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
+#include "graph/core/memory.h"
 #include "graph/core/types.h"
-#include "kernels/compose/resample.h"
 #include "kernels/core/threads.h"
 #include "kernels/ops/families.h"
 #include "shape/rules/parameters.h"
@@ -45,6 +46,51 @@ void slice(const BindContext& node, Routine& routine) {
   routine.copy(view, node.out());
 }
 
+/// Its copy is bound anew only when the slice has another shape than before.
+class MovingSlice {
+ public:
+  explicit MovingSlice(const BindContext& node)
+      : x_(node.in(0)),
+        starts_(node.in(1)),
+        ends_(node.in(2)),
+        axes_(node.axes(3, x_.rank()).value_or(spelled_out({}, starts_.size()))),
+        steps_(node.has_input(4) ? numbers(node.integers(4)) : Shape(axes_.size(), 1)) {}
+
+  void operator()(const Call& call) {
+    const auto bound = [&](const Operand& list, size_t i) {
+      return read_element<int64_t>(list.type, call.at(list.place), static_cast<int64_t>(i));
+    };
+    Operand view = x_;
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const auto [start, count, step] =
+          slice_axis(x_.shape[axes_[i]], bound(starts_, i), bound(ends_, i), steps_[i]);
+      view = view.sliced(axes_[i], start.number(), count.number(), step);
+    }
+    const void* from = call.at(std::exchange(view.place, {Place::Space::input}));
+    void* to = (call.results[0] = uninitialized_tensor(view.type, view.shape)).mutable_data();
+    if (shape_ != view.shape) {
+      shape_.reset();
+      copy_ = {};
+      copy_.copy(view, Operand::dense(view.type, view.shape, {}, {Place::Space::output}));
+      shape_ = view.shape;
+    }
+    copy_.run({&from, &to});
+  }
+
+ private:
+  Operand x_;
+  Operand starts_;
+  Operand ends_;
+  std::vector<size_t> axes_;
+  Shape steps_;
+  std::optional<Shape> shape_;
+  Routine copy_;
+};
+
+void moving_slice(const BindContext& node, Routine& routine) {
+  routine.add("copy", MovingSlice(node));
+}
+
 void tile(const BindContext& node, Routine& routine) {
   Operand from = node.in(0);
   Operand to = node.out();
@@ -71,12 +117,21 @@ void space_to_depth(const BindContext& node, Routine& routine) {
                node.out().split(1, node.in(0).shape[1]).split(1, block));
 }
 
-/// Where position `i` of an axis of `size` elements takes its value from, if it is outside.
-int64_t padding_source(std::string_view mode, int64_t i, int64_t size) {
-  if (mode == "edge" || size == 1) return std::clamp<int64_t>(i, 0, size - 1);
-  const int64_t period = mode == "wrap" ? size : 2 * (size - 1);
-  const int64_t phase = ((i % period) + period) % period;
-  return phase < size ? phase : period - phase;
+/// Extends the filled part [begin, end) of an axis of `y` to its end, by copying from that part.
+/// `size` is that of the data, which the padding repeats.
+void extend(Routine& routine, std::string_view mode, const Operand& y, size_t axis, int64_t size,
+            int64_t begin, int64_t end) {
+  if (mode == "edge" || size == 1)
+    return routine.copy(y.sliced(axis, end - 1, 1), y.sliced(axis, end, y.shape[axis] - end));
+  // A mirror leaves out the element at its edge. Each round takes all whole periods that there are.
+  const int64_t skipped = mode == "reflect" ? 1 : 0;
+  for (int64_t count = 0; end < y.shape[axis]; end += count) {
+    const int64_t periods = (end - begin - skipped) / (size - skipped) * (size - skipped);
+    count = std::min(periods, y.shape[axis] - end);
+    routine.copy(
+        skipped > 0 ? y.sliced(axis, end - 2, count, -1) : y.sliced(axis, end - periods, count),
+        y.sliced(axis, end, count));
+  }
 }
 
 Operand pad_value(const BindContext& node, Routine& routine) {
@@ -88,27 +143,35 @@ Operand pad_value(const BindContext& node, Routine& routine) {
 void pad(const BindContext& node, Routine& routine) {
   const std::string_view mode = node.attributes().text("mode");
   Operand kept = node.in(0);
-  Operand interior = node.out();
-  std::vector<AxisSampling> samplings;
+  Operand filled = node.out();
+  Shape starts;
   for (size_t axis = 0; const PadAxis& amounts : pad_axes(node)) {
     const int64_t begin = amounts.begin.number();
     const int64_t cropped =
         std::min<int64_t>(begin, 0) + std::min<int64_t>(amounts.end.number(), 0);
     const int64_t count = std::max<int64_t>(kept.shape[axis] + cropped, 0);
-    const int64_t added = std::max<int64_t>(begin, 0);
     kept = kept.sliced(axis, std::max<int64_t>(-begin, 0), count);
-    interior = interior.sliced(axis, added, count);
-    if (mode != "constant" && count != node.out().shape[axis]) {
-      AxisSampling& sampling = samplings.emplace_back(axis);
-      for (int64_t i = 0; i < node.out().shape[axis]; ++i) {
-        sampling.sources.push_back(padding_source(mode, i - added, count));
-      }
-    }
-    ++axis;
+    filled = filled.sliced(axis++, starts.emplace_back(std::max<int64_t>(begin, 0)), count);
   }
-  if (mode != "constant") return add_resampling(routine, kept, samplings, node.out());
-  if (interior.size() < node.out().size()) routine.copy(pad_value(node, routine), node.out());
-  routine.copy(kept, interior);
+  const Operand filler = mode == "constant" ? pad_value(node, routine) : Operand{};
+  if (kept.size() == 0) return routine.copy(filler, node.out());
+  routine.copy(kept, filled);
+
+  // Inner axes have the shortest runs, so they go first, while there is the least to extend.
+  for (const Layout order = node.out().layout(); const size_t axis : std::views::reverse(order)) {
+    const int64_t size = kept.shape[axis];
+    const int64_t length = node.out().shape[axis];
+    const int64_t start = starts[axis];
+    filled = filled.sliced(axis, -start, length);
+    if (mode == "constant") {
+      routine.copy(filler, filled.sliced(axis, 0, start));
+      routine.copy(filler, filled.sliced(axis, start + size, length - start - size));
+    } else {
+      extend(routine, mode, filled, axis, size, start, start + size);
+      extend(routine, mode, filled.sliced(axis, length - 1, length, -1), axis, size, 0,
+             length - start);
+    }
+  }
 }
 
 void center_crop_pad(const BindContext& node, Routine& routine) {
@@ -158,6 +221,7 @@ std::vector<Kernel> movement_kernels() {
       {"Tile", tile, LayoutPolicy::follow},
       {"Transpose", transpose, LayoutPolicy::any_input},
       {"Trilu", trilu, LayoutPolicy::any_input},
+      {.op = "onnxrun.MovingSlice", .bind = moving_slice, .allocates = true},
   };
 }
 

@@ -1,6 +1,6 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <numeric>
 
 #include "kernels/compose/resample.h"
 #include "kernels/ops/families.h"
@@ -9,14 +9,37 @@
 namespace onnxrun {
 namespace {
 
+enum class Coordinates {
+  half_pixel,
+  asymmetric,
+  pytorch_half_pixel,
+  tf_half_pixel_for_nn,
+  align_corners,
+  half_pixel_symmetric,
+  tf_crop_and_resize,
+};
+
+Coordinates coordinates_of(const Attributes& given) {
+  static constexpr auto names = std::to_array<std::string_view>(
+      {"half_pixel", "asymmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners",
+       "half_pixel_symmetric"});
+  const std::string_view name = given.text("coordinate_transformation_mode");
+  return static_cast<Coordinates>(std::ranges::find(names, name) - names.begin());
+}
+
+/// Without SSE4, std::floor is a call, which would be most of the cost of a table.
+int64_t floor_of(double x) {
+  const auto whole = static_cast<int64_t>(std::clamp(x, -0x1p62, 0x1p62));
+  return whole - (x < static_cast<double>(whole) ? 1 : 0);
+}
+
 /// How one axis of a Resize maps positions of the result to positions of the input. Coordinates are
 /// float32, as in the frameworks that export them, since rounding decides which pixel is nearest.
 class AxisMap {
  public:
   AxisMap(const BindContext& node, size_t axis, const ResizeAxis& geometry)
       : given_(node.attributes()),
-        transform_(given_.text("coordinate_transformation_mode")),
-        rounding_(given_.text("mode") == "nearest" ? given_.text("nearest_mode") : ""),
+        coordinates_(coordinates_of(given_)),
         axis_(axis),
         before_(node.in(0).shape[axis]),
         after_(node.out().shape[axis]),
@@ -35,10 +58,18 @@ class AxisMap {
     return before_ == after_ && scale_ == 1 && roi_start_ == 0 && roi_end_ == 1;
   }
 
-  /// Whether a position of the result lies outside the input, and takes extrapolation_value.
-  bool is_outside(int64_t position) const {
-    return crops() &&
-           (coordinate(position) < 0 || coordinate(position) > static_cast<float>(before_ - 1));
+  /// The runs of positions in the result that lie outside the input, and take extrapolation_value.
+  std::vector<Operand> outside_of(const Operand& y) const {
+    const auto is_outside = [&](int64_t position) {
+      return coordinate(position) < 0 || coordinate(position) > static_cast<float>(before_ - 1);
+    };
+    std::vector<Operand> runs;
+    for (int64_t end = 0; crops() && end < after_; ++end) {
+      const int64_t begin = end;
+      while (end < after_ && is_outside(end)) ++end;
+      if (end > begin) runs.push_back(y.sliced(axis_, begin, end - begin));
+    }
+    return runs;
   }
 
   AxisSampling sampling() const {
@@ -51,40 +82,41 @@ class AxisMap {
   }
 
  private:
-  bool crops() const { return transform_ == "tf_crop_and_resize"; }
+  bool crops() const { return coordinates_ == Coordinates::tf_crop_and_resize; }
 
   float coordinate(int64_t position) const {
     const auto x = static_cast<float>(position);
     const auto before = static_cast<float>(before_);
     const auto after = static_cast<float>(after_);
-    const float centred = ((x + 0.5F) / scale_) - 0.5F;
-    if (transform_ == "half_pixel") return centred;
-    if (transform_ == "asymmetric") return x / scale_;
-    if (transform_ == "pytorch_half_pixel") return after_ > 1 ? centred : 0;
-    if (transform_ == "tf_half_pixel_for_nn") return (x + 0.5F) / scale_;
-    if (transform_ == "align_corners") return after_ > 1 ? x * (before - 1) / (after - 1) : 0;
-    // Measured from the middle, since the specification's form rounds that off its pixel.
-    if (transform_ == "half_pixel_symmetric")
-      return ((before - 1) / 2) + ((x - ((after - 1) / 2)) / scale_);
+    const auto centred = [&] { return ((x + 0.5F) / scale_) - 0.5F; };
+    switch (coordinates_) {
+      using enum Coordinates;
+      case half_pixel: return centred();
+      case asymmetric: return x / scale_;
+      case pytorch_half_pixel: return after_ > 1 ? centred() : 0;
+      case tf_half_pixel_for_nn: return (x + 0.5F) / scale_;
+      case align_corners: return after_ > 1 ? x * (before - 1) / (after - 1) : 0;
+      // Measured from the middle, since the specification's form rounds that off its pixel.
+      case half_pixel_symmetric: return ((before - 1) / 2) + ((x - ((after - 1) / 2)) / scale_);
+      case tf_crop_and_resize: break;
+    }
     if (after_ == 1) return 0.5F * (roi_start_ + roi_end_) * (before - 1);
     return (roi_start_ * (before - 1)) + (x * (roi_end_ - roi_start_) * (before - 1) / (after - 1));
   }
 
-  int64_t clamped(double position) const {
-    return static_cast<int64_t>(std::clamp(position, 0.0, static_cast<double>(before_ - 1)));
-  }
-
-  double round_to_pixel(double x) const {
-    if (rounding_ == "round_prefer_floor") return std::ceil(x - 0.5);
-    if (rounding_ == "round_prefer_ceil") return std::floor(x + 0.5);
-    const bool goes_up = rounding_ == "floor_unless_shrinking" ? scale_ < 1 : rounding_ == "ceil";
-    return goes_up ? std::ceil(x) : std::floor(x);
-  }
+  int64_t clamped(int64_t position) const { return std::clamp<int64_t>(position, 0, before_ - 1); }
 
   AxisSampling nearest() const {
-    AxisSampling result{axis_};
+    const std::string_view rounding = given_.text("nearest_mode");
+    // A ceiling is the floor of the negative.
+    const bool goes_up = rounding == "round_prefer_floor" || rounding == "ceil" ||
+                         (rounding == "floor_unless_shrinking" && scale_ < 1);
+    const int64_t sign = goes_up ? -1 : 1;
+    const double shift = rounding.starts_with("round") ? 0.5 : 0;
+    AxisSampling result(axis_, after_);
     for (int64_t i = 0; i < after_; ++i)
-      result.sources.push_back(clamped(round_to_pixel(coordinate(i))));
+      result.sources()[i] =
+          clamped(sign * floor_of((static_cast<double>(sign) * coordinate(i)) + shift));
     return result;
   }
 
@@ -94,27 +126,27 @@ class AxisMap {
     const double density = given_.flag("antialias") ? std::min(scale_, 1.0F) : 1;
     const auto reach = static_cast<int64_t>(std::ceil(radius / density));
     const bool exclude_outside = given_.flag("exclude_outside");
-    AxisSampling result{.axis = axis_, .taps = 2 * reach};
-    for (int64_t i = 0; i < after_; ++i) {
+    AxisSampling result(axis_, after_, 2 * reach);
+    int64_t* sources = result.sources();
+    double* weights = result.weights();
+    for (int64_t i = 0; i < after_; ++i, sources += result.taps, weights += result.taps) {
       const double centre = coordinate(i);
-      for (int64_t tap = 1 - reach; tap <= reach; ++tap) {
-        const double source = std::floor(centre) + static_cast<double>(tap);
-        const double distance = std::abs(source - centre) * density;
-        result.sources.push_back(clamped(source));
-        const bool excluded =
-            exclude_outside && source != static_cast<double>(result.sources.back());
-        result.weights.push_back(distance < radius && !excluded ? weight(distance) : 0);
+      const int64_t first = floor_of(centre) + 1 - reach;
+      double total = 0;
+      for (int64_t tap = 0; tap < result.taps; ++tap) {
+        const double distance = std::abs(static_cast<double>(first + tap) - centre) * density;
+        sources[tap] = clamped(first + tap);
+        const bool excluded = exclude_outside && sources[tap] != first + tap;
+        total += weights[tap] = distance < radius && !excluded ? weight(distance) : 0;
       }
-      const auto weights = std::span(result.weights).last(result.taps);
-      const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-      for (double& share : weights) share /= total != 0 ? total : 1;
+      for (int64_t tap = 0; total != 1 && total != 0 && tap < result.taps; ++tap)
+        weights[tap] /= total;
     }
     return result;
   }
 
   const Attributes& given_;
-  std::string_view transform_;
-  std::string_view rounding_;
+  Coordinates coordinates_;
   size_t axis_;
   int64_t before_;
   int64_t after_;
@@ -129,9 +161,9 @@ void resize(const BindContext& node, Routine& routine) {
   std::vector<Operand> outside;
   for (size_t axis = 0; const ResizeAxis& geometry : resize_axes(node)) {
     const AxisMap map(node, axis, geometry);
-    if (!map.is_identity()) samplings.push_back(map.sampling());
-    for (int64_t i = 0; !map.is_identity() && i < y.shape[axis]; ++i) {
-      if (map.is_outside(i)) outside.push_back(y.sliced(axis, i, 1));
+    if (!map.is_identity()) {
+      samplings.push_back(map.sampling());
+      std::ranges::copy(map.outside_of(y), std::back_inserter(outside));
     }
     ++axis;
   }

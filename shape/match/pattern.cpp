@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "graph/core/text.h"
+#include "graph/core/types.h"
 
 namespace onnxrun {
 
@@ -81,7 +82,9 @@ ValueId Match::operator[](const Pattern& part) const {
 
 std::optional<double> Match::scalar(ValueId id) const {
   if (id == no_value || !fact(id).values || fact(id).values->size() != 1) return std::nullopt;
-  return fact(id).values->front().real;
+  const Element& value = fact(id).values->front();
+  if (is_floating(fact(id).type) || !value.is_known()) return value.real;
+  return static_cast<double>(value.numerator.number());
 }
 
 void Match::object(ValueId id, std::string_view complaint) {

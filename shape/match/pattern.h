@@ -85,7 +85,7 @@ class Match {
   const Dims& shape(ValueId id) const { return fact(id).shape.value(); }
   const Node& producer(ValueId id) const { return *wiring_->producer(id); }
   const Tensor* constant(ValueId id) const { return model_->constant(id); }
-  /// The value of a floating-point constant with one element.
+  /// The value of a constant with one element. An exponent may be an integer.
   std::optional<double> scalar(ValueId id) const;
   /// Calls `function` with the NodeView of the value's producer, as for conv_parameters.
   template <class Function>

@@ -266,6 +266,15 @@ std::vector<size_t> permutation(const NodeView& node) {
   return {given->begin(), given->end()};
 }
 
+SliceAxis slice_axis(const Dim& size, const Dim& first, const Dim& last, int64_t given_step) {
+  const int64_t step = std::clamp(given_step, -largest_size, largest_size);
+  const Dim highest = step > 0 ? size : size - 1;
+  const Dim start = slice_bound(first, size, 0, highest);
+  const Dim end = slice_bound(last, size, step > 0 ? 0 : -1, highest);
+  const Dim count = max(ceil_div(step > 0 ? end - start : start - end, std::abs(step)), 0);
+  return {start, count, count == 1 ? 1 : step};
+}
+
 std::vector<SliceAxis> slice_axes(const NodeView& node) {
   const auto starts = node.list("starts", 1);
   const auto ends = node.list("ends", 2);
@@ -278,15 +287,10 @@ std::vector<SliceAxis> slice_axes(const NodeView& node) {
 
   std::vector<SliceAxis> result;
   for (const Dim& size : node.shape(0)) result.push_back({0, size});
-  for (size_t i = 0; const int64_t given_step : known(steps)) {
-    if (given_step == 0) throw Fault(format("has a step of 0 in {}", steps));
-    const int64_t step = std::clamp(given_step, -largest_size, largest_size);
-    const Dim& size = node.size({0, axes[i]});
-    const Dim last = step > 0 ? size : size - 1;
-    const Dim start = slice_bound((*starts)[i], size, 0, last);
-    const Dim end = slice_bound((*ends)[i], size, step > 0 ? 0 : -1, last);
-    const Dim count = max(ceil_div(step > 0 ? end - start : start - end, std::abs(step)), 0);
-    result[axes[i++]] = {start, count, count == 1 ? 1 : step};
+  for (size_t i = 0; const int64_t step : known(steps)) {
+    if (step == 0) throw Fault(format("has a step of 0 in {}", steps));
+    result[axes[i]] = slice_axis(node.size({0, axes[i]}), (*starts)[i], (*ends)[i], step);
+    ++i;
   }
   return result;
 }
@@ -309,6 +313,7 @@ std::vector<Rule> movement_rules() {
       {"Expand", expand},
       {"Pad", pad},
       {"Slice", slice},
+      {"onnxrun.MovingSlice", slice},
       {"SpaceToDepth", space_to_depth},
       {"Split", split},
       {"Tile", tile},

@@ -58,6 +58,8 @@ struct SliceAxis {
   int64_t step = 1;
 };
 
+/// `first` and `last` are a start and an end as the node has them. The step is not 0.
+SliceAxis slice_axis(const Dim& size, const Dim& first, const Dim& last, int64_t step);
 /// One entry for every axis of the data.
 std::vector<SliceAxis> slice_axes(const NodeView& node);
 

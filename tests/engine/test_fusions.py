@@ -147,3 +147,12 @@ def test_without_fusion_an_activation_keeps_nan(activation):
     graph = f"g (float[1,4,2,2] x) => (y) {{ c = Conv(x, widen) y = {activation} }}"
     x = np.full((1, 4, 2, 2), np.nan, np.float32)
     assert np.isnan(load(build(graph, **WEIGHTS), optimize=False).run({"x": x})["y"]).all()
+
+
+def test_a_fed_bias_of_the_wrong_size_is_refused_before_a_depthwise_convolution():
+    model = build(
+        "g (float[n,1,h,w] x, float[a] b) => (y) { t = Conv(x, k, b) y = Conv<group = 64>(t, k) }",
+        k=normal(64, 1, 1, 1),
+    )
+    with pytest.raises(onnxrun.Error, match="axis 0 of B to be 64"):
+        load(model).run({"x": normal(1, 1, 3, 3), "b": normal(2)})

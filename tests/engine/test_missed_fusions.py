@@ -9,6 +9,7 @@ from support import command, load, normal, saved
 WEIGHTS = {
     **{name: np.float32(value) for name, value in {"zero": 0, "half": 0.5, "one": 1}.items()},
     **{name: np.float32(value) for name, value in {"two": 2, "root": 1.414, "tiny": 1e-6}.items()},
+    "whole_two": np.int64(2),
     "first": np.int64([0]),
     "last": np.int64([-1]),
     "margins": np.int64([0, 0, 1, 0, 0, 1]),
@@ -71,6 +72,18 @@ def missed(body, outputs="y", x=X):
 )
 def test_the_reason_is_told_once(body, outputs, note):
     assert missed(body, outputs) == [note]
+
+
+def test_a_residual_of_another_shape_is_a_reason():
+    (note,) = missed("c = Conv(x, filters) m = ReduceMean(x, last) y = Add(c, m)")
+    assert note.endswith(
+        "'m' may have another shape than 'c': float32[2, 4, 1] and float32[2, 4, 2]"
+    )
+
+
+def test_an_exponent_may_be_an_integer():
+    model = model_for(NORM.format("last").replace("two", "whole_two"), [{"x": X}], **WEIGHTS)
+    assert [node.op for node in load(model).profile({"x": X}).nodes] == ["LayerNormalization"]
 
 
 def test_another_type_is_a_reason():

@@ -3,7 +3,7 @@ import pytest
 
 import onnxrun
 from differential import Draw, assert_equal, check, model_for, seeds
-from support import load, normal
+from support import assert_gives, build, load, normal
 
 LISTS = {"zero": np.int64([0]), "one": np.int64([1]), "rest": np.int64([-1])}
 
@@ -219,3 +219,41 @@ def test_tensors_survive_any_number_of_cuts(seed):
     runs = [run | {"trips": np.array(draw.int(0, 2))} for run in runs * 2]
     outputs = ", ".join(dict.fromkeys(["v7", "v6", draw.pick(*values[1:])]))
     check(body, runs, outputs, two=np.int64([2]), limit=np.float32(-0.3), **LISTS)
+
+
+@pytest.mark.parametrize("step", [1, 2, -1])
+@pytest.mark.parametrize("dtype", ["float", "int64"])
+def test_a_slice_by_the_index_is_clamped_like_any_other(step, dtype):
+    model = build(
+        f"""g ({dtype}[3, n] x, int64 trips) => (y) {{
+        start = Slice(x, zero, zero, one)
+        y = Loop<body = b (int64 i, bool more, {dtype}[3, ?] sofar) => (more, longer) {{
+            place = Unsqueeze(i, zero) first = Sub(place, width) last = Add(first, reach)
+            part = Slice(x, first, last, one, step) longer = Concat<axis = 1>(sofar, part)
+        }}>(trips, "", start) }}""",
+        **{k: np.int64([v]) for k, v in {"zero": 0, "one": 1, "width": 4, "step": step}.items()},
+        reach=np.int64([3 * np.sign(step)]),
+    )
+    numpy_type = np.float32 if dtype == "float" else np.int64
+    cases = []
+    for size in (7, 1, 0):
+        x = np.arange(3 * size, dtype=numpy_type).reshape(3, size)
+        # ONNX clamps a backward start to the first element, where Python leaves the slice empty.
+        starts = [max(i, -size) if step < 0 else i for i in range(-4, 9)]
+        ends = [i + 3 * np.sign(step) for i in range(-4, 9)]
+        parts = [x[:, a:b:step] for a, b in zip(starts, ends, strict=True)]
+        cases.append(({"x": x, "trips": np.array(13)}, np.concatenate(parts, 1)))
+    assert_gives(model, *cases)
+
+
+def test_a_loop_slices_strings_by_its_index():
+    model = build(
+        """g (string[n] x, int64 trips) => (y) {
+        y = Loop<body = b (int64 i, bool more) => (more, part) {
+            first = Unsqueeze(i, zero) last = Add(first, one) part = Slice(x, first, last)
+        }>(trips, "") }""",
+        zero=np.int64([0]),
+        one=np.int64([1]),
+    )
+    y = load(model).run({"x": ["a", "", "c"], "trips": 3})["y"]
+    assert y.tolist() == [["a"], [""], ["c"]]

@@ -115,6 +115,17 @@ def test_pad_adds_and_crops_in_every_mode(seed):
     check_exactly(body, runs, judge=judge, value=value, **lists)
 
 
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
+def test_padding_may_be_many_times_as_long_as_the_data(mode):
+    runs = [{"x": normal(*shape)} for shape in ((1, 2), (2, 1), (3, 5))]
+    check_exactly(
+        node("Pad", "x, pads", mode=mode),
+        runs,
+        judge=lambda x: [np.pad(x, ((17, 0), (23, 40)), mode)],
+        pads=np.int64([17, 23, 0, 40]),
+    )
+
+
 def test_an_empty_tensor_can_be_padded_with_an_attribute_value():
     body = node("Pad", pads=[1, 0, 1, 2], value=1.5)
     check_exactly(body, [{"x": normal(0, 3)}, {"x": normal(2, 3)}], opset=10)

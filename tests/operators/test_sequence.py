@@ -241,3 +241,15 @@ def test_the_command_takes_and_gives_items_in_archives(tmp_path):
         with np.load(tmp_path / "y.npz") as results:
             assert_same([results[f"longer.{i}"] for i in range(len(items) + 1)], [*items, x])
     assert "--input s=ITEMS.npz" in command(path, "--input", "s.npz", cwd=tmp_path).stderr
+
+
+def test_inserting_leaves_a_sequence_alone_that_is_still_needed():
+    model = build(
+        """g (float[n] x, seq(float[]) fed) => (a, b, c, d) { base = SequenceConstruct(x)
+        a = SequenceInsert(base, x) same = Identity(base) d = SequenceInsert(fed, x)
+        b, c = Loop<body = g (int64 i, bool more, seq(float[]) p, seq(float[]) q) => (more, r, q) {
+            r = SequenceInsert(p, x) }>(two, "", base, same) }""",
+        two=np.int64(2),
+    )
+    x = np.float32([1, 2])
+    assert_gives(model, ({"x": x, "fed": [-x]}, [x, x], [x, x, x], [x], [-x, x]))
