@@ -27,11 +27,12 @@ LOOPS = {
 # Each makes h@ of h#, and has at most four such tensors alive.
 LAYERS = {
     "If": """h@ = If<
-        then_branch = t () => (float[n, m] o#) { a# = Tanh(h#) b# = Neg(a#) o# = Add(h#, b#) },
+        then_branch = t () => (float[n, m] o#) {
+            a# = Tanh(h#) b# = Mul(a#, level) o# = Add(h#, b#) },
         else_branch = e () => (float[n, m] p#) { p# = Neg(h#) }>(choice)""",
     "NonZero": """a# = Tanh(h#) s# = Gather<axis = 1>(a#, zero) c# = Greater(s#, level)
         n# = NonZero(c#) t# = Transpose(n#) j# = Slice(t#, zero, one, one) r# = GatherND(a#, j#)
-        e# = Neg(r#) u# = ScatterND(a#, j#, e#) h@ = Add(h#, u#)""",
+        e# = Sin(r#) u# = ScatterND(a#, j#, e#) h@ = Add(h#, u#)""",
 }
 
 

@@ -18,14 +18,6 @@ constexpr uint32_t dismissal = UINT32_MAX;
 /// used.
 constexpr auto spinning_time = 150us;
 
-/// Spins briefly, and then gives the core away.
-uint32_t await_change(const std::atomic<uint32_t>& word, uint32_t old) {
-  const auto end = std::chrono::steady_clock::now() + spinning_time;
-  while (word == old && std::chrono::steady_clock::now() < end) simd::pause();
-  word.wait(old);
-  return word;
-}
-
 }  // namespace
 
 void Team::Share::assign(int64_t begin, int64_t end) {
@@ -44,6 +36,7 @@ std::optional<int64_t> Team::Share::take(bool from_front) {
 }
 
 void Team::run(const Tasks& tasks, int64_t threads) {
+  is_resting_.store(false, std::memory_order_relaxed);
   tasks_ = tasks;
   for (int64_t i = 0; i < threads; ++i)
     shares_[i].assign(tasks.count * i / threads, tasks.count * (i + 1) / threads);
@@ -72,6 +65,15 @@ void Team::serve(Worker worker) {
 void Team::dismiss() {
   offer_ = dismissal;
   offer_.notify_all();
+}
+
+uint32_t Team::await_change(const std::atomic<uint32_t>& word, uint32_t old) const {
+  using Clock = std::chrono::steady_clock;
+  const auto end = Clock::now() + spinning_time;
+  while (word == old && !is_resting_.load(std::memory_order_relaxed) && Clock::now() < end)
+    simd::pause();
+  word.wait(old);
+  return word;
 }
 
 void Team::work(Worker worker, int64_t threads) {

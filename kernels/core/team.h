@@ -36,6 +36,8 @@ class Team {
 
   /// The life of each other worker, until `dismiss`.
   void serve(Worker worker);
+  /// Has the workers sleep at once, until the next tasks.
+  void rest() { is_resting_.store(true, std::memory_order_relaxed); }
   void dismiss();
 
  private:
@@ -55,11 +57,14 @@ class Team {
     std::atomic<Range> left_;
   };
 
+  /// Spins briefly, and then gives the core away.
+  uint32_t await_change(const std::atomic<uint32_t>& word, uint32_t old) const;
   void work(Worker worker, int64_t threads);
 
   /// A serial number times `offer_unit`, plus the number of threads that may join, which is 0 when
   /// the tasks have all been taken.
   alignas(64) std::atomic<uint32_t> offer_ = 0;
+  std::atomic<bool> is_resting_ = false;
   Tasks tasks_{};
   std::vector<Share> shares_;
   /// The workers that have joined the current offer and not left it.

@@ -117,6 +117,10 @@ ThreadScope::~ThreadScope() {
 
 int thread_count() { return is_nested() ? 1 : omp_get_max_threads(); }
 
+void rest_team() {
+  if (own_team != nullptr && !is_in_task) own_team->team().rest();
+}
+
 void run_tasks(const Tasks& tasks, int64_t threads) {
   const int granted = std::min<int>(thread_count(), Team::most_threads);
   if (granted == 1) {

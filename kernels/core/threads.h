@@ -37,6 +37,9 @@ inline int64_t threads_worth(double multiply_adds) {
   return static_cast<int64_t>(std::clamp<double>(worth, 1, thread_count()));
 }
 
+/// Frees the cores of the caller's team for threads that oneDNN is about to use.
+void rest_team();
+
 /// Offers them to the caller's team. `parallel_tasks` is the way to call it.
 void run_tasks(const Tasks& tasks, int64_t threads);
 

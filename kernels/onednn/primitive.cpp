@@ -28,6 +28,7 @@ class Execution {
 
   void operator()(const Call& call) const {
     const ThreadScope scope(threads_);
+    if (threads_ > 1) rest_team();
     for (size_t i = 0; i < memories_.size(); ++i) memories_[i].set_data_handle(call.at(places_[i]));
     // The C interface takes an array, where the C++ one would build a map on every call.
     dnnl::error::wrap_c_api(
