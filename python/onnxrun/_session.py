@@ -87,7 +87,8 @@ class Session:
 
         Args:
             model: The path of an .onnx file, its contents, or an `onnx.ModelProto`.
-            threads: How many threads one run uses. 0 means one for each CPU of the process.
+            threads: How many threads one run uses. 0 means one for each CPU of the process, and
+                at most OMP_NUM_THREADS.
             optimize: False turns off every rewrite: folding, fusion and the choice of layouts.
             data_folder: Where a model that comes from bytes keeps its external data.
             direct_convolution: Rules out Winograd convolution, which is faster, but spreads a NaN

@@ -24,7 +24,8 @@ using Feeds = NamedTensors;
 using Outputs = NamedTensors;
 
 struct Options {
-  /// How many threads one run uses. 0 means one for each CPU that the process may use.
+  /// How many threads one run uses. 0 means one for each CPU that the process may use, and
+  /// at most OMP_NUM_THREADS.
   int threads = 0;
   /// False turns off every rewrite: folding, fusion and the choice of layouts.
   bool optimize = true;
