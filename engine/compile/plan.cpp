@@ -8,6 +8,7 @@
 #include "engine/compile/layouts.h"
 #include "engine/compile/weights.h"
 #include "graph/core/types.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun {
 namespace {
@@ -285,6 +286,8 @@ class Planner {
     for (SlotId id = 0; id < std::ssize(plan_.slots); ++id) {
       Slot& slot = plan_.slots[id];
       if (slot.owner != id || slot.is_early || slot.is_output) continue;
+      // Memory is released as steps execute, so a last use by a view counts as one by the next step
+      // that does.
       while (slot.last_step < plan_.steps.size() && !plan_.steps[slot.last_step].executes())
         ++slot.last_step;
       if (slot.last_step < plan_.steps.size()) plan_.steps[slot.last_step].last_uses.push_back(id);
@@ -301,19 +304,39 @@ class Planner {
   std::map<std::pair<ValueId, Layout>, SlotId> reordered_;
 };
 
-/// `escapes` tells that of each of the plan's outputs.
+/// Which of a step's results an output of its subgraph becomes, if it may stay in the arena until
+/// then. What a loop collects may not, and nor may what it carries at changing sizes: each would
+/// leave a hole that the next does not fit.
+std::optional<size_t> result_of(const Step& step, const Plan& subplan, size_t output) {
+  const Node& node = step.node;
+  if (node.is("If")) return output;
+  // A Loop's body also takes the iteration and the condition, and gives the condition first.
+  const size_t first = node.is("Loop") ? 1 : 0;
+  size_t carried = node.is("Loop") ? std::max<size_t>(node.inputs.size(), 2) - 2 : 0;
+  try {
+    if (node.is("Scan") && !scanning(node).is_batched) carried = scanning(node).states;
+  } catch (const Fault&) {
+    return std::nullopt;  // Its rule will report that, if a run gets there.
+  }
+  if (output < first || output - first >= carried || output + first >= subplan.inputs.size())
+    return std::nullopt;
+  const auto& before = subplan.slots[subplan.inputs[output + first]].fact.shape;
+  const bool keeps_size = before && before == subplan.slots[subplan.outputs[output]].fact.shape;
+  return keeps_size ? std::optional(output - first) : std::nullopt;
+}
+
+/// Sets `Slot::escapes` in the plan, for the outputs that `escapes` picks, and then in its
+/// subplans.
 void mark_escapes(Plan& plan, const std::function<bool(size_t output)>& escapes) {
   for (size_t i = 0; i < plan.outputs.size(); ++i)
     plan.slots[plan.slots[plan.outputs[i]].owner].escapes |= escapes(i);
   for (Step& step : plan.steps) {
-    const auto is_needed_outside = [&](size_t i) {
-      // A Loop's body gives its condition, then what it carries, and then what is collected.
-      const bool is_carried = step.node.is("Loop") && i > 0 && i + 1 < step.node.inputs.size();
-      const size_t result = is_carried ? i - 1 : i;
-      return (!is_carried && !step.node.is("If")) || result >= step.outputs.size() ||
-             plan.slots[step.outputs[result]].escapes;
-    };
-    for (Plan& subplan : step.subplans) mark_escapes(subplan, is_needed_outside);
+    for (Plan& subplan : step.subplans) {
+      mark_escapes(subplan, [&](size_t output) {
+        const size_t result = result_of(step, subplan, output).value_or(SIZE_MAX);
+        return result >= step.outputs.size() || plan.slots[step.outputs[result]].escapes;
+      });
+    }
   }
 }
 

@@ -15,8 +15,10 @@ void free_slices_in(Graph& graph, std::unordered_set<ValueId>& varying) {
   for (Node& node : graph.nodes) {
     // What this graph makes may lie in another layout, and would have to be reordered whole.
     if (node.is("Slice") && (varies(node.input(1)) || varies(node.input(2))) &&
-        !made.contains(node.input(0)) && node.attributes.all().empty())
+        !made.contains(node.input(0)) && node.attributes.all().empty()) {
       node.set_operator("onnxrun.MovingSlice");
+      node.label = "Slice";  // It has the same rule, so its faults are those of the user's node.
+    }
     for (Graph& subgraph : node.subgraphs) {
       varying.insert(subgraph.inputs.begin(), subgraph.inputs.end());
       free_slices_in(subgraph, varying);

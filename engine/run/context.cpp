@@ -112,18 +112,24 @@ std::vector<Tensor> Context::run(std::span<const Tensor> feeds, const Supervisor
     return run_segments();
   } catch (const Shortage& shortage) {
     throw refusal(shortage, *plan_, feeds, supervisor.memory_limit());
+  } catch (const RunFailure& failure) {
+    // The allocation that failed may be a small part of what the run is known to need.
+    const size_t limit = supervisor.memory_limit();
+    if (failure.fault.kind == ErrorKind::memory && limit > 0 && forecast(*plan_, feeds) > limit)
+      throw refusal(Shortage(0), *plan_, feeds, limit);
+    throw;
   }
 }
 
-std::vector<Tensor> Context::run_nested(std::span<const Tensor> feeds, std::span<Tensor> spent,
+std::vector<Tensor> Context::run_nested(std::span<Tensor> feeds, size_t first_spent, size_t spent,
                                         const Supervisor& supervisor, Profile* profile) {
   supervisor_ = &supervisor;
   profile_ = profile;
   is_nested_ = true;
   for (size_t i = 0; i < feeds.size(); ++i) accept(plan_->inputs[i], feeds[i], 0);
-  for (Tensor& feed : spent) {
-    const SlotId id = plan_->inputs[&feed - feeds.data()];
-    if (!plan_->slots[id].is_early) hold(id, std::exchange(feed, {}));
+  for (size_t i = first_spent; i < first_spent + spent; ++i) {
+    const SlotId id = plan_->inputs[i];
+    if (!plan_->slots[id].is_early) hold(id, std::exchange(feeds[i], {}));
   }
   return run_segments();
 }
@@ -255,15 +261,16 @@ std::vector<Tensor> Context::take_outputs() {
   outputs.reserve(plan_->outputs.size());
   for (const SlotId id : plan_->outputs) {
     // Memory that this run allocated goes to the first output that has it, and a caller's buffer to
-    // the output that it was given for. All else is copied.
+    // the output that it was given for. So does a feed that a subgraph owns. All else is copied.
     const SlotId owner = plan_->slots[id].owner;
     Tensor& held = slots_[owner].tensor;
     const auto buffer = std::ranges::find_if(buffers_, [&](Buffered each) {
       return each != nullptr && each->second.data() == held.data();
     });
+    const Slot& slot = plan_->slots[owner];
+    const bool may_pass = slot.origin != Origin::feed || (!slot.escapes && is_sole_owner(held));
     const bool is_its_own =
-        !plan_->slots[owner].is_early && plan_->slots[owner].origin != Origin::feed &&
-        held.type() != DType::undefined &&
+        !slot.is_early && may_pass && held.type() != DType::undefined &&
         (buffer == buffers_.end() || buffer - buffers_.begin() == std::ssize(outputs));
     outputs.push_back(is_its_own ? std::exchange(held, {}).reshaped(shape(id)) : clone(view(id)));
   }

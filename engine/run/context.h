@@ -28,9 +28,9 @@ class Context {
   std::vector<Tensor> run(std::span<const Tensor> feeds, const Supervisor& supervisor,
                           Profile* profile = nullptr, std::span<const Buffered> buffers = {});
 
-  /// For the plan of a subgraph. `spent` is a part of `feeds` that the caller no longer needs. It
-  /// is taken away, so that its memory is free after its last use.
-  std::vector<Tensor> run_nested(std::span<const Tensor> feeds, std::span<Tensor> spent,
+  /// For the plan of a subgraph. It takes away the `spent` feeds from `first_spent` on, so that
+  /// their memory is free after its last use.
+  std::vector<Tensor> run_nested(std::span<Tensor> feeds, size_t first_spent, size_t spent,
                                  const Supervisor& supervisor, Profile* profile);
 
  private:

@@ -46,7 +46,7 @@ class Body {
     const std::span carried = std::span(feeds_).subspan(first, count);
     types_.resize(count);
     std::ranges::transform(carried, types_.begin(), &Tensor::type);
-    Tensors results = context_.run_nested(feeds_, carried, supervisor_, profile_);
+    Tensors results = context_.run_nested(feeds_, first, count, supervisor_, profile_);
     for (size_t i = 0; i < count; ++i) {
       carried[i] = std::move(results[first_result + i]);
       const DType type = carried[i].type();
@@ -120,14 +120,14 @@ Tensors run_loop(const Node& node, Body& body, std::span<Tensor> inputs) {
 }
 
 /// `inputs` is the states and then what is scanned, of which it takes the first `length` positions.
-Tensors run_scan(const Scanning& scan, Body& body, std::span<const Tensor> inputs,
+Tensors run_scan(const Scanning& scan, Body& body, std::span<Tensor> inputs,
                  std::optional<int64_t> length = {}) {
   const auto scanned = inputs.subspan(scan.states);
   const auto axis_of = [&](size_t i) {
     return normalize_axis(scan.inputs[i].axis, scanned[i].shape().size());
   };
   const int64_t trips = length.value_or(scanned[0].shape()[axis_of(0)]);
-  for (size_t i = 0; i < scan.states; ++i) body.feed(i) = inputs[i];
+  for (size_t i = 0; i < scan.states; ++i) body.feed(i) = std::move(inputs[i]);
 
   std::vector<Tensors> scans(scan.outputs.size());
   for (int64_t trip = 0; trip < trips; ++trip) {
@@ -218,7 +218,8 @@ Tensors run_subgraphs(const Step& step, std::span<Context> contexts, std::span<T
   const Node& node = step.node;
   if (node.is("If")) {
     const size_t branch = node.subgraph_index(is_true(inputs[0]) ? "then_branch" : "else_branch");
-    return contexts[branch].run_nested(inputs.subspan(1), inputs.subspan(1), supervisor, profile);
+    return contexts[branch].run_nested(inputs.subspan(1), 0, inputs.size() - 1, supervisor,
+                                       profile);
   }
   Body body(step, contexts, inputs, supervisor, profile);
   const auto own = inputs.first(node.inputs.size());

@@ -1,11 +1,24 @@
 #include "engine/run/shortage.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "graph/core/text.h"
 
 namespace onnxrun {
 namespace {
+
+/// Whether the step runs one of its subgraphs, whatever the data is.
+bool surely_enters(const Plan& plan, const Step& step) {
+  if (step.kind != Step::Kind::control) return false;
+  if (!step.node.is("Loop")) return step.node.is("If");
+  const auto allows_a_trip = [&](SlotId id) {
+    if (id == no_slot) return true;
+    const auto& values = plan.slots[id].fact.values;
+    return values && values->size() == 1 && provably_at_least(values->front().numerator, 1);
+  };
+  return std::ranges::all_of(step.inputs | std::views::take(2), allows_a_trip);
+}
 
 /// The least that a plan needs at the sizes of some feeds, from its symbolic shapes alone.
 class Forecast {
@@ -33,8 +46,11 @@ class Forecast {
       }
       for (const SlotId id : step.last_uses) freed += bytes[id];
       // Of two branches, the cheaper may be taken.
-      size_t nested = step.subplans.empty() ? 0 : SIZE_MAX;
-      for (const Plan& subplan : step.subplans) nested = std::min(nested, peak(subplan, tensors));
+      size_t nested = 0;
+      if (surely_enters(plan, step)) {
+        nested = SIZE_MAX;
+        for (const Plan& inner : step.subplans) nested = std::min(nested, peak(inner, tensors));
+      }
       const bool may_reuse = !step.subplans.empty() ||
                              (step.kind == Step::Kind::compute && step.dispatch.kernel->in_place &&
                               !plan.slots[step.outputs[0]].escapes);
@@ -67,6 +83,11 @@ class Forecast {
 };
 
 }  // namespace
+
+size_t forecast(const Plan& plan, std::span<const Tensor> feeds) {
+  std::vector<SizedTensor> tensors;
+  return Forecast(plan, feeds).peak(plan, tensors);
+}
 
 Interruption refusal(Shortage shortage, const Plan& plan, std::span<const Tensor> feeds,
                      size_t limit) {

@@ -22,8 +22,10 @@ struct Shortage : Interruption {
   std::vector<SizedTensor> tensors;
 };
 
-/// Also looks at the segments and subgraphs that the run has not reached, as far as their sizes
-/// follow from those of the feeds.
+/// The least that a whole run needs, as far as its sizes follow from those of the feeds.
+size_t forecast(const Plan& plan, std::span<const Tensor> feeds);
+
+/// It states the forecast, if that is more than the shortage.
 Interruption refusal(Shortage shortage, const Plan& plan, std::span<const Tensor> feeds,
                      size_t limit);
 

@@ -76,7 +76,8 @@ MemoryBudget::~MemoryBudget() { budget = outer_; }
 void MemoryBudget::require_room(size_t bytes) {
   if (budget == nullptr || *budget->held_ + bytes <= budget->limit_) return;
   throw Error(ErrorKind::memory,
-              format("{} bytes more would pass the memory limit of {}", bytes, budget->limit_));
+              format("{} bytes more would pass the memory limit of {}, of which {} are in use",
+                     bytes, budget->limit_, held()));
 }
 
 size_t MemoryBudget::held() { return budget != nullptr ? budget->held_->load() : 0; }

@@ -60,8 +60,8 @@ struct InputSchema {
 
 struct AttributeSchema {
   /// An attribute without a default. families.h has the functions that make the others.
-  AttributeSchema(const char* attribute)
-      : name(attribute) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  AttributeSchema(const char* attribute) : name(attribute) {}
 
   /// Limit it to some opsets. An attribute whose default has changed has an entry for each default.
   AttributeSchema since(int64_t opset) &&;

@@ -13,9 +13,8 @@ using namespace std::chrono_literals;
 constexpr uint32_t offer_unit = 2 * Team::most_threads;
 constexpr uint32_t dismissal = UINT32_MAX;
 
-/// It bridges the gaps between the nodes of a run. On shared cores, five times as much loses a
-/// third of the rate, and so does yielding in place of sleep, which the scheduler counts as time
-/// used.
+/// It bridges the gaps between the nodes of a run. On shared cores, spinning for 1 ms loses a third
+/// of the rate. Yielding is no better than spinning, since the scheduler charges it as time used.
 constexpr auto spinning_time = 150us;
 
 }  // namespace

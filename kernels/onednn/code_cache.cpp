@@ -31,7 +31,8 @@ dnnl::primitive compile(const dnnl::primitive_desc_base& description) {
   const int64_t before = bytes_touched_by_this_thread();
   dnnl::primitive primitive(description.get());
   cached_bytes += bytes_touched_by_this_thread() - before;
-  // It is made after oneDNN's cache and so ends before that, which a static Session may outlive.
+  // A static Session may outlive oneDNN's cache. This object is destroyed just before that cache,
+  // and with a count of 0, `release_code` no longer touches it.
   static const struct Closer {
     ~Closer() { cached_bytes = 0; }
   } closer;

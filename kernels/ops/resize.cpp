@@ -22,7 +22,7 @@ enum class Coordinates {
 Coordinates coordinates_of(const Attributes& given) {
   static constexpr auto names = std::to_array<std::string_view>(
       {"half_pixel", "asymmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn", "align_corners",
-       "half_pixel_symmetric"});
+       "half_pixel_symmetric", "tf_crop_and_resize"});
   const std::string_view name = given.text("coordinate_transformation_mode");
   return static_cast<Coordinates>(std::ranges::find(names, name) - names.begin());
 }

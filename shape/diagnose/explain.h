@@ -16,12 +16,12 @@ class Trial;
 /// A failure in a run, as the engine saw it.
 struct RunFailure : std::exception {
   RunFailure(Fault cause, const Node& node)
-      : fault(std::move(cause)), origin(node.origin), op(node.op) {}
+      : fault(std::move(cause)), origin(node.origin), op(label_of(node)) {}
 
   Fault fault;
   /// `Node::origin` of the node that failed.
   int32_t origin;
-  /// Its operator, which a rewrite may have chosen.
+  /// Its operator, or those that a rewrite has made it of.
   std::string op;
   /// The feeds, and every other tensor whose size the run had found by then.
   Observations observed;

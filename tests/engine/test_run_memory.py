@@ -97,6 +97,10 @@ LAYERS = {
         b# = Mul(a#, f#) h@ = Add(h#, b#)""",
     "Loop": """h@ = Loop<body = g (int64 i#, bool m#, float[1, n] c#) => (m#, o#) {
         a# = Softmax(c#) o# = Add(c#, a#) }>(two, go, h#)""",
+    "Scan": """h@ = Scan<num_scan_inputs = 1, body = g (float[1, n] c#, bool f#) => (o#) {
+        a# = Softmax(c#) o# = Add(c#, a#) }>(h#, flags)""",
+    "passing": """h@ = If<then_branch = g () => (o#) { o# = Identity(h#) },
+        else_branch = g () => (e#) { e# = Neg(h#) }>(p)""",
 }
 
 
@@ -112,12 +116,27 @@ def deep_model(kinds, depth):
 FEEDS = {"h0": normal(1, WIDTH), "p": np.array(True), "flags": np.array([True, False])}
 
 
-@pytest.mark.parametrize("kinds", [["If"], ["NonZero"], ["Loop"], list(LAYERS)], ids="+".join)
+@pytest.mark.parametrize(
+    "kinds",
+    [["If"], ["NonZero"], ["Loop"], ["Scan"], ["Loop", "passing"], list(LAYERS)],
+    ids="+".join,
+)
 def test_memory_follows_the_live_tensors_at_any_depth(kinds):
     live = (3 if "If" in kinds else 2) * ROW
     session = load(deep_model(kinds, 24), memory_limit=int(1.25 * live))
     for _ in range(2):
         assert session.profile(FEEDS).arena_bytes >= 2 * ROW
+
+
+def test_a_carried_tensor_that_grows_needs_room_for_two():
+    model = build(
+        """g (float[1, n] x, int64 trips) => (y) { all = Loop<body = g (int64 i, bool more,
+        float[?, n] a) => (more, b) { b = Concat<axis = 0>(a, x) }>(trips, go, x)
+        y = ReduceSum(all) }""",
+        **CONSTANTS,
+    )
+    session = load(model, memory_limit=int(1.05 * (20 + 21) * ROW))
+    assert session.run({"x": np.ones((1, WIDTH), np.float32), "trips": 20})["y"] == 21 * WIDTH
 
 
 def stated_need(model, feeds, limit):
@@ -151,3 +170,22 @@ def test_a_refusal_counts_what_lies_beyond_a_branch():
     needed, error = stated_need(model, {"x": normal(1000, 1), "p": np.array(True)}, 100)
     assert 8_000_000 <= needed <= 8_100_000
     assert set(error.tensors[:2]) == {"square", "y"}
+
+
+@pytest.mark.parametrize(("trips", "least", "most"), [("two", 4e6, 4.1e6), ("count", 0, 2e4)])
+def test_a_refusal_counts_a_loop_only_if_that_is_sure_to_run(trips, least, most):
+    model = build(
+        f"""g (float[n, 1] x, int64 count) => (y) {{ a = Sin(x)
+        y = Loop<body = g (int64 i, bool more) => (more, sum) {{ row = Transpose(a)
+            square = Add(a, row) sum = ReduceSum(square) }}>({trips}, go) }}""",
+        **CONSTANTS,
+    )
+    assert least <= stated_need(model, {"x": normal(1000, 1), "count": 0}, 100)[0] <= most
+
+
+def test_a_refusal_looks_past_a_node_that_allocates_its_own_result():
+    model = build(
+        """g (float[n, 1] x) => (found, y) { found = NonZero(x) row = Transpose(x)
+        y = Add(x, row) }"""
+    )
+    assert stated_need(model, {"x": normal(1000, 1)}, 100)[0] >= 4_000_000

@@ -257,3 +257,16 @@ def test_a_loop_slices_strings_by_its_index():
     )
     y = load(model).run({"x": ["a", "", "c"], "trips": 3})["y"]
     assert y.tolist() == [["a"], [""], ["c"]]
+
+
+def test_a_fault_in_a_slice_by_the_index_is_the_users_own():
+    model = build(
+        """g (float[n] x, int64[1] step, int64 trips) => (y) {
+        y = Loop<body = b (int64 i, bool more) => (more, part) {
+            first = Unsqueeze(i, zero) [cut] part = Slice(x, first, first, zero, step)
+        }>(trips, "") }""",
+        zero=np.int64([0]),
+    )
+    with pytest.raises(onnxrun.Error, match=r"^Slice 'cut' has a step of 0") as caught:
+        load(model).run({"x": normal(3), "step": [0], "trips": 2})
+    assert caught.value.kind == "shape"
