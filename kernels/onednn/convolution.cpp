@@ -52,6 +52,7 @@ template <class Forward>
 std::optional<size_t> add_convolution(Routine& routine, const WeightedPrimitive& primitive,
                                       const Window& window, Weights* weights,
                                       const BindContext* node) {
+  if (!has_modest_steps(window)) return std::nullopt;
   Shape strides;
   Shape gaps;  // oneDNN counts the gaps of a dilation, so a dense kernel has 0.
   Shape pad_begin;

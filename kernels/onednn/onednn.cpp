@@ -146,13 +146,7 @@ class OnednnImplementation : public Implementation {
 
   void bind(const BindContext& node, Routine& routine) const override {
     // oneDNN refuses some empty inputs, and leaves the result of others unwritten.
-    const auto bind_primitive = [&](const BindContext& part, Routine& into) {
-      return bind_(part, into, weights_.get());
-    };
-    if (node.in(0).size() > 0 &&
-        (goes_by_sample_ && node.rank(0) >= 3 ? bind_each_sample(node, routine, bind_primitive)
-                                              : bind_primitive(node, routine)))
-      return;
+    if (node.in(0).size() > 0 && binds_primitive(node, routine)) return;
     routine = {};
     natively_(weights_ ? node.with_input_at(1, weights_->as_given(routine)) : node, routine);
   }
@@ -164,6 +158,18 @@ class OnednnImplementation : public Implementation {
   Backend backend() const override { return Backend::onednn; }
 
  private:
+  bool binds_primitive(const BindContext& node, Routine& routine) const {
+    const auto bind_part = [&](const BindContext& part, Routine& into) {
+      return bind_(part, into, weights_.get());
+    };
+    try {
+      return goes_by_sample_ && node.rank(0) >= 3 ? bind_each_sample(node, routine, bind_part)
+                                                  : bind_part(node, routine);
+    } catch (const dnnl::error&) {
+      return false;  // It finds some sizes to be beyond it only when it writes the code.
+    }
+  }
+
   decltype(Operator::bind) bind_;
   Bind natively_;
   bool goes_by_sample_;

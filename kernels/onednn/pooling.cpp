@@ -24,6 +24,7 @@ Window whole_image(const Operand& x) {
 
 dnnl::pooling_forward::primitive_desc describe_pool(Pooling kind, const Window& window,
                                                     const Operand& x, const Operand& y) {
+  if (!has_modest_steps(window)) return {};
   Shape kernel;
   Shape strides;
   Shape pad_begin;

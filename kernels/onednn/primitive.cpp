@@ -1,5 +1,7 @@
 #include "kernels/onednn/primitive.h"
 
+#include <algorithm>
+
 #include "graph/core/text.h"
 #include "kernels/core/threads.h"
 #include "kernels/onednn/code_cache.h"
@@ -59,6 +61,13 @@ bool is_fast(const dnnl::primitive_desc_base& primitive) {
   // The reference code for reorders is called "simple".
   const std::string_view name = primitive.impl_info_str();
   return name.find("ref") == std::string_view::npos && !name.starts_with("simple");
+}
+
+bool has_modest_steps(const Window& window) {
+  constexpr int64_t longest = 1024;
+  return std::ranges::all_of(window, [](const WindowAxis& axis) {
+    return axis.stride <= longest && axis.dilation <= longest;
+  });
 }
 
 int threads_for(double flops) {

@@ -4,6 +4,7 @@
 #include <dnnl.hpp>
 
 #include "kernels/core/contexts.h"
+#include "shape/rules/parameters.h"
 
 namespace onnxrun::onednn {
 
@@ -29,6 +30,9 @@ dnnl::primitive_attr base_attributes();
 
 /// False if oneDNN refused, or fell back on reference code, which is some 200 times slower.
 bool is_fast(const dnnl::primitive_desc_base& primitive);
+
+/// Whether oneDNN's code, which has offsets of 32 bits, can take the window's steps.
+bool has_modest_steps(const Window& window);
 
 /// The threads worth using for so many operations. A primitive must be made and run with the same.
 int threads_for(double flops);

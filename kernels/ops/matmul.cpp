@@ -44,10 +44,13 @@ Prepared packed_matrix(const PrepareContext& candidate) {
 }
 
 template <BindProduct bind>
+void unpacked(const BindContext& node, Routine& routine) {
+  bind(node, routine, add_product);
+}
+
+template <BindProduct bind>
 Kernel product_kernel(std::string_view op) {
-  return choice_of(
-      op, LayoutPolicy::any_input, {packed_matrix<bind>},
-      [](const BindContext& node, Routine& routine) { bind(node, routine, add_product); });
+  return choice_of(op, LayoutPolicy::any_input, {packed_matrix<bind>}, unpacked<bind>);
 }
 
 }  // namespace

@@ -249,14 +249,14 @@ def insightface(folder):
 
 
 def hide_onnxruntime(folder):
-    """Put a folder of links, to all else that is there, in place of the one that holds it."""
-    packages = Path(importlib.util.find_spec("onnxruntime").origin).parents[1]
-    links = Path(tempfile.mkdtemp(dir=folder))
-    for entry in packages.iterdir():
-        if not entry.name.startswith("onnxruntime"):
-            (links / entry.name).symlink_to(entry)
-    sys.path[sys.path.index(str(packages))] = str(links)
-    assert importlib.util.find_spec("onnxruntime") is None
+    """Put a folder of links, to all else that is there, in place of each that holds it."""
+    while spec := importlib.util.find_spec("onnxruntime"):
+        packages = Path(spec.origin).parents[1]
+        links = Path(tempfile.mkdtemp(dir=folder))
+        for entry in packages.iterdir():
+            if not entry.name.startswith("onnxruntime"):
+                (links / entry.name).symlink_to(entry)
+        sys.path[sys.path.index(str(packages))] = str(links)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import pytest
 
 import onnxrun
 from differential import Draw, check, model_for, profile
-from support import BACKENDS, assert_close, command, load, normal, saved
+from support import BACKENDS, assert_close, command, load, normal, reference, saved
 
 DRAW = Draw(0)
 WEIGHTS = {
@@ -224,6 +224,18 @@ def test_onednn_keeps_its_code_until_memory_is_released_or_there_is_too_much(tmp
     counts = count_compilations(path, "onednn", script)
     assert [count > 0 for count in counts] == [True, False, True, True, True]
     assert sum(counts) < 1024  # Or else oneDNN's own bound on their number would explain it.
+
+
+@pytest.mark.parametrize("stride", [2**20, 2**28, 2**31 - 1])
+@pytest.mark.parametrize("op", ["AveragePool", "MaxPool", "Conv"])
+def test_a_stride_beyond_the_image_takes_the_first_window(op, stride):
+    def model_with(step):
+        inputs = "x, w2" if op == "Conv" else "x"
+        return model_of(f"y = {op}<kernel_shape = [3, 3], strides = [2, {step}]>({inputs})", IMAGE)
+
+    expected = reference(model_with(100), {"x": IMAGE})["y"]
+    for backend in BACKENDS:
+        assert_close(load(model_with(stride), backend=backend).run({"x": IMAGE})["y"], expected)
 
 
 @pytest.mark.parametrize("size", [3, 9])
