@@ -47,11 +47,17 @@ def test_fails_for_the_stated_reason(name, monkeypatch):
         compared.append((model_dir and Path(model_dir), expected, actual))
         compare(expected, actual, *bounds, model_dir=model_dir, **more_bounds)
 
+    def run_repeatedly():
+        """The ten unseeded draws of a Bernoulli test equal NumPy's now and then, by chance."""
+        for _ in range(20):
+            compared.clear()
+            run(name)
+
     monkeypatch.setattr(
         onnx.backend.test.BackendTest, "assert_similar_outputs", staticmethod(compare_and_note)
     )
     with pytest.raises((AssertionError, TypeError, onnxrun.Error)) as failure:
-        run(name)
+        run_repeatedly()
     REASONS[name](Outcome(failure.value, *(compared[0] if compared else [None] * 3)))
 
 
