@@ -43,14 +43,16 @@ Prepared packed_matrix(const PrepareContext& candidate) {
       });
 }
 
-template <BindProduct bind>
-void unpacked(const BindContext& node, Routine& routine) {
+/// No template, in which GCC 14.3 fails to make a Multiply of the function.
+void bind_unpacked(BindProduct bind, const BindContext& node, Routine& routine) {
   bind(node, routine, add_product);
 }
 
 template <BindProduct bind>
 Kernel product_kernel(std::string_view op) {
-  return choice_of(op, LayoutPolicy::any_input, {packed_matrix<bind>}, unpacked<bind>);
+  return choice_of(
+      op, LayoutPolicy::any_input, {packed_matrix<bind>},
+      [](const BindContext& node, Routine& routine) { bind_unpacked(bind, node, routine); });
 }
 
 }  // namespace
