@@ -1,6 +1,6 @@
 #include "kernels/core/team.h"
 
-#include <chrono>
+#include <algorithm>
 #include <utility>
 
 #include "kernels/simd/simd.h"
@@ -9,13 +9,18 @@ namespace onnxrun {
 namespace {
 
 using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
 constexpr uint32_t offer_unit = 2 * Team::most_threads;
 constexpr uint32_t dismissal = UINT32_MAX;
 
-/// It bridges the gaps between the nodes of a run. On shared cores, spinning for 1 ms loses a third
-/// of the rate. Yielding is no better than spinning, since the scheduler charges it as time used.
-constexpr auto spinning_time = 150us;
+/// The least bridges the gaps between the nodes of a run. On shared cores, always spinning for 1 ms
+/// loses a third of the rate. Yielding is no better, since the scheduler charges it as time used.
+constexpr std::chrono::nanoseconds least_spinning = 150us;
+constexpr std::chrono::nanoseconds most_spinning = 3ms;
+/// Long tasks end further apart, and a virtual machine may take a millisecond to wake a core. So a
+/// thread may also spin for this fraction of the time that it has just worked.
+constexpr int work_per_spinning = 4;
 
 }  // namespace
 
@@ -42,21 +47,23 @@ void Team::run(const Tasks& tasks, int64_t threads) {
   const uint32_t serial = offer_.load(std::memory_order_relaxed) + offer_unit;
   offer_ = serial + static_cast<uint32_t>(threads);
   offer_.notify_all();
-  work(0, threads);
+  const Duration worked = work(0, threads);
   offer_ = serial;
-  for (uint32_t busy = busy_; busy > 0;) busy = await_change(busy_, busy);
+  for (uint32_t busy = busy_; busy > 0;) busy = await_change(busy_, busy, worked);
   if (!failure_) return;
   has_failed_ = false;
   std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
 void Team::serve(Worker worker) {
-  for (uint32_t offer = 0; (offer = await_change(offer_, offer)) != dismissal;) {
+  Duration worked{};
+  for (uint32_t offer = 0; (offer = await_change(offer_, offer, worked)) != dismissal;) {
+    worked = {};
     const int64_t threads = offer % offer_unit;
     if (worker >= threads) continue;
     // Either the caller sees this worker as busy, or the worker sees that the offer is over.
     ++busy_;
-    if (offer_ == offer) work(worker, threads);
+    if (offer_ == offer) worked = work(worker, threads);
     if (--busy_ == 0) busy_.notify_one();
   }
 }
@@ -66,16 +73,18 @@ void Team::dismiss() {
   offer_.notify_all();
 }
 
-uint32_t Team::await_change(const std::atomic<uint32_t>& word, uint32_t old) const {
-  using Clock = std::chrono::steady_clock;
-  const auto end = Clock::now() + spinning_time;
+uint32_t Team::await_change(const std::atomic<uint32_t>& word, uint32_t old,
+                            Duration worked) const {
+  const auto end =
+      Clock::now() + std::clamp(worked / work_per_spinning, least_spinning, most_spinning);
   while (word == old && !is_resting_.load(std::memory_order_relaxed) && Clock::now() < end)
     simd::pause();
   word.wait(old);
   return word;
 }
 
-void Team::work(Worker worker, int64_t threads) {
+Team::Duration Team::work(Worker worker, int64_t threads) {
+  const auto start = Clock::now();
   try {
     for (int64_t i = 0; i < threads; ++i) {
       while (const auto task = shares_[(worker + i) % threads].take(i == 0))
@@ -84,6 +93,7 @@ void Team::work(Worker worker, int64_t threads) {
   } catch (...) {
     if (!has_failed_.exchange(true)) failure_ = std::current_exception();
   }
+  return Clock::now() - start;
 }
 
 }  // namespace onnxrun

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <exception>
 #include <optional>
@@ -41,6 +42,8 @@ class Team {
   void dismiss();
 
  private:
+  using Duration = std::chrono::nanoseconds;
+
   /// The tasks that are left of one share. Its owner works from the front, and others from the
   /// back.
   class alignas(64) Share {
@@ -58,8 +61,9 @@ class Team {
   };
 
   /// Spins briefly, and then gives the core away.
-  uint32_t await_change(const std::atomic<uint32_t>& word, uint32_t old) const;
-  void work(Worker worker, int64_t threads);
+  uint32_t await_change(const std::atomic<uint32_t>& word, uint32_t old, Duration worked) const;
+  /// Does tasks until none is left, and returns how long that took.
+  Duration work(Worker worker, int64_t threads);
 
   /// A serial number times `offer_unit`, plus the number of threads that may join, which is 0 when
   /// the tasks have all been taken.
