@@ -43,7 +43,7 @@ Prepared packed_matrix(const PrepareContext& candidate) {
       });
 }
 
-/// No template, in which GCC 14.3 fails to make a Multiply of the function.
+/// Not a template: inside one, GCC 14.3 for aarch64 cannot convert `add_product` to a Multiply.
 void bind_unpacked(BindProduct bind, const BindContext& node, Routine& routine) {
   bind(node, routine, add_product);
 }
