@@ -6,12 +6,14 @@ import argparse
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import torch
 import torchvision
 import transformers
+from monai.networks import nets
 from torch import Tensor, nn
 
 
@@ -125,6 +127,24 @@ def mlp() -> nn.Module:
     return nn.Sequential(nn.Linear(259, 128), nn.ReLU(), nn.Linear(128, 518), nn.Sigmoid())
 
 
+def dynunet() -> nn.Module:
+    """nnU-Net's plan for scans whose slices are thick."""
+    flat, halving = (1, 3, 3), (1, 2, 2)
+    strides = [1, halving, halving, 2]
+    return nets.DynUNet(3, 1, 3, [flat, flat, 3, 3], strides, strides[1:], (16, 32, 64, 128))
+
+
+def mednext() -> nn.Module:
+    return nets.MedNeXt(
+        init_filters=16,
+        out_channels=3,
+        kernel_size=5,
+        blocks_down=(1, 1, 1, 1),
+        blocks_bottleneck=1,
+        blocks_up=(1, 1, 1, 1),
+    )
+
+
 @dataclass(frozen=True)
 class Recipe:
     build: Callable[[], nn.Module]
@@ -142,10 +162,28 @@ class Recipe:
 
 
 BATCH = {0: "batch"}
+VOLUME = BATCH | {2: "depth", 3: "height", 4: "width"}
 IMAGE = (2, 3, 224, 224)
+CLIP = (2, 3, 16, 112, 112)
+SCAN = (2, 1, 32, 32, 32)
+WIDTHS = (16, 32, 64, 128)
 RECIPES = {
-    "r3d_18": Recipe(torchvision.models.video.r3d_18, (2, 3, 16, 112, 112), BATCH),
-    "unet3d": Recipe(UNet3d, (2, 1, 32, 32, 32), BATCH | {2: "depth", 3: "height", 4: "width"}),
+    "r3d_18": Recipe(torchvision.models.video.r3d_18, CLIP, BATCH),
+    "unet3d": Recipe(UNet3d, SCAN, VOLUME),
+    "monai_unet": Recipe(
+        partial(nets.UNet, 3, 1, 3, WIDTHS, (2, 2, 2), num_res_units=2), SCAN, VOLUME
+    ),
+    "segresnet": Recipe(
+        partial(nets.SegResNet, 3, 8, in_channels=4, out_channels=3), (2, 4, 32, 32, 32), VOLUME
+    ),
+    "dynunet_133": Recipe(dynunet, SCAN, VOLUME),
+    "swinunetr": Recipe(partial(nets.SwinUNETR, 1, 3, feature_size=12), (2, 1, 64, 64, 64), BATCH),
+    "mednext": Recipe(mednext, SCAN, VOLUME),
+    "vnet": Recipe(partial(nets.VNet, 3, 1, 2), SCAN, VOLUME),
+    "attention_unet": Recipe(partial(nets.AttentionUnet, 3, 1, 3, WIDTHS, (2, 2, 2)), SCAN, VOLUME),
+    "basic_unet": Recipe(partial(nets.BasicUNet, 3, 1, 3), (2, 1, 64, 64, 64), BATCH),
+    "densenet3d": Recipe(partial(nets.DenseNet121, 3, 1, 2), (2, 1, 96, 96, 96), BATCH),
+    "r2plus1d_18": Recipe(torchvision.models.video.r2plus1d_18, CLIP, BATCH),
     "resnet50": Recipe(torchvision.models.resnet50, IMAGE, BATCH),
     "mobilenet_v2": Recipe(torchvision.models.mobilenet_v2, IMAGE, BATCH),
     "efficientnet_b0": Recipe(torchvision.models.efficientnet_b0, IMAGE, BATCH),

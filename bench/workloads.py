@@ -34,16 +34,33 @@ class Workload:
 
 
 IMAGE = ((3, 224, 224),)
+CLIP = ((3, 16, 112, 112),)
+SCAN = ((1, 64, 64, 64),)
 GROUPS = {
+    "volumes": {
+        "r3d_18": Workload("r3d_18", CLIP),
+        "unet3d": Workload("unet3d", SCAN),
+        "monai_unet": Workload("monai_unet", ((1, 96, 96, 96),)),
+        "segresnet": Workload("segresnet", ((4, 96, 96, 96),)),
+        "dynunet_133": Workload("dynunet_133", ((1, 20, 160, 160),)),
+        "swinunetr": Workload("swinunetr", SCAN),
+        "mednext": Workload("mednext", SCAN),
+    },
+    "untuned": {
+        "vnet": Workload("vnet", SCAN),
+        "attention_unet": Workload("attention_unet", SCAN),
+        "basic_unet": Workload("basic_unet", SCAN),
+        "densenet3d": Workload("densenet3d", ((1, 96, 96, 96),)),
+        "r2plus1d_18": Workload("r2plus1d_18", CLIP),
+    },
     "main": {
-        "r3d_18": Workload("r3d_18", ((3, 16, 112, 112),)),
-        "unet3d": Workload("unet3d", ((1, 64, 64, 64),)),
         "resnet50": Workload("resnet50", IMAGE),
         "mobilenet_v2": Workload("mobilenet_v2", IMAGE),
         "efficientnet_b0": Workload("efficientnet_b0", IMAGE),
         "vit_b_16": Workload("vit_b_16", IMAGE),
         "minilm_128": Workload("minilm", ((128,),), takes_tokens=True),
         "minilm_16": Workload("minilm", ((16,),), takes_tokens=True),
+        "deberta": Workload("deberta", ((128,),), takes_tokens=True),
         "mlp": Workload("mlp", ((259,),)),
     },
     "others": {
