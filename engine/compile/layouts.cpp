@@ -99,10 +99,14 @@ LayoutChoice choose_layouts(const NodeView& node, const Kernel& kernel,
       break;
     case LayoutPolicy::channels_last:
       choice.inputs[0] = channels_last(node.rank(0));
+      if (const auto second = node.node().schema->input_named("X2"); second && node.has_input(*second))
+        choice.inputs[*second] = choice.inputs[0];
       for (const PostOp& post_op : post_ops(node.node())) {
         if (post_op.residual) choice.inputs[*post_op.residual] = choice.inputs[0];
       }
-      std::ranges::fill(choice.outputs, *choice.inputs[0]);
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        if (outputs[i].shape->size() == node.rank(0)) choice.outputs[i] = *choice.inputs[0];
+      }
       break;
     case LayoutPolicy::follow:
       for (size_t i = 0; i < outputs.size(); ++i) {

@@ -137,6 +137,7 @@ class Planner {
     Prepared& implementation = step.dispatch.implementation;
     if (step.kind == Kind::compute)
       implementation = planning_.weights.prepare(step, model_, facts_);
+    if (implementation && implementation->gives_row_major()) layouts = row_major_layouts(node, {});
     if (implementation && implementation->takes_any_layout()) layouts.inputs[0].reset();
 
     for (size_t i = 0; i < node.inputs.size(); ++i) {

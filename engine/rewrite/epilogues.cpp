@@ -111,11 +111,15 @@ class EpilogueFusion {
     return true;
   }
 
-  /// What an activation, or a Mul or a Div by a constant, does to the result.
+  /// What an activation, or a PRelu, a Mul or a Div with one constant, does to the result.
   Formula function_of(const Node& node) const {
     const bool reads_it_first = node.input(0) == result();
     if (node.has(Trait::activation) && reads_it_first)
       return formula_of(NodeView(node, editor_.facts().inputs_of(node)));
+    if (node.is("PRelu") && reads_it_first) {
+      const auto slope = editor_.scalar(node.input(1), shape().size());
+      return slope ? Formula{{Unary::Kind::leaky_relu, *slope}} : Formula{};
+    }
     if (!node.is("Mul") && !(node.is("Div") && reads_it_first)) return {};
     const auto value = editor_.scalar(other_input(node, result()), shape().size());
     const float factor = value && node.is("Div") ? 1 / *value : value.value_or(0);

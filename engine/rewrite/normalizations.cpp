@@ -1,4 +1,4 @@
-// LayerNormalization and RMSNormalization, as exporters spell them out.
+// Group, layer and RMS normalisation, as exporters spell them out.
 #include "engine/rewrite/fusion.h"
 #include "engine/rewrite/passes.h"
 #include "shape/rules/parameters.h"
@@ -30,6 +30,61 @@ Pattern over_root_mean_square(const Pattern& x, const Pattern& epsilon) {
 }
 
 }  // namespace
+
+void fuse_group_normalizations(Editor& editor) {
+  const Pattern x = anything().where([](const Match& match, ValueId id) {
+    return match.shape(id).size() >= 3 && match.shape(id)[1].is_number() && match.shape(id)[1] != 0;
+  });
+  const auto target_of = [](const Match& match, ValueId id) {
+    const Node& reshape = match.producer(id);
+    const auto& values = match.fact(reshape.input(reshape.inputs.size() - 1)).values;
+    return reshape.inputs.size() == 2 && values
+               ? match.ask(id, [](const NodeView& node) { return node.integers(1); })
+               : Dims{};
+  };
+  const auto makes_groups = [&](const Match& match, ValueId id) {
+    const Dims& data = match.shape(match[x]);
+    const Dims& grouped = match.shape(id);
+    return grouped.size() == 3 && grouped[0] == data[0] && grouped[1].is_number() &&
+           grouped[1] != 0 && mod(data[1], grouped[1]) == 0;
+  };
+  const Pattern groups =
+      op("Reshape", {x}).require(makes_groups, "does not cut the channels into equal groups");
+  const Pattern norm = op("InstanceNormalization", {groups, any_constant(), any_constant()});
+  const Pattern restored = op("Reshape", {norm}).require(
+      [&](const Match& match, ValueId id) { return target_of(match, id) == match.shape(match[x]); },
+      "may not restore the shape");
+  const auto values_of = [&](const Match& match, ValueId id) {
+    return values_along(editor.weights(id), match.shape(match[x]), 1);
+  };
+  const auto is_per_channel = [&](const Match& match, ValueId id) { return values_of(match, id).has_value(); };
+  const Pattern scale = any_constant().where(is_per_channel);
+  const Pattern shift = any_constant().where(is_per_channel);
+
+  const auto replace = [&](const Match& match) {
+    const Node& inner = *match.node(norm);
+    const int64_t channels = match.shape(match[x])[1].number();
+    const int64_t count = match.shape(match[groups])[1].number();
+    const auto outer = [&](const Pattern& part, double absent) {
+      return match[part] != no_value ? values_of(match, match[part]).value()
+                                     : std::vector(channels, absent);
+    };
+    std::vector<double> scales = outer(scale, 1);
+    std::vector<double> shifts = outer(shift, 0);
+    for (int64_t c = 0; c < channels; ++c) {
+      shifts[c] += scales[c] * editor.weights(inner.input(2))->values<float>()[c * count / channels];
+      scales[c] *= editor.weights(inner.input(1))->values<float>()[c * count / channels];
+    }
+    Node fused = successor_of(match.root(), inner, "GroupNormalization", {match[x]});
+    fused.attributes.set("num_groups", count);
+    for (const auto* values : {&scales, &shifts})
+      set_constant(editor.model(), fused, fused.inputs.size(),
+                   Tensor::of<float>({channels}, {values->begin(), values->end()}));
+    return fused;
+  };
+  apply_fusions(editor, {{"GroupNormalization",
+                          ((restored * scale) + shift) | (restored * scale) | restored, replace}});
+}
 
 void fuse_normalizations(Editor& editor) {
   const Pattern x = anything();

@@ -13,14 +13,15 @@ namespace {
 
 struct Pass {
   std::string_view name;
-  /// One of these is set. A pass on graphs may add no values but constants, so that one inference
-  /// serves all such passes in a row.
+  /// One of these is set. One inference serves all passes on graphs in a row, so later ones know
+  /// nothing of the values that they add, unless those are constants.
   void (*on_model)(Model& model) = nullptr;
   void (*on_graph)(Editor& editor) = nullptr;
   /// If set, the pass runs only on a model that has such a node.
   bool (*is_needed_for)(const Node& node) = nullptr;
   /// It would take convolutions away from oneDNN.
   bool is_native = false;
+  bool needs_winograd = false;
 };
 
 void fold_all(Model& model) { fold(model); }
@@ -36,6 +37,9 @@ bool is_quantized(const Node& node) {
   return node.is("DequantizeLinear") || node.is("MatMulInteger") || node.is("ConvInteger");
 }
 
+bool is_instance_norm(const Node& node) { return node.is("InstanceNormalization"); }
+bool is_group_norm(const Node& node) { return node.is("GroupNormalization"); }
+
 /// What worked out the shapes of repeated heads would else be resolved again for each token.
 bool repeats_heads(const Node& node) { return node.attributes.has("repeats"); }
 
@@ -45,12 +49,16 @@ constexpr auto passes = std::to_array<Pass>({
     {.name = "quantized", .on_graph = fuse_quantized, .is_needed_for = is_quantized},
     {.name = "fold", .on_model = fold_all, .is_needed_for = is_quantized},
     {.name = "correct_phases", .on_graph = correct_phases},
+    {.name = "group_normalizations", .on_graph = fuse_group_normalizations, .is_needed_for = is_instance_norm},
+    // Without the Reshapes, inference knows the sizes again, and so can prove more.
+    {.name = "fold", .on_model = fold_all, .is_needed_for = is_group_norm},
     {.name = "normalizations", .on_graph = fuse_normalizations},
     {.name = "activations", .on_graph = fuse_activations},
     {.name = "attention", .on_graph = fuse_attention},
     {.name = "operands", .on_graph = fuse_operands},
     {.name = "epilogues", .on_graph = fuse_epilogues},
     {.name = "expansions", .on_graph = fuse_expansions, .is_native = true},
+    {.name = "block_convolutions", .on_graph = fuse_block_convolutions, .is_native = true, .needs_winograd = true},
     {.name = "fold", .on_model = fold_all, .is_needed_for = repeats_heads},
     {.name = "free_slices", .on_model = free_slices},
 });
@@ -76,7 +84,7 @@ std::vector<std::string> optimize(Model& model, const KernelOptions& options) {
   std::optional<Inference> facts;
   std::vector<std::string> missed;
   for (const Pass& pass : passes) {
-    if ((pass.is_native && options.prefers_onednn()) || !is_needed(pass, model)) continue;
+    if ((pass.is_native && options.prefers_onednn()) || (pass.needs_winograd && options.direct_convolution) || !is_needed(pass, model)) continue;
     if (pass.on_model != nullptr) {
       facts.reset();
       pass.on_model(model);
@@ -87,7 +95,7 @@ std::vector<std::string> optimize(Model& model, const KernelOptions& options) {
         Editor editor(model, graph, known, missed);
         pass.on_graph(editor);
         for (; added < std::ssize(model.values); ++added)
-          known.set(added, Fact::of(*model.constant(added)));
+          known.set(added, model.constant(added) != nullptr ? Fact::of(*model.constant(added)) : Fact{});
       });
     }
     if (verifier) verifier->verify(pass.name);

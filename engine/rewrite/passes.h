@@ -29,11 +29,13 @@ void free_slices(Model& model);
 
 // Each of these is in the file of its name, which says what it fuses.
 void fuse_quantized(Editor& editor);
+void fuse_group_normalizations(Editor& editor);
 void fuse_normalizations(Editor& editor);
 void fuse_activations(Editor& editor);
 void fuse_attention(Editor& editor);
 void fuse_operands(Editor& editor);
 void fuse_epilogues(Editor& editor);
 void fuse_expansions(Editor& editor);
+void fuse_block_convolutions(Editor& editor);
 
 }  // namespace onnxrun

@@ -32,6 +32,8 @@ class Implementation {
   virtual bool holds(size_t input) const;
   /// Whether it would rather have input 0 as it comes than in its kernel's usual layout.
   virtual bool takes_any_layout() const { return false; }
+  /// Whether its result and its residuals should be row-major, whatever its kernel's usually are.
+  virtual bool gives_row_major() const { return false; }
   virtual Backend backend() const { return Backend::native; }
 
  protected:

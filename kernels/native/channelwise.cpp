@@ -4,6 +4,7 @@
 #include <array>
 
 #include "kernels/core/threads.h"
+#include "kernels/native/depthwise.h"
 
 namespace onnxrun {
 namespace {
@@ -21,15 +22,11 @@ class Depthwise : public NativeConvolution {
     const Operand x = with_channels(routine, node.in(0), y.shape[1]);
     const Place weights = packed(node, routine, 1);
     const Epilogue epilogue(node, routine, node.optional(2), layout);
-    add_channelwise(
-        routine, width_ == 1 ? "depthwise" : "grouped", conv_window(node), x, y, 0,
+    if (width_ == 1)
+      return add_depthwise(routine, "depthwise", {{routine, conv_window(node), x, y, weights, epilogue}});
+    add_channelwise(routine, "grouped", conv_window(node), x, y, 0,
         [=, width = width_](const Call& call, const simd::Rows& rows) {
-          if (width == 1) {
-            simd::convolve_depthwise(rows, call.at<float>(weights), epilogue.in_registers(call));
-          } else {
-            simd::convolve_groups(rows, call.at<float>(weights), width,
-                                  epilogue.in_registers(call));
-          }
+          simd::convolve_groups(rows, call.at<float>(weights), width, epilogue.in_registers(call));
           epilogue.in_cache(call, rows.y, rows.positions[0].target, rows.count * rows.length);
         });
   }

@@ -2,6 +2,7 @@
 
 #include "graph/core/memory.h"
 #include "kernels/compose/arithmetic.h"
+#include "kernels/native/channel_norm.h"
 
 namespace onnxrun {
 namespace {
@@ -51,6 +52,7 @@ void NativeConvolution::bind(const BindContext& node, Routine& routine) const {
     if (node.in(0).size() > 0) return convolve(node, routine, y);
     fill_with_bias(routine, node.optional(2), y);
     add_epilogue(routine, node, y);
+    if (node.has_output(1)) add_moments(routine, y, node.out(1).place);
   });
 }
 

@@ -7,12 +7,15 @@ namespace onnxrun {
 
 /// Each gives null unless it is a good choice. `direct` and `by_phases` take nearly all that the
 /// others leave.
+Prepared planar_convolution(const PrepareContext& node);
 Prepared depthwise_convolution(const PrepareContext& node);
 Prepared winograd_convolution(const PrepareContext& node);
 Prepared direct_convolution(const PrepareContext& node);
-/// For onnxrun.ExpandedConv.
+/// For onnxrun.BlockConv and onnxrun.ExpandedConv.
+Prepared block_convolution(const PrepareContext& node);
 Prepared expanded_convolution(const PrepareContext& node);
 /// For ConvTranspose.
+Prepared planar_conv_transpose(const PrepareContext& node);
 Prepared upsampling(const PrepareContext& node);
 Prepared by_phases(const PrepareContext& node);
 

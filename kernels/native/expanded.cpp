@@ -1,13 +1,11 @@
 // A depthwise convolution with the pointwise one that widens its input, as mobile networks have
 // them. It goes band by band, so that the wide tensor never leaves the cache.
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "kernels/core/threads.h"
 #include "kernels/native/channelwise.h"
-#include "kernels/native/convolution.h"
-#include "kernels/native/product.h"
+#include "kernels/native/depthwise.h"
 
 namespace onnxrun {
 namespace {
@@ -26,13 +24,11 @@ class Bands {
       : x_(routine.read_as(node.in(0), DType::float32, channels_last(y.rank()))),
         y_(std::move(y)),
         expansion_(std::move(expansion)),
-        filters_(filters),
-        first_epilogue_(node, routine, node.optional(4), {},
+        epilogue_(node, routine, node.optional(4), {},
                         node.attributes().required<std::vector<PostOp>>("expansion_epilogue")),
-        last_epilogue_(node, routine, node.optional(2), channels_last(y_.rank())),
         axis_(conv_window(node)[0]),
-        windows_(conv_window(node), wide_tensor(), y_),
-        zeros_(routine.constant(Tensor(DType::float32, {channels()})).place) {
+        depthwise_(routine, conv_window(node), wide_tensor(), y_, filters,
+                   Epilogue(node, routine, node.optional(2), channels_last(y_.rank()))) {
     const double expanding = static_cast<double>(x_.size()) * static_cast<double>(channels());
     routine.flops += 2 * expanding;
     threads_ = threads_worth(expanding);
@@ -60,7 +56,7 @@ class Bands {
       float* buffer = call.at<float>(buffers_.place) + (worker * buffers_.strides[0]);
       expand(call, std::exchange(held[worker], needed), needed, buffer);
       const int64_t top = image * y_.shape[2];
-      convolve(call, buffer, needed.begin * line_size(), (top + first) * y_.size(3),
+      depthwise_.convolve(call, buffer, needed.begin * line_size(), (top + first) * y_.size(3),
                (top + last + 1) * y_.size(3));
     });
   }
@@ -98,42 +94,17 @@ class Bands {
                       .length = x_.shape[1],
                       .sums_in_order = true},
                      call.at<float>(expansion_.data) + panel.offset, panel.width,
-                     first_epilogue_.in_registers(call, panel.column));
+                     epilogue_.in_registers(call, panel.column));
     }
-    first_epilogue_.in_cache(call, wide, 0, pixels * channels());
-  }
-
-  /// The pixels [begin, end) of the result. `buffer` holds the wide tensor from `origin` on.
-  void convolve(const Call& call, const float* buffer, int64_t origin, int64_t begin,
-                int64_t end) const {
-    std::array<simd::Position, channelwise_block> positions;
-    float* y = call.at<float>(y_.place);
-    for (int64_t count = 0; begin < end; begin += count) {
-      count = std::min(std::ssize(positions), end - begin);
-      windows_.positions(begin, count, positions.data());
-      for (int64_t i = 0; i < count; ++i) positions[i].source -= origin;
-      simd::convolve_depthwise({.x = buffer,
-                                .y = y,
-                                .count = count,
-                                .positions = positions.data(),
-                                .tap_offsets = windows_.tap_offsets().data(),
-                                .taps = std::ssize(windows_.tap_offsets()),
-                                .length = channels(),
-                                .padding = call.at<float>(zeros_)},
-                               call.at<float>(filters_), last_epilogue_.in_registers(call));
-      last_epilogue_.in_cache(call, y, begin * channels(), count * channels());
-    }
+    epilogue_.in_cache(call, wide, 0, pixels * channels());
   }
 
   Operand x_;
   Operand y_;
   Panels expansion_;
-  Place filters_;
-  Epilogue first_epilogue_;
-  Epilogue last_epilogue_;
+  Epilogue epilogue_;
   WindowAxis axis_;
-  WindowIterator windows_;
-  Place zeros_;
+  DepthwiseWindows depthwise_;
   int64_t threads_;
   int64_t band_;  ///< In lines of the result.
   Operand buffers_;

@@ -3,8 +3,7 @@
 
 #include "graph/core/rounding.h"
 #include "kernels/compose/arithmetic.h"
-#include "kernels/native/channelwise.h"
-#include "kernels/native/convolution.h"
+#include "kernels/native/depthwise.h"
 #include "kernels/simd/simd.h"
 
 namespace onnxrun {
@@ -177,6 +176,7 @@ class ByPhases : public NativeConvolution {
       return std::min(axis.kernel.number(), tap_period(axis)) < axis.stride;
     };
     if (std::ranges::any_of(window, leaves_gaps)) fill_with_bias(routine, given_bias, y);
+    std::vector<DepthwiseWindows> depthwise;
     for (const Phase& phase : phases_) {
       Window forward;
       Operand positions = y;
@@ -194,19 +194,18 @@ class ByPhases : public NativeConvolution {
       }
       Place own = weights;
       own.offset += phase.offset * ptrdiff_t{sizeof(float)};
-      if (positions.size() > 0) add_phase(routine, phase, forward, x, own, positions, bias);
+      if (positions.size() == 0) continue;
+      if (is_depthwise_) {
+        depthwise.emplace_back(routine, forward, x, positions, own, bias);
+      } else {
+        add_phase(routine, phase, forward, x, own, positions, bias);
+      }
     }
+    if (is_depthwise_) add_depthwise(routine, "depthwise phases", std::move(depthwise));
   }
 
   void add_phase(Routine& routine, const Phase& phase, Window window, Operand x,
                  const Place& weights, const Operand& y, const Epilogue& bias) const {
-    if (is_depthwise_) {
-      return add_channelwise(routine, "depthwise phases", window, x, y, 0,
-                             [=](const Call& call, const simd::Rows& rows) {
-                               simd::convolve_depthwise(rows, call.at<float>(weights),
-                                                        bias.in_registers(call));
-                             });
-    }
     if (tap_count(window) > most_masked_taps)
       x = with_real_padding(routine, x, window, channels_last(x.rank()));
     ProductRows rows{.count = y.size() / y.shape[1], .windows = WindowIterator(window, x, y)};

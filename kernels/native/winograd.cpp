@@ -1,337 +1,464 @@
-// Winograd's F(4x4, 3x3) over the last two axes, which needs a quarter of the multiplications. Each
-// of its 36 points is a matrix product over the channels, and in 3-D also over the taps in depth.
+// Convolution by Winograd's algorithm. A block of the input is transformed axis by axis, in long
+// runs. Each point is then a matrix product over the channels, and over the taps of direct axes.
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <numeric>
 
-#include "kernels/core/threads.h"
-#include "kernels/native/convolution.h"
-#include "kernels/native/product.h"
+#include "kernels/native/channel_norm.h"
+#include "kernels/native/winograd_plan.h"
 
 namespace onnxrun {
 namespace {
 
-constexpr int64_t side = simd::winograd_patch;
-constexpr int64_t tile_side = simd::winograd_tile;
-constexpr int64_t points = side * side;
+using Triple = std::array<int64_t, 3>;
+using RunSources = std::array<const float*, simd::Scheme::largest>;
+int64_t tune(const char* name, int64_t usual) { return getenv(name) ? atoi(getenv(name)) : usual; }  // TUNE
 
-/// Row i gives a filter's value at point i, over what the other points leave of the divisor.
-constexpr std::array<std::array<float, 3>, side> filter_transform = [] {
-  constexpr double a = simd::winograd_near;
-  constexpr double b = simd::winograd_far;
-  const auto at = [](double point, double divisor) {
-    return std::array{static_cast<float>(1 / divisor), static_cast<float>(point / divisor),
-                      static_cast<float>(point * point / divisor)};
-  };
-  const double near = 2 * a * a * ((a * a) - (b * b));
-  const double far = 2 * b * b * ((b * b) - (a * a));
-  return std::array{at(0, a * a * b * b), at(a, near), at(-a, near),
-                    at(b, far),           at(-b, far), std::array{0.0F, 0.0F, 1.0F}};
-}();
+/// One cache line more keeps streams that lie so far apart out of each other's sets.
+int64_t skewed(int64_t floats) { return round_up(floats, 32) + 16; }
 
-/// The transformed filters: for each point, panels over the taps in depth and the channels.
-struct TransformedFilters {
-  int64_t in_channels;
-  int64_t depth_taps;
-  PanelLayout layout;
+/// Channels-last images of three axes. With fewer, the batch stands in for the depth.
+struct Volumes {
+  explicit Volumes(const Operand& images)
+      : place(images.place),
+        count(images.rank() == 5 ? images.shape[0] : 1),
+        channels(images.shape[1]),
+        sizes{images.shape[images.rank() == 5 ? 2 : 0],
+              images.rank() > 3 ? images.shape[images.rank() - 2] : 1, images.shape.back()} {}
+
+  int64_t offset(int64_t image, int64_t plane, int64_t row, int64_t column) const {
+    return ((((((image * sizes[0]) + plane) * sizes[1]) + row) * sizes[2]) + column) * channels;
+  }
+
+  Place place;
+  int64_t count;
+  int64_t channels;
+  Triple sizes;
 };
 
-/// An image as a stack of planes.
-struct Volume {
-  Place place;
-  int64_t channels;
-  int64_t depth;
-  int64_t height;
-  int64_t width;
-
-  explicit Volume(const Operand& image)
-      : place(image.place),
-        channels(image.shape[1]),
-        depth(image.rank() == 5 ? image.shape[2] : 1),
-        height(image.shape[image.rank() - 2]),
-        width(image.shape.back()) {}
-
-  /// The square of `size` pixels whose first may be outside.
-  simd::Patch patch(int64_t image, int64_t z, int64_t row, int64_t column, int64_t size) const {
-    const bool has_plane = z >= 0 && z < depth;
-    return {((((((image * depth) + z) * height) + row) * width) + column) * channels,
-            width * channels,
-            channels,
-            -row,
-            has_plane ? std::min(height - row, size) : -row,
-            -column,
-            std::min(width - column, size)};
+/// The data of a Conv, or what an onnxrun.BlockConv makes of its own: normalised, or concatenated.
+class ConvolutionInput {
+ public:
+  ConvolutionInput(const BindContext& node, Routine& routine) {
+    const auto given = [&](std::string_view name) {
+      const auto input = node.node().schema->input_named(name);
+      return input && node.has_input(*input) ? input : std::nullopt;
+    };
+    const Layout layout = channels_last(node.rank(0));
+    const Operand x = parts_.emplace_back(routine.read_as(node.in(0), DType::float32, layout));
+    if (const auto second = given("X2"))
+      parts_.push_back(routine.read_as(node.in(*second), DType::float32, layout));
+    for (const Operand& part : parts_) channels_ += part.shape[1];
+    if (const auto scale = given("scale")) {
+      ChannelNorm norm = ChannelNorm::of(node, routine, x, *scale);
+      norm.post_ops = *node.attributes().find<std::vector<PostOp>>("prologue");
+      normalize_.emplace(node, routine, x, layout, norm);
+    }
   }
+
+  bool is_staged() const { return normalize_ || parts_.size() > 1; }
+  Shape shape() const {
+    Shape whole = parts_[0].shape;
+    whole[1] = channels_;
+    return whole;
+  }
+
+  /// Some pixels of one image, channels-last. It uses the buffer if it is staged.
+  const float* read(const Call& call, int64_t offset, int64_t count, float* buffer) const {
+    if (!is_staged()) return call.at<float>(parts_[0].place) + offset;
+    if (normalize_) {
+      (*normalize_)(call, offset, count, buffer);
+      return buffer;
+    }
+    for (float* to = buffer; const Operand& part : parts_) {
+      const int64_t own = part.shape[1];
+      const float* from = call.at<float>(part.place) + (offset / channels_ * own);
+      simd::spread(simd::schemes[0], &from, to, 0, {own, count / channels_, own, channels_});
+      to += own;
+    }
+    return buffer;
+  }
+
+ private:
+  std::vector<Operand> parts_;
+  int64_t channels_ = 0;
+  std::optional<Normalizer> normalize_;
+};
+
+/// What a block covers of one axis.
+struct Range {
+  int64_t tiles;
+  int64_t first_result;
+  int64_t results;
+  /// Where its first tile begins to read, which may be in the padding.
+  int64_t origin;
+  /// What it reads of the input itself.
+  int64_t first_input;
+  int64_t inputs;
+
+  bool holds(int64_t at) const { return at >= first_input && at < first_input + inputs; }
 };
 
 class WinogradAction {
  public:
-  WinogradAction(const BindContext& node, Routine& routine, const TransformedFilters& filters,
-                 const Place& weights, const Operand& x, const Operand& y, Epilogue epilogue)
-      : filters_(&filters),
+  WinogradAction(const BindContext& node, Routine& routine, const WinogradPlan& plan,
+                 const Place& weights, const Operand& y)
+      : axes_(plan.axes),
+        layout_(plan.layout()),
         weights_(weights),
-        x_(x),
+        input_(node, routine),
+        x_({.shape = input_.shape()}),
         y_(y),
-        epilogue_(std::move(epilogue)),
-        x_run_(round_up(x_.channels, simd::registers().lanes)),
-        y_run_(round_up(y_.channels, simd::registers().lanes)),
-        tile_columns_(divide_up(y_.width, tile_side)),
-        tiles_per_image_(tile_columns_ * divide_up(y_.height, tile_side)),
-        tiles_(y.shape[0] * tiles_per_image_),
-        zeros_(routine.constant(Tensor(DType::float32, {x_.channels})).place) {
-    const Window window = conv_window(node);
-    for (size_t i = 0; i < window.size(); ++i)
-      pads_[3 - window.size() + i] = window[i].pad_begin.number();
-    choose_blocks();
-    // One cache line more keeps the 36 streams out of each other's sets.
-    x_stride_ = round_up((block_planes_ + filters.depth_taps - 1) * block_tiles_ * x_run_, 32) + 16;
-    y_stride_ = round_up(block_planes_ * block_tiles_ * y_run_, 32) + 16;
-    buffers_ = routine.temporary(DType::float32, {parts_, points * (x_stride_ + y_stride_)}).place;
+        x_pixel_(padded(x_.channels)),
+        y_pixel_(padded(layout_.columns)) {
+    for (size_t i = 5 - y.rank(); const WindowAxis& axis : conv_window(node))
+      pads_[i++] = axis.pad_begin.number();
+    choose_blocks(plan.points() * layout_.size);
+    reserve_buffers(routine);
+    std::optional<Operand> bias = node.optional(2);
+    if (bias) bias = bias->broadcast_to({block_[2] * axes_[2].tile, y_.channels});
+    epilogue_ = Epilogue(node, routine, bias, channels_last(y.rank()));
+    // Threads that share a block would race for its sums, and a batch in the place of the depth
+    // would mix those of its images.
+    if (node.has_output(1) && parts_ == threads_ && y_.count == y.shape[0])
+      sums_.emplace(routine, Pixels(y), blocks(0) * blocks(1) * blocks(2));
   }
 
+  bool gives_moments() const { return sums_.has_value(); }
+
   void operator()(const Call& call) const {
-    const int64_t tile_blocks = divide_up(tiles_, block_tiles_);
-    parallel_tasks(
-        divide_up(y_.depth, block_planes_) * tile_blocks, parts_, [&](int64_t task, Worker worker) {
-          const int64_t tile = task % tile_blocks * block_tiles_;
-          const int64_t z = task / tile_blocks * block_planes_;
-          float* buffer = call.at<float>(buffers_) + (worker * points * (x_stride_ + y_stride_));
-          run({tile, std::min(block_tiles_, tiles_ - tile), z,
-               std::min(block_planes_, y_.depth - z), buffer},
-              call);
-        });
+    parallel_tasks(y_.count * blocks(0) * blocks(1) * blocks(2), parts_,
+                   [&](int64_t task, Worker worker) { Block(*this, call, task, worker).run(); });
+    if (sums_) sums_->merge(call, static_cast<float*>(call.outputs[1]));
   }
 
  private:
-  /// Some tiles, through some planes. Its rows are numbered by plane, and then by tile.
-  struct TileBlock {
-    int64_t first_tile;
-    int64_t tiles;
-    int64_t first_plane;
-    int64_t planes;
-    float* buffer;
-  };
+  class Block;
 
-  void choose_blocks() {
+  int64_t padded(int64_t channels) const {
+    return axes_[2].is_direct() ? channels : round_up(channels, simd::registers().lanes);
+  }
+  int64_t tiles(size_t i) const { return divide_up(y_.sizes[i], axes_[i].tile); }
+  int64_t blocks(size_t i) const { return divide_up(tiles(i), block_[i]); }
+  int64_t block_rows() const { return block_[0] * block_[1] * block_[2]; }
+  int64_t plane_points() const { return axes_[1].points() * axes_[2].points(); }
+
+  /// Lengthens the blocks along an axis, up to about so many rows of the products.
+  void grow(size_t i, int64_t rows) {
+    const int64_t wanted = std::max(divide_up(rows * block_[i], block_rows()), block_[i]);
+    block_[i] = divide_up(tiles(i), std::max<int64_t>((tiles(i) + (wanted / 2)) / wanted, 1));
+  }
+
+  void choose_blocks(int64_t filter_floats) {
     // Enough rows to repay the fetching of the filters, and else few enough to stay cached.
-    constexpr int64_t least_rows = 48;
-    const int64_t filter_floats = points * filters_->layout.size;
-    const int64_t fitting = cached_floats / (points * (x_run_ + y_run_));
-    int64_t rows = std::max(fitting, filter_floats > cached_floats ? least_rows : least_rows / 2);
-    const int64_t all_rows = tiles_ * y_.depth;
-    parts_ = threads_worth(static_cast<double>(all_rows) * static_cast<double>(filter_floats));
+    const int64_t least_rows = tune("WR", 32);
+    const int64_t run_floats = tune("WL", 4096);
+    const int64_t row_floats =
+        (plane_points() + (axes_[0].is_direct() ? 0 : axes_[0].points() * axes_[1].step() * axes_[2].step())) *
+        std::max(x_.channels, y_.channels);
+    int64_t rows = std::max(tune("WC", 2 * cached_floats) / row_floats,
+                            filter_floats > cached_floats ? least_rows : least_rows / 2);
+    const int64_t all_rows = y_.count * tiles(0) * tiles(1) * tiles(2);
+    threads_ = parts_ =
+        threads_worth(static_cast<double>(all_rows) * static_cast<double>(filter_floats));
     // With few rows, the threads share each block, so that none has to fetch all the filters.
     if (all_rows < parts_ * (filter_floats > 8 * cached_floats ? least_rows : least_rows / 4)) {
       parts_ = 1;
-      rows = std::min(all_rows, 8 * least_rows);
+      rows = 8 * least_rows;
     }
-    block_planes_ = divide_up(y_.depth, divide_up(y_.depth, 8));
-    // Blocks of equal size, and as many for each thread.
-    const int64_t plane_blocks = divide_up(y_.depth, block_planes_);
-    const int64_t tile_blocks =
-        round_up(divide_up(tiles_ * block_planes_, rows), parts_ / std::gcd(parts_, plane_blocks));
-    block_tiles_ = divide_up(tiles_, tile_blocks);
+    rows = std::min(rows, divide_up(all_rows, parts_));
+    // The runs of one row of tiles should stay in the first-level cache.
+    grow(2, std::min(rows, run_floats / axes_[2].step() / std::max(x_.channels, y_.channels)));
+    if (axes_[0].taps() > 1) grow(0, std::min<int64_t>(rows, 8 * block_rows()));
+    for (const size_t i : {1, 2, 0}) grow(i, rows);
+    // A few blocks should come out even among the threads.
+    const auto total = [&] { return y_.count * blocks(0) * blocks(1) * blocks(2); };
+    for (const size_t i : {1, 0, 2}) {
+      while (total() < 8 * parts_ && total() % parts_ != 0 && block_[i] > 1) --block_[i];
+      block_[i] = divide_up(tiles(i), blocks(i));
+    }
   }
 
-  simd::Patch locate(const Volume& volume, const TileBlock& block, int64_t row,
-                     const std::array<int64_t, 3>& pads, int64_t size) const {
-    const int64_t tile = block.first_tile + (row % block.tiles);
-    const int64_t within = tile % tiles_per_image_;
-    return volume.patch(tile / tiles_per_image_, block.first_plane + (row / block.tiles) - pads[0],
-                        (within / tile_columns_ * tile_side) - pads[1],
-                        (within % tile_columns_ * tile_side) - pads[2], size);
+  void reserve_buffers(Routine& routine) {
+    const auto& [deep, high, wide] = axes_;
+    const int64_t read = wide.extent(block_[2]) * x_.channels;
+    const int64_t made = block_[2] * wide.tile * y_.channels;
+    // A vector of the last pixel may reach beyond its channels.
+    row_stride_ = skewed(std::max(read + x_pixel_, made));
+    plane_stride_ = skewed(block_[0] * std::max(high.extent(block_[1]) * read, block_[1] * high.tile * made));
+    point_stride_ = skewed(std::max(
+        deep.lines(block_[0]) * high.lines(block_[1]) * wide.lines(block_[2]) * x_pixel_,
+        block_rows() * y_pixel_));
+    // A lone thread puts each point's products in the place of the point before, which it is done
+    // with.
+    lead_ = parts_ == threads_ ? 1 : plane_points();
+    const auto buffer = [&](int64_t count, int64_t floats) {
+      return routine.temporary(DType::float32, {count, floats});
+    };
+    staged_ = buffer(threads_, input_.is_staged() ? std::max(deep.scheme->span, high.scheme->span) * row_stride_ : 0);
+    rows_ = buffer(threads_, high.points() * row_stride_);
+    planes_ = buffer(parts_, deep.is_direct() ? 0 : deep.points() * plane_stride_);
+    points_ = buffer(parts_, (lead_ + plane_points()) * point_stride_);
+    positions_ = routine.temporary(DType::uint8, {parts_, round_up(block_rows(), 8), sizeof(simd::Position)});
+    zeros_ = routine.constant(Tensor(DType::float32, {read})).place;
   }
 
-  /// Each of its three phases is parallel, unless the blocks already are.
-  void run(const TileBlock& block, const Call& call) const {
-    float* spread = block.buffer;
-    float* products = spread + (points * x_stride_);
-    const int64_t rows = block.planes * block.tiles;
-    parallel_for(rows + ((filters_->depth_taps - 1) * block.tiles), points * x_run_,
-                 [&](int64_t begin, int64_t end) {
-                   for (int64_t row = begin; row < end; ++row) {
-                     simd::winograd_input(
-                         call.at<float>(x_.place), locate(x_, block, row, pads_, side),
-                         call.at<float>(zeros_), spread + (row * x_run_), x_stride_);
-                   }
-                 });
-    multiply(block, call.at<float>(weights_), spread, products);
-    parallel_for(rows, points * y_run_, [&](int64_t begin, int64_t end) {
-      float* y = call.at<float>(y_.place);
-      for (int64_t row = begin; row < end; ++row) {
-        const simd::Patch tile = locate(y_, block, row, {}, tile_side);
-        simd::winograd_output(products + (row * y_run_), y_stride_, y, tile,
-                              epilogue_.in_registers(call));
-        epilogue_.in_cache(call, y, tile.origin, tile.right * tile.channels, tile.bottom,
-                           tile.row_stride);
+  /// The work of one task.
+  class Block {
+   public:
+    Block(const WinogradAction& action, const Call& call, int64_t task, Worker worker)
+        : of_(action), call_(call), task_(task), worker_(worker) {
+      // The depth goes fastest, since neighbours along it share the most.
+      for (const size_t i : {0, 2, 1}) {
+        const WinogradAxis& axis = of_.axes_[i];
+        const int64_t first = task % of_.blocks(i) * of_.block_[i];
+        const int64_t tiles = std::min(of_.block_[i], of_.tiles(i) - first);
+        const int64_t origin = (first * axis.step()) - of_.pads_[i];
+        const auto inside = [&](int64_t at) { return std::clamp<int64_t>(at, 0, of_.x_.sizes[i]); };
+        ranges_[i] = {tiles,
+                      first * axis.tile,
+                      std::min(tiles * axis.tile, of_.y_.sizes[i] - (first * axis.tile)),
+                      origin,
+                      inside(origin),
+                      inside(origin + axis.extent(tiles)) - inside(origin)};
+        task /= of_.blocks(i);
       }
-    });
-  }
+      image_ = task;
+      locate_rows();
+    }
 
-  void multiply(const TileBlock& block, const float* weights, const float* spread,
-                float* products) const {
-    const PanelLayout& layout = filters_->layout;
-    const int64_t plane = block.tiles * x_run_;
-    const std::array<int64_t, 3> offsets = {0, plane, 2 * plane};
-    const int64_t rows = block.planes * block.tiles;
-    const auto count = std::ssize(layout.panels);
-    parallel_for(points * count, rows * layout.depth, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t point = i / count;
-        const Panel& panel = layout.panels[i % count];
-        simd::multiply({.x = spread + (point * x_stride_),
-                        .y = products + (point * y_stride_) + panel.column,
-                        .count = rows,
-                        .x_stride = x_run_,
-                        .y_stride = y_run_,
-                        .tap_offsets = offsets.data(),
-                        .taps = filters_->depth_taps,
-                        .length = filters_->in_channels},
-                       weights + (point * layout.size) + panel.offset, panel.padded_width, {});
+    void run() const {
+      if (of_.sums_) of_.sums_->clear(call_, task_);
+      if (!deep().is_direct()) spread_depth();
+      for (int64_t point = 0; point < deep().points(); ++point) {
+        spread_planes(point);
+        multiply(point);
+        collect_planes(point);
       }
-    });
-  }
+      if (!deep().is_direct()) collect_depth();
+    }
 
-  const TransformedFilters* filters_;
+   private:
+    const WinogradAxis& deep() const { return of_.axes_[0]; }
+    const WinogradAxis& high() const { return of_.axes_[1]; }
+    const WinogradAxis& wide() const { return of_.axes_[2]; }
+    int64_t lines(size_t i) const { return of_.axes_[i].lines(ranges_[i].tiles); }
+    int64_t run_read() const { return ranges_[2].inputs * of_.x_.channels; }
+    int64_t run_made() const { return ranges_[2].results * of_.y_.channels; }
+
+    template <class T = float>
+    T* own(const Operand& buffer, int64_t helper = 0) const {
+      return call_.at<T>(buffer.place) +
+             ((worker_ + helper) * buffer.strides[0] * size_of(buffer.type) / sizeof(T));
+    }
+    float* spread_points() const { return own(of_.points_) + (of_.lead_ * of_.point_stride_); }
+    /// A row of the planes that hold a point of the depth: first its input, and then its result.
+    float* plane_row(int64_t point, int64_t row, int64_t length) const {
+      return own(of_.planes_) + (point * of_.plane_stride_) + (row * length);
+    }
+
+    /// Calls `body(outer, inner, helper)`, on all threads unless the blocks already are.
+    template <class Body>
+    void for_each(int64_t outer, int64_t inner, const Body& body) const {
+      parallel_tasks(outer * inner, of_.threads_ / of_.parts_,
+                     [&](int64_t i, Worker helper) { body(i / inner, i % inner, helper); });
+    }
+
+    const float* input_row(int64_t plane, int64_t row, int slot, Worker helper) const {
+      if (!ranges_[0].holds(plane) || !ranges_[1].holds(row)) return call_.at<float>(of_.zeros_);
+      return of_.input_.read(call_, of_.x_.offset(image_, plane, row, ranges_[2].first_input), run_read(),
+                             own(of_.staged_, helper) + (slot * of_.row_stride_));
+    }
+
+    void spread_depth() const {
+      for_each(ranges_[0].tiles, ranges_[1].inputs, [&](int64_t tile, int64_t row, Worker helper) {
+        RunSources from;
+        for (int i = 0; i < deep().scheme->span; ++i)
+          from[i] = input_row(ranges_[0].origin + (tile * deep().step()) + i,
+                              ranges_[1].first_input + row, i, helper);
+        simd::spread(*deep().scheme, from.data(),
+                     plane_row(0, (tile * ranges_[1].inputs) + row, run_read()), of_.plane_stride_,
+                     {run_read()});
+      });
+    }
+
+    void spread_planes(int64_t point) const {
+      const int64_t channels = of_.x_.channels;
+      const int64_t whole = wide().extent(ranges_[2].tiles) * channels;
+      const int64_t left =
+          std::clamp((ranges_[2].first_input - ranges_[2].origin) * channels, int64_t{0}, whole);
+      for_each(lines(0), lines(1), [&](int64_t plane, int64_t line, Worker helper) {
+        RunSources from;
+        for (int i = 0; i < high().scheme->span; ++i) {
+          const int64_t row = ranges_[1].origin + (line * (high().is_direct() ? 1 : high().step())) + i;
+          from[i] = deep().is_direct() || !ranges_[1].holds(row)
+                        ? input_row(ranges_[0].origin + plane, row, i, helper)
+                        : plane_row(point, (plane * ranges_[1].inputs) + row - ranges_[1].first_input, run_read());
+        }
+        float* points = spread_points() + (((plane * lines(1)) + line) * lines(2) * of_.x_pixel_);
+        float* rows = wide().is_direct() ? points : own(of_.rows_, helper);
+        const int64_t stride = wide().is_direct() ? of_.point_stride_ : of_.row_stride_;
+        simd::spread(*high().scheme, from.data(), rows + left, stride, {run_read()});
+        for (int64_t row = 0; row < high().points(); ++row, rows += stride) {
+          std::fill(rows, rows + left, 0);
+          std::fill(rows + left + run_read(), rows + whole, 0);
+          if (wide().is_direct()) continue;
+          for (int i = 0; i < wide().scheme->span; ++i) from[i] = rows + (i * channels);
+          simd::spread(*wide().scheme, from.data(),
+                       points + (row * wide().points() * of_.point_stride_), of_.point_stride_,
+                       {of_.x_pixel_, ranges_[2].tiles, wide().step() * channels, of_.x_pixel_});
+        }
+      });
+    }
+
+    /// Where each row of a product reads and writes, in the memory of its point.
+    void locate_rows() {
+      const Triple strides = {lines(1) * lines(2) * of_.x_pixel_, lines(2) * of_.x_pixel_, of_.x_pixel_};
+      Triple steps = strides;
+      for (size_t i = 0; i < 3; ++i) steps[i] *= of_.axes_[i].is_direct() ? of_.axes_[i].step() : 1;
+      auto* positions = own<simd::Position>(of_.positions_);
+      for (int64_t plane = 0; plane < ranges_[0].tiles; ++plane) {
+        for (int64_t row = 0; row < ranges_[1].tiles; ++row) {
+          for (int64_t column = 0; column < ranges_[2].tiles; ++column, ++count_)
+            positions[count_] = {(plane * steps[0]) + (row * steps[1]) + (column * steps[2]),
+                                 count_ * of_.y_pixel_};
+        }
+      }
+      for (int64_t tap = 0; tap < deep().taps() * high().taps(); ++tap)
+        taps_.push_back((tap / high().taps() * deep().dilation * strides[0]) +
+                        (tap % high().taps() * high().dilation * strides[1]));
+    }
+
+    void multiply(int64_t depth_point) const {
+      const PanelLayout& layout = of_.layout_;
+      const float* weights =
+          call_.at<float>(of_.weights_) + (depth_point * of_.plane_points() * layout.size);
+      for_each(of_.plane_points(), std::ssize(layout.panels), [&](int64_t point, int64_t i, Worker) {
+        const Panel& panel = layout.panels[i];
+        simd::multiply({.x = spread_points() + (point * of_.point_stride_),
+                        .y = own(of_.points_) + (point * of_.point_stride_) + panel.column,
+                        .count = count_,
+                        .positions = own<simd::Position>(of_.positions_),
+                        .tap_offsets = taps_.data(),
+                        .taps = std::ssize(taps_),
+                        .length = wide().taps() * of_.x_.channels},
+                       weights + (point * layout.size) + panel.offset,
+                       wide().is_direct() ? panel.width : panel.padded_width, {});
+      });
+    }
+
+    void collect_planes(int64_t point) const {
+      const int64_t channels = of_.y_.channels;
+      for_each(ranges_[0].tiles, ranges_[1].tiles, [&](int64_t plane, int64_t line, Worker helper) {
+        const float* points = own(of_.points_) + (((plane * ranges_[1].tiles) + line) *
+                                                  ranges_[2].tiles * of_.y_pixel_);
+        float* rows = own(of_.rows_, helper);
+        for (int64_t row = 0; !wide().is_direct() && row < high().points(); ++row)
+          simd::collect(*wide().scheme, points + (row * wide().points() * of_.point_stride_),
+                        of_.point_stride_, {rows + (row * of_.row_stride_), channels, wide().tile},
+                        {channels, ranges_[2].tiles, of_.y_pixel_, wide().tile * channels});
+        const float* from = wide().is_direct() ? points : rows;
+        const int64_t stride = wide().is_direct() ? of_.point_stride_ : of_.row_stride_;
+        const int64_t row = line * high().tile;
+        if (deep().is_direct()) return finish(1, from, stride, {plane, row});
+        simd::collect(*high().scheme, from, stride,
+                      {plane_row(point, (plane * ranges_[1].results) + row, run_made()), run_made(),
+                       ranges_[1].results - row},
+                      {run_made()});
+      });
+    }
+
+    void collect_depth() const {
+      for_each(ranges_[0].tiles, ranges_[1].results, [&](int64_t tile, int64_t row, Worker) {
+        finish(0, plane_row(0, (tile * ranges_[1].results) + row, run_made()), of_.plane_stride_,
+               {tile * deep().tile, row});
+      });
+    }
+
+    /// The last transform, along axis `i`, writes the block's rows from that plane and row on.
+    void finish(size_t i, const float* from, int64_t stride, std::array<int64_t, 2> at) const {
+      float* y = call_.at<float>(of_.y_.place);
+      const int64_t offset = of_.y_.offset(image_, ranges_[0].first_result + at[0],
+                                           ranges_[1].first_result + at[1], ranges_[2].first_result);
+      const simd::Results results{y + offset, of_.y_.offset(0, i == 0 ? 1 : 0, i == 0 ? 0 : 1, 0),
+                                  std::min(of_.axes_[i].tile, ranges_[i].results - at[i])};
+      simd::collect(*of_.axes_[i].scheme, from, stride, results, {run_made()},
+                    of_.epilogue_.in_registers(call_, 0, offset));
+      of_.epilogue_.in_cache(call_, y, offset, run_made(), results.count, results.stride);
+      for (int64_t row = 0; of_.sums_ && row < results.count; ++row)
+        of_.sums_->add(call_, task_, results.y + (row * results.stride), run_made());
+    }
+
+    const WinogradAction& of_;
+    const Call& call_;
+    int64_t task_;
+    Worker worker_;
+    int64_t image_;
+    std::array<Range, 3> ranges_{};
+    /// Of the rows of a product.
+    int64_t count_ = 0;
+    std::vector<int64_t> taps_;
+  };
+
+  std::array<WinogradAxis, 3> axes_;
+  PanelLayout layout_;
   Place weights_;
-  Volume x_;
-  Volume y_;
+  ConvolutionInput input_;
+  Volumes x_;
+  Volumes y_;
   Epilogue epilogue_;
-  /// The channels, padded to whole vectors.
-  int64_t x_run_;
-  int64_t y_run_;
-  int64_t tile_columns_;
-  int64_t tiles_per_image_;
-  int64_t tiles_;
-  Place zeros_;
-  std::array<int64_t, 3> pads_{};
+  std::optional<MomentSums> sums_;
+  /// What a pixel takes in the products' operand and result.
+  int64_t x_pixel_;
+  int64_t y_pixel_;
+  Triple pads_{};
 
+  int64_t threads_ = 1;
+  /// How many blocks are worked on at once: one, or one for each thread.
   int64_t parts_ = 1;
-  int64_t block_planes_ = 1;
-  int64_t block_tiles_ = 1;
-  /// From one point to the next in a buffer.
-  int64_t x_stride_;
-  int64_t y_stride_;
-  Place buffers_;
+  /// In tiles.
+  Triple block_ = {1, 1, 1};
+
+  /// What the transforms along the depth, the height and the width make, with a part for each
+  /// point.
+  Operand planes_;
+  Operand rows_;
+  Operand points_;
+  int64_t plane_stride_ = 0;
+  int64_t row_stride_ = 0;
+  int64_t point_stride_ = 0;
+  /// By how many points the operands of the products lie behind their results.
+  int64_t lead_ = 0;
+  /// The rows of the input that one transform reads, unless those are read where they lie.
+  Operand staged_;
+  Operand positions_;
+  Place zeros_;
 };
 
 class Winograd : public NativeConvolution {
  public:
-  Winograd(const PrepareContext& node, const Filters& filters)
-      : filters_{filters.in_channels,
-                 filters.taps / 9,
-                 {1, filters.taps / 9 * filters.in_channels, filters.out_channels}} {
-    prepack(node, 1,
-            {DType::float32, points * filters_.layout.size * int64_t{sizeof(float)},
-             [this](const void* from, std::byte* to) {
-               for_each_panel(filters_.layout, [&](const Panel& panel) {
-                 transform(from, panel, reinterpret_cast<float*>(to));
-               });
-             }});
+  Winograd(const PrepareContext& node, const WinogradPlan& plan) : plan_(plan) {
+    prepack(node, 1, plan.packing());
   }
 
  private:
   void convolve(const BindContext& node, Routine& routine, const Operand& y) const override {
-    const Layout layout = channels_last(y.rank());
-    const Operand x = routine.read_as(node.in(0), DType::float32, layout);
-    const Place weights = packed(node, routine, 1);
-    routine.add("winograd", WinogradAction(node, routine, filters_, weights, x, y,
-                                           Epilogue(node, routine, node.optional(2), layout)));
+    const WinogradAction action(node, routine, plan_, packed(node, routine, 1), y);
+    routine.add("winograd", action);
+    if (node.has_output(1) && !action.gives_moments()) add_moments(routine, y, node.out(1).place);
   }
 
-  void transform(const void* weights, const Panel& panel, float* to) const {
-    const int64_t depth = 9 * filters_.layout.depth;
-    const int64_t run = filters_.in_channels * panel.padded_width;
-    std::vector<float> taps(depth * panel.padded_width);
-    pack_panel({weights, 1, depth, 9 * filters_.depth_taps}, depth, panel, taps.data());
-    for (int64_t z = 0; z < filters_.depth_taps; ++z)
-      transform(&taps[9 * z * run], run, to + panel.offset + (z * run));
-  }
-
-  /// From nine runs of taps to a run for each point. Points are numbered column by column.
-  void transform(const float* taps, int64_t run, float* to) const {
-    const auto combine = [run](const std::array<float, 3>& factors, const float* from,
-                               int64_t stride, float* result) {
-      const auto [first, second, third] = factors;
-      for (int64_t i = 0; i < run; ++i)
-        result[i] =
-            (first * from[i]) + (second * from[stride + i]) + (third * from[(2 * stride) + i]);
-    };
-    std::vector<float> halfway(3 * run);
-    for (int64_t column = 0; column < side; ++column) {
-      for (int64_t row = 0; row < 3; ++row)
-        combine(filter_transform[column], taps + (3 * row * run), run, &halfway[row * run]);
-      for (int64_t row = 0; row < side; ++row) {
-        combine(filter_transform[row], halfway.data(), run,
-                to + (((column * side) + row) * filters_.layout.size));
-      }
-    }
-  }
-
-  TransformedFilters filters_;
+  WinogradPlan plan_;
 };
-
-/// Compares multiply-adds, with the transforms counted in, for one image.
-bool pays_off(const Filters& facts) {
-  // Transforming a tile costs about so many for each channel.
-  constexpr double transform_cost = 500;
-  // The filters are four times as large, and have to be used this often to repay their fetching.
-  constexpr int64_t least_tiles = 12;
-  constexpr double most_filters_at_unknown_sizes = 256 * 256;
-  const auto out_channels = static_cast<double>(facts.out_channels);
-  const auto in_channels = static_cast<double>(facts.in_channels);
-  const double filters = out_channels * in_channels * static_cast<double>(facts.taps) / 9;
-  double pixels_per_tile = tile_side * tile_side;
-  Dims result;
-  for (const WindowAxis& axis : facts.window) result.push_back(axis.output);
-  if (are_numbers(result)) {
-    const Shape sizes = numbers(result);
-    const Shape tiles = {divide_up(sizes.end()[-2], tile_side), divide_up(sizes.back(), tile_side),
-                         sizes.size() == 3 ? sizes[0] : 1};
-    const auto plane_tiles = static_cast<double>(tiles[0]) * static_cast<double>(tiles[1]);
-    if (plane_tiles * static_cast<double>(tiles[2]) < least_tiles) return false;
-    pixels_per_tile =
-        static_cast<double>(sizes.end()[-2]) * static_cast<double>(sizes.back()) / plane_tiles;
-  } else if (out_channels * in_channels > most_filters_at_unknown_sizes) {
-    return false;
-  }
-  return 1.5 * ((points * filters) + (transform_cost * (out_channels + in_channels))) <
-         9 * pixels_per_tile * filters;
-}
-
-/// Such filters count or average a mask, and what follows relies on exact zeros and on their sign.
-bool has_one_sign(const Tensor& weights) {
-  bool has_positive = false;
-  bool has_negative = false;
-  for (int64_t i = 0; i < weights.size() && !(has_positive && has_negative); ++i) {
-    float weight = 0;
-    std::memcpy(&weight, MatrixSource{weights.data()}.advanced(i).data, sizeof(weight));
-    has_positive |= weight > 0;
-    has_negative |= weight < 0;
-  }
-  return !has_positive || !has_negative;
-}
 
 }  // namespace
 
 Prepared winograd_convolution(const PrepareContext& node) {
-  const auto filters = Filters::of_conv(node);
-  const Tensor* weights = node.constant(1);
-  if (!filters || weights == nullptr || weights->type() != DType::float32 ||
-      node.options().direct_convolution)
-    return nullptr;
-  const Shape kernel(weights->shape().begin() + 2, weights->shape().end());
-  const auto is_dense = [](const WindowAxis& axis) {
-    return axis.stride == 1 && axis.dilation == 1;
-  };
-  const bool suits =
-      (kernel == Shape{3, 3} || kernel == Shape{3, 3, 3} || kernel == Shape{1, 3, 3}) &&
-      std::ranges::all_of(filters->window, is_dense) && filters->groups == 1 &&
-      filters->in_channels >= 8;
-  return suits && pays_off(*filters) && !has_one_sign(*weights)
-             ? std::make_shared<Winograd>(node, *filters)
-             : nullptr;
+  return suits_winograd(node) ? block_convolution(node) : nullptr;
+}
+
+Prepared block_convolution(const PrepareContext& node) {
+  return std::make_shared<Winograd>(node, WinogradPlan::cheapest(Filters::of_conv(node).value()));
 }
 
 }  // namespace onnxrun

@@ -67,14 +67,11 @@ bool never(const PrepareContext& /*node*/) { return false; }
 bool has_wider_vectors(const PrepareContext& node) { return node.options().prefers_onednn(); }
 bool has_amx(const PrepareContext& node) { return node.options().cpu.has_amx; }
 
-/// The native kernels leave lanes idle on narrow groups, and are slower on large depthwise kernels
-/// in 3-D.
+/// The native kernels leave lanes idle on narrow groups.
 bool is_faster_conv(const PrepareContext& node) {
   if (has_wider_vectors(node)) return true;
   const auto filters = Filters::of_conv(node);
-  if (!filters || filters->groups == 1) return false;
-  if (filters->is_channelwise())
-    return filters->window.size() == 3 && filters->taps > most_masked_taps;
+  if (!filters || filters->groups == 1 || filters->is_channelwise()) return false;
   return 4 * filters->out_channels < simd::registers().lanes;
 }
 

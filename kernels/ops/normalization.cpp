@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/core/rounding.h"
 #include "kernels/compose/arithmetic.h"
 #include "kernels/core/threads.h"
+#include "kernels/native/channel_norm.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/standardization.h"
 #include "kernels/simd/simd.h"
@@ -21,112 +21,6 @@ Layout channel_layout(const Operand& x) {
   return x.has_layout({}) ? Layout{} : channels_last(x.rank());
 }
 
-/// [images, pixels, channels], worked on in blocks of pixels that fit the first-level cache.
-struct PixelBlocks {
-  int64_t images;
-  int64_t pixels;
-  int64_t channels;
-
-  int64_t rows() const { return std::clamp<int64_t>(4096 / channels, 16, 256); }
-  int64_t per_image() const { return divide_up(pixels, rows()); }
-  int64_t rows_in(int64_t block) const {
-    return std::min(rows(), pixels - (block % per_image() * rows()));
-  }
-
-  /// Calls `body(block, offset)`.
-  template <class Body>
-  void for_each(const Body& body) const {
-    parallel_for(images * per_image(), rows() * channels, [&](int64_t begin, int64_t end) {
-      for (int64_t block = begin; block < end; ++block) {
-        body(block, ((block / per_image() * pixels) + (block % per_image() * rows())) * channels);
-      }
-    });
-  }
-};
-
-/// Each is [images, channels].
-struct Statistics {
-  Operand mean;
-  Operand variance;
-};
-
-Statistics add_statistics(Routine& routine, const Place& x, const PixelBlocks& blocks) {
-  const int64_t channels = blocks.channels;
-  const Place partial =
-      routine.temporary(float32, {blocks.images * blocks.per_image(), 2, channels}).place;
-  const Place sums = routine.temporary(DType::float64, {2, channels}).place;
-  Statistics result{routine.temporary(float32, {blocks.images, channels}),
-                    routine.temporary(float32, {blocks.images, channels})};
-  routine.add("simd", [=](const Call& call) {
-    const auto means_of = [&](int64_t block) {
-      return call.at<float>(partial) + (2 * block * channels);
-    };
-    blocks.for_each([&](int64_t block, int64_t offset) {
-      simd::column_moments(call.at<float>(x) + offset, blocks.rows_in(block), channels,
-                           means_of(block), means_of(block) + channels);
-    });
-    // Blocks are merged about the first one's mean, so that a large mean cancels nothing.
-    auto* shifts = call.at<double>(sums);
-    double* squares = shifts + channels;
-    for (int64_t image = 0; image < blocks.images; ++image) {
-      const float* origin = means_of(image * blocks.per_image());
-      std::fill_n(shifts, 2 * channels, 0);
-      for (int64_t block = 0; block < blocks.per_image(); ++block) {
-        const float* means = origin + (2 * block * channels);
-        const auto rows = static_cast<double>(blocks.rows_in(block));
-        for (int64_t c = 0; c < channels; ++c) {
-          const double shift = double{means[c]} - origin[c];
-          shifts[c] += rows * shift;
-          squares[c] += means[channels + c] + (rows * shift * shift);
-        }
-      }
-      const auto pixels = static_cast<double>(blocks.pixels);
-      for (int64_t c = 0, i = image * channels; c < channels; ++c, ++i) {
-        const double shift = shifts[c] / pixels;
-        call.at<float>(result.mean.place)[i] = static_cast<float>(origin[c] + shift);
-        call.at<float>(result.variance.place)[i] =
-            static_cast<float>((squares[c] / pixels) - (shift * shift));
-      }
-    }
-  });
-  return result;
-}
-
-/// A normalisation's epilogue has no operands, so it can run on each block while that is cached.
-Formula activations_of(const BindContext& node) {
-  Formula functions;
-  for (const PostOp& post_op : post_ops(node.node())) functions.push_back(post_op.function);
-  return functions;
-}
-
-/// scale / sqrt(variance + epsilon)
-Place add_factors(const BindContext& node, Routine& routine, const Operand& variance) {
-  const Operand factors = routine.temporary(float32, variance.shape);
-  add_formula(routine, {{Unary::Kind::affine, 1, epsilon_of(node)}, {Unary::Kind::sqrt}}, variance,
-              factors);
-  add_binary(routine, Binary::divide, routine.read_as(node.in(1), float32), factors, factors);
-  return factors.place;
-}
-
-/// Normalises channels-last data.
-void normalize_pixels(const BindContext& node, Routine& routine, const Place& x, const Place& y,
-                      const PixelBlocks& blocks, const Statistics& statistics) {
-  const Place shift = routine.read_as(node.in(2), float32).place;
-  const Place factors = add_factors(node, routine, statistics.variance);
-  routine.add("simd", [=, activations = activations_of(node)](const Call& call) {
-    blocks.for_each([&](int64_t block, int64_t offset) {
-      const int64_t image = block / blocks.per_image() * blocks.channels;
-      const int64_t rows = blocks.rows_in(block);
-      float* result = call.at<float>(y) + offset;
-      simd::normalize_columns(
-          call.at<float>(x) + offset, call.at<float>(statistics.mean.place) + image,
-          call.at<float>(factors) + image, call.at<float>(shift), result, rows, blocks.channels);
-      for (const Unary& function : activations)
-        apply_unary(function, result, result, rows * blocks.channels);
-    });
-  });
-}
-
 /// Calls `body(call, row, from, to)` for each row of a dense matrix.
 template <class Body>
 void add_rows(Routine& routine, const Operand& x, const Operand& y, int64_t length, Body body) {
@@ -142,49 +36,16 @@ void add_rows(Routine& routine, const Operand& x, const Operand& y, int64_t leng
 
 bool is_float64(const BindContext& node) { return node.type(0) == DType::float64; }
 
-/// Normalises row-major data in groups of channels.
-void normalize_groups(const BindContext& node, Routine& routine, const Operand& x, int64_t groups,
-                      const Operand& y) {
-  const int64_t channels = x.shape[1];
-  const int64_t members = channels / groups;
-  const int64_t pixels = x.size(2);
-  const auto parameter = [&](size_t i) {
-    return routine
-        .read_as(node.in(i).split(0, node.in(i).size() / groups).broadcast_to({groups, members}),
-                 float32)
-        .place;
-  };
-  add_rows(routine, x, y, members * pixels,
-           [=, scale = parameter(1), shift = parameter(2), epsilon = epsilon_of(node),
-            activations = activations_of(node)](const Call& call, int64_t row, const float* from,
-                                                float* to) {
-             const auto [mean, variance] = simd::moments(from, members * pixels);
-             const int64_t first = row % groups * members;
-             for (int64_t c = first; c < first + members; ++c, from += pixels, to += pixels) {
-               const float factor = call.at<float>(scale)[c] / std::sqrt(variance + epsilon);
-               simd::normalize_plane(from, mean, factor, call.at<float>(shift)[c], to, pixels);
-               for (const Unary& function : activations) apply_unary(function, to, to, pixels);
-             }
-           });
-}
-
-void group_normalization(const BindContext& node, Routine& routine) {
-  const int64_t groups = node.attributes().positive("num_groups");
-  if (is_float64(node)) return plain_group_normalization(node, routine, groups);
-  const Operand x = routine.read_as(node.in(0), float32);
-  routine.write_as(node.out(), float32, {},
-                   [&](const Operand& y) { normalize_groups(node, routine, x, groups, y); });
-}
-
-void instance_normalization(const BindContext& node, Routine& routine) {
-  if (is_float64(node)) return plain_group_normalization(node, routine, node.in(1).size());
+void channel_normalization(const BindContext& node, Routine& routine) {
+  if (is_float64(node)) {
+    const Attributes& given = node.attributes();
+    return plain_group_normalization(
+        node, routine, given.has("num_groups") ? given.positive("num_groups") : node.in(1).size());
+  }
   const Layout layout = channel_layout(node.in(0));
   const Operand x = routine.read_as(node.in(0), float32, layout);
   routine.write_as(node.out(), float32, layout, [&](const Operand& y) {
-    if (layout.empty()) return normalize_groups(node, routine, x, x.shape[1], y);
-    const PixelBlocks blocks{x.shape[0], x.size(2), x.shape[1]};
-    normalize_pixels(node, routine, x.place, y.place, blocks,
-                     add_statistics(routine, x.place, blocks));
+    add_channel_norm(node, routine, x, layout, ChannelNorm::of(node, routine, x, 1), y.place);
   });
 }
 
@@ -196,24 +57,17 @@ void batch_normalization(const BindContext& node, Routine& routine) {
   }
   const int64_t channels = node.in(1).size();
   const Layout layout = channel_layout(node.in(0));
-  const Operand x = routine.read_as(node.in(0), float32, layout);
-  const Statistics statistics{routine.read_as(node.in(3), float32),
-                              routine.read_as(node.in(4), float32)};
+  Operand x = routine.read_as(node.in(0), float32, layout);
+  // All images have the same moments, so channels-last ones count as one.
+  if (x.has_layout(channels_last(x.rank())))
+    x = Operand::dense(float32, {1, channels, x.size() / channels}, channels_last(3), x.place);
+  const Operand moments = routine.temporary(float32, {2, x.shape[0], channels});
+  for (const int64_t i : {0, 1}) routine.copy(node.in(3 + i), moments.sliced(0, i, 1));
   routine.write_as(node.out(), float32, layout, [&](const Operand& y) {
-    const int64_t pixels = x.size(2);
-    if (!layout.empty() || pixels == 1)
-      return normalize_pixels(node, routine, x.place, y.place, {1, x.size() / channels, channels},
-                              statistics);
-    const Place factors = add_factors(node, routine, statistics.variance);
-    add_rows(
-        routine, x, y, pixels,
-        [=, shift = routine.read_as(node.in(2), float32).place, activations = activations_of(node)](
-            const Call& call, int64_t row, const float* from, float* to) {
-          const int64_t c = row % channels;
-          simd::normalize_plane(from, call.at<float>(statistics.mean.place)[c],
-                                call.at<float>(factors)[c], call.at<float>(shift)[c], to, pixels);
-          for (const Unary& function : activations) apply_unary(function, to, to, pixels);
-        });
+    add_channel_norm(node, routine, x, layout,
+                     {moments.place, node.in(1), node.in(2), channels, parameters.epsilon,
+                      post_ops(node.node())},
+                     y.place);
   });
 }
 
@@ -266,13 +120,14 @@ void layer_normalization(const BindContext& node, Routine& routine) {
 std::vector<Kernel> normalization_kernels() {
   return {
       {"BatchNormalization", batch_normalization, LayoutPolicy::follow},
-      {"GroupNormalization", group_normalization, LayoutPolicy::any_input, true},
-      {"InstanceNormalization", instance_normalization, LayoutPolicy::follow, true},
+      {"GroupNormalization", channel_normalization, LayoutPolicy::follow, true},
+      {"InstanceNormalization", channel_normalization, LayoutPolicy::follow, true},
       {"LayerNormalization", layer_normalization<true>, LayoutPolicy::any_input, true},
       {"LpNormalization", lp_normalization, LayoutPolicy::follow},
       {"LRN", local_response_normalization, LayoutPolicy::follow},
       {"MeanVarianceNormalization", mean_variance_normalization, LayoutPolicy::follow},
       {"RMSNormalization", layer_normalization<false>, LayoutPolicy::any_input, true},
+      {"onnxrun.ChannelNorm", channel_normalization, LayoutPolicy::follow, true},
   };
 }
 

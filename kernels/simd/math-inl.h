@@ -30,6 +30,7 @@ inline constexpr Ints ints;
 inline constexpr hn::Rebind<uint8_t, Floats> bytes;
 inline constexpr hn::Repartition<int16_t, Floats> shorts;
 inline constexpr auto lanes = static_cast<int64_t>(hn::MaxLanes(tag));
+inline constexpr int register_count = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 16 : 32;
 
 HWY_INLINE V all(float value) { return hn::Set(tag, value); }
 HWY_INLINE V load(const float* from) { return hn::LoadU(tag, from); }

@@ -7,13 +7,14 @@
 #include "kernels/simd/math-inl.h"
 // clang-format on
 
+#include <utility>
+
 #include "graph/core/rounding.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace onnxrun::simd::HWY_NAMESPACE {
 namespace {
 
-constexpr int register_count = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 16 : 32;
 /// Three quarters of the registers hold sums, in tiles of six rows or more.
 constexpr int most_vectors = register_count / 8;
 /// So many independent sums keep two multipliers with a latency of four cycles busy.
@@ -22,6 +23,7 @@ constexpr int64_t cache_line = 64;
 /// So many rows of a panel stay in the second-level cache while the tiles go over them. Slices that
 /// fit the first level are slower: their tiles end too soon.
 constexpr int64_t slice_depth = 1024;
+constexpr int64_t shallow_depth = 192;
 
 /// The taps [first_tap, last_tap), and of each the elements [begin, end).
 struct Slice {
@@ -84,12 +86,18 @@ class Multiplication {
       ahead_step_ = rows_.x_stride == rows_.length ? height * 4 : 0;
     }
     int64_t row = 0;
-    // Two tiles of four keep the multipliers busier than one of six and one of two.
-    const int64_t end = rows_.count - (height == 6 && rows_.count % height == 2 ? height : 0);
+    // One or two rows would leave the multipliers idle, so they share the last whole tile's rows.
+    const bool has_stub = rows_.count % height == 1 || rows_.count % height == 2;
+    const int64_t end = rows_.count - (vectors > 1 && has_stub ? height : 0);
+    if (!is_strided && is_shallow()) row = rows_.positions != nullptr ? shallow_tiles<height, vectors, true>(end) : shallow_tiles<height, vectors, false>(end);
     for (; row + height <= end; row += height) tile<height, vectors>(row);
-    for (; row + 4 <= rows_.count; row += 4) tile<4, vectors>(row);
-    for (; row + 2 <= rows_.count; row += 2) tile<2, vectors>(row);
-    if (row < rows_.count) tile<1, vectors>(row);
+    for (int64_t part = 0; row < rows_.count; row += part) {
+      part = even_part(rows_.count - row, 4);
+      if (part == 4) tile<4, vectors>(row);
+      if (part == 3) tile<3, vectors>(row);
+      if (part == 2) tile<2, vectors>(row);
+      if (part == 1) tile<1, vectors>(row);
+    }
   }
 
   template <int vectors>
@@ -103,6 +111,76 @@ class Multiplication {
   }
   HWY_INLINE int64_t target_of(int64_t row) const {
     return rows_.positions != nullptr ? rows_.positions[row].target : row * rows_.y_stride;
+  }
+
+  template <bool has_positions>
+  HWY_INLINE Position position_of(int64_t row) const {
+    return has_positions ? rows_.positions[row] : Position{row * rows_.x_stride, row * rows_.y_stride};
+  }
+
+  bool is_shallow() const {
+    return rows_.taps * rows_.length <= shallow_depth && rows_.padding == nullptr &&
+           last_lanes_ == lanes;
+  }
+
+  /// What `tile` does before and after its loop would take as long as a short loop. This does the
+  /// same sums, for the plainest rows, and returns how many it has done.
+  template <int height, int vectors, bool has_positions>
+  HWY_NOINLINE int64_t shallow_tiles(int64_t end) {
+    const bool clamps = epilogue_.low != -INFINITY || epilogue_.high != INFINITY;
+    int64_t first = 0;
+    for (; first + height <= end; first += height) {
+      V sums[height][vectors];
+      unrolled<vectors>([&](int c) HWY_ATTR {
+        const V start = epilogue_.bias != nullptr ? load(epilogue_.bias + (c * lanes)) : all(0);
+        unrolled<height>([&](int r) HWY_ATTR { sums[r][c] = start; });
+      });
+      const float* runs[height];
+      unrolled<height>([&](int r) { runs[r] = rows_.x + position_of<has_positions>(first + r).source; });
+      const float* panel = slice_.panel;
+      uintptr_t ahead = ahead_;
+      const int64_t single_taps = rows_.length == 1 ? rows_.taps : 0;
+      for (int64_t tap = 0; tap < single_taps; ++tap, panel += vectors * lanes)
+        multiply_add(runs, rows_.tap_offsets[tap], panel, sums);
+      for (int64_t tap = single_taps; tap < rows_.taps; ++tap) {
+        const int64_t last = rows_.tap_offsets[tap] + rows_.length;
+        for (int64_t k = rows_.tap_offsets[tap]; k < last; ++k, panel += vectors * lanes) {
+          multiply_add(runs, k, panel, sums);
+          prefetch(std::exchange(ahead, ahead + ahead_step_));
+        }
+      }
+      ahead_ = ahead;
+      const auto for_each_sum = [&](auto* all_rows, const auto& visit) HWY_ATTR {
+        unrolled<height>([&](int r) HWY_ATTR {
+          auto* row = all_rows + position_of<has_positions>(first + r).target;
+          unrolled<vectors>([&](int c) HWY_ATTR { visit(sums[r][c], row + (c * lanes)); });
+        });
+      };
+      if (epilogue_.residual != nullptr)
+        for_each_sum(epilogue_.residual,
+                     [](V& sum, const float* at) HWY_ATTR { sum = hn::Add(sum, load(at)); });
+      if (clamps) clamp_all(sums);
+      for_each_sum(rows_.y, [](V sum, float* at) HWY_ATTR { store(sum, at); });
+    }
+    return first;
+  }
+
+  template <int height, int vectors>
+  static HWY_INLINE void multiply_add(const float* const (&runs)[height], int64_t k,
+                                      const float* panel, V (&sums)[height][vectors]) {
+    V weights[vectors];
+    unrolled<vectors>([&](int c) HWY_ATTR { weights[c] = load(panel + (c * lanes)); });
+    unrolled<height>([&](int r) HWY_ATTR {
+      const V x = all(runs[r][k]);
+      unrolled<vectors>([&](int c) HWY_ATTR { sums[r][c] = hn::MulAdd(x, weights[c], sums[r][c]); });
+    });
+  }
+
+  template <int height, int vectors>
+  HWY_INLINE void clamp_all(V (&sums)[height][vectors]) const {
+    for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR {
+      sums[r][c] = clamp(sums[r][c], epilogue_.low, epilogue_.high);
+    });
   }
 
   template <int height, int vectors>
@@ -140,13 +218,7 @@ class Multiplication {
     const float* runs[height];
     unrolled<height>([&](int r) { runs[r] = rows_.x + source_of(first + r); });
     const auto accumulate = [&](int64_t k, V(&into)[height][vectors]) HWY_ATTR {
-      V weights[vectors];
-      unrolled<vectors>([&](int c) HWY_ATTR { weights[c] = load(panel + (c * lanes)); });
-      unrolled<height>([&](int r) HWY_ATTR {
-        const V x = all(runs[r][k]);
-        unrolled<vectors>([&](int c)
-                              HWY_ATTR { into[r][c] = hn::MulAdd(x, weights[c], into[r][c]); });
-      });
+      multiply_add(runs, k, panel, into);
       if constexpr (height == 1 && !is_strided) {
         // One row reads its weights once, so memory sets the pace: ask for every line, a page
         // early.
@@ -205,11 +277,7 @@ class Multiplication {
     if (!slice_.is_first) add(y);
     if (slice_.is_last) {
       if (epilogue_.residual != nullptr) add(epilogue_.residual);
-      if (epilogue_.low != -INFINITY || epilogue_.high != INFINITY) {
-        for_each_cell<height, vectors>([&](int r, int c) HWY_ATTR {
-          sums[r][c] = clamp(sums[r][c], epilogue_.low, epilogue_.high);
-        });
-      }
+      if (epilogue_.low != -INFINITY || epilogue_.high != INFINITY) clamp_all(sums);
     }
     if (last_lanes_ == lanes) {
       for_each_cell<height, vectors>(

@@ -21,6 +21,8 @@ struct Epilogue {
   const float* residual = nullptr;  ///< Laid out like the result, or null.
   float low = -INFINITY;
   float high = INFINITY;
+
+  bool operator==(const Epilogue&) const = default;
 };
 
 /// One position of a window. Offsets are in elements.
@@ -88,30 +90,5 @@ void convolve_groups(const Rows& rows, const float* weights, int64_t width,
 /// A NaN wins.
 void pool_maximum(const Rows& rows);
 void pool_mean(const Rows& rows, bool counts_padding);
-
-/// Winograd's F(4x4, 3x3) turns a patch of 6 by 6 pixels into as many products, and those into 4 by
-/// 4 results.
-inline constexpr int64_t winograd_patch = 6;
-inline constexpr int64_t winograd_tile = 4;
-/// It evaluates at 0, at infinity and at plus and minus these. They lose fewer bits than 1 and 2.
-inline constexpr float winograd_near = 0.625F;
-inline constexpr float winograd_far = 1.5F;
-
-/// The rows [top, bottom) and the columns [left, right) of a patch or a tile are inside its image.
-struct Patch {
-  int64_t origin;  ///< The offset of its first pixel, inside or not.
-  int64_t row_stride;
-  int64_t channels;
-  int64_t top;
-  int64_t bottom;
-  int64_t left;
-  int64_t right;
-};
-
-/// Writes 36 runs, `stride` apart and padded to whole vectors. `zeros` is a run of zeros.
-void winograd_input(const float* x, const Patch& patch, const float* zeros, float* products,
-                    int64_t stride);
-void winograd_output(const float* products, int64_t stride, float* y, const Patch& tile,
-                     const Epilogue& epilogue);
 
 }  // namespace onnxrun::simd

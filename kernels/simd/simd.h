@@ -40,18 +40,10 @@ struct Moments {
 };
 
 Moments moments(const float* x, int64_t count);
-/// The mean of each column of a dense matrix, and the sum of its squared deviations from that.
-void column_moments(const float* x, int64_t rows, int64_t columns, float* means, float* deviations);
 
 /// y[i] = (x[i] - mean) * factor * scale[i] + shift[i]
 void normalize(const float* x, float mean, float factor, const float* scale, const float* shift,
                float* y, int64_t count);
-/// y[i] = (x[i] - mean) * factor + shift
-void normalize_plane(const float* x, float mean, float factor, float shift, float* y,
-                     int64_t count);
-/// y[r][c] = (x[r][c] - means[c]) * scale[c] + shift[c]
-void normalize_columns(const float* x, const float* means, const float* scale, const float* shift,
-                       float* y, int64_t rows, int64_t columns);
 
 /// Tells the CPU that this thread is spinning.
 void pause();

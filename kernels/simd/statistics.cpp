@@ -141,47 +141,11 @@ Moments moments(const float* x, int64_t count) {
   return {mean, static_cast<float>(deviations / static_cast<double>(count))};
 }
 
-void column_moments(const float* x, int64_t rows, int64_t columns, float* means,
-                    float* deviations) {
-  for_each_vector(columns, [&](int64_t c, auto access) HWY_ATTR {
-    V total = all(0);
-    for (int64_t r = 0; r < rows; ++r) total = hn::Add(total, access.load(x + (r * columns) + c));
-    const V mean = hn::Div(total, all(static_cast<float>(rows)));
-    V squares = all(0);
-    for (int64_t r = 0; r < rows; ++r) {
-      const V deviation = hn::Sub(access.load(x + (r * columns) + c), mean);
-      squares = hn::Add(squares, hn::Mul(deviation, deviation));
-    }
-    access.store(mean, means + c);
-    access.store(squares, deviations + c);
-  });
-}
-
 void normalize(const float* x, float mean, float factor, const float* scale, const float* shift,
                float* y, int64_t count) {
   for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
     const V standard = hn::Mul(hn::Sub(access.load(x + i), all(mean)), all(factor));
     access.store(hn::MulAdd(standard, access.load(scale + i), access.load(shift + i)), y + i);
-  });
-}
-
-void normalize_plane(const float* x, float mean, float factor, float shift, float* y,
-                     int64_t count) {
-  for_each_vector(count, [=](int64_t i, auto access) HWY_ATTR {
-    access.store(hn::MulAdd(hn::Sub(access.load(x + i), all(mean)), all(factor), all(shift)),
-                 y + i);
-  });
-}
-
-void normalize_columns(const float* x, const float* means, const float* scale, const float* shift,
-                       float* y, int64_t rows, int64_t columns) {
-  for_each_vector(columns, [&](int64_t c, auto access) HWY_ATTR {
-    const V mean = access.load(means + c);
-    const V factor = access.load(scale + c);
-    const V offset = access.load(shift + c);
-    for (int64_t i = c; i < rows * columns; i += columns) {
-      access.store(hn::MulAdd(hn::Sub(access.load(x + i), mean), factor, offset), y + i);
-    }
   });
 }
 
@@ -222,28 +186,10 @@ void log_softmax(const float* x, float* y, int64_t count) {
 HWY_EXPORT(moments);
 Moments moments(const float* x, int64_t count) { return HWY_DYNAMIC_DISPATCH(moments)(x, count); }
 
-HWY_EXPORT(column_moments);
-void column_moments(const float* x, int64_t rows, int64_t columns, float* means,
-                    float* deviations) {
-  HWY_DYNAMIC_DISPATCH(column_moments)(x, rows, columns, means, deviations);
-}
-
 HWY_EXPORT(normalize);
 void normalize(const float* x, float mean, float factor, const float* scale, const float* shift,
                float* y, int64_t count) {
   HWY_DYNAMIC_DISPATCH(normalize)(x, mean, factor, scale, shift, y, count);
-}
-
-HWY_EXPORT(normalize_plane);
-void normalize_plane(const float* x, float mean, float factor, float shift, float* y,
-                     int64_t count) {
-  HWY_DYNAMIC_DISPATCH(normalize_plane)(x, mean, factor, shift, y, count);
-}
-
-HWY_EXPORT(normalize_columns);
-void normalize_columns(const float* x, const float* means, const float* scale, const float* shift,
-                       float* y, int64_t rows, int64_t columns) {
-  HWY_DYNAMIC_DISPATCH(normalize_columns)(x, means, scale, shift, y, rows, columns);
 }
 
 }  // namespace onnxrun::simd

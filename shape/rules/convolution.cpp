@@ -41,6 +41,20 @@ void conv(const NodeView& node) {
   node.set_shape(0, result);
 }
 
+void block_conv(const NodeView& node) {
+  Convolution convolution = conv_parameters(node);
+  if (node.has_input(3)) {
+    node.require_rank(3, node.rank(0));
+    for (size_t axis = 0; axis < node.rank(0); ++axis) {
+      if (axis != 1) node.require_equal({0, axis}, {3, axis}, "the sizes of the two parts");
+    }
+    convolution.in_channels = convolution.in_channels - node.size({3, 1});
+  }
+  const Dims result = convolution_shape(node, convolution, 2);
+  node.set_shape(0, result);
+  node.set_shape(1, {2, result[0] * result[1]});
+}
+
 void expanded_conv(const NodeView& node) {
   Convolution depthwise = conv_parameters(node);
   depthwise.in_channels = node.size({3, 1});
@@ -85,6 +99,7 @@ std::vector<Rule> convolution_rules() {
       {"Col2Im", col2im},
       {"Conv", conv<conv_parameters>},
       {"ConvTranspose", conv<conv_transpose_parameters>},
+      {"onnxrun.BlockConv", block_conv},
       {"onnxrun.ExpandedConv", expanded_conv},
   };
 }

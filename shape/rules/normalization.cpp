@@ -7,9 +7,9 @@
 namespace onnxrun {
 namespace {
 
-void require_one_per_channel(const NodeView& node) {
+void require_one_per_channel(const NodeView& node, size_t count) {
   node.require_floating(0);
-  for (size_t i = 1; i < node.input_count(); ++i) {
+  for (size_t i = 1; i < count; ++i) {
     node.require_floating(i);
     node.require_rank(i, 1);
     if (node.rank(0) == 1) {
@@ -29,7 +29,7 @@ void batch_normalization(const NodeView& node) {
     for (size_t i = 1; i < node.input_count(); ++i)
       node.require_shape(i, {node.shape(0).begin() + 1, node.shape(0).end()});
   } else {
-    require_one_per_channel(node);
+    require_one_per_channel(node, 5);
   }
   node.set_shape(0, node.shape(0));
   if (!parameters.is_training) return;
@@ -40,7 +40,7 @@ void instance_normalization(const NodeView& node) {
   node.attributes().real("epsilon");
   node.require_min_rank(0, 3);
   node.require_same_type();
-  require_one_per_channel(node);
+  require_one_per_channel(node, 3);
   node.set_shape(0, node.shape(0));
 }
 
@@ -117,6 +117,7 @@ std::vector<Rule> normalization_rules() {
       {"LRN", local_response_normalization},
       {"MeanVarianceNormalization", mean_variance_normalization},
       {"RMSNormalization", rms_normalization},
+      {"onnxrun.ChannelNorm", [](const NodeView& node) { node.set_shape(0, node.shape(0)); }},
   };
 }
 
