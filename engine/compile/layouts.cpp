@@ -99,7 +99,8 @@ LayoutChoice choose_layouts(const NodeView& node, const Kernel& kernel,
       break;
     case LayoutPolicy::channels_last:
       choice.inputs[0] = channels_last(node.rank(0));
-      if (const auto second = node.node().schema->input_named("X2"); second && node.has_input(*second))
+      if (const auto second = node.node().schema->input_named("X2");
+          second && node.has_input(*second))
         choice.inputs[*second] = choice.inputs[0];
       for (const PostOp& post_op : post_ops(node.node())) {
         if (post_op.residual) choice.inputs[*post_op.residual] = choice.inputs[0];

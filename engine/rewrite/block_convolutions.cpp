@@ -53,9 +53,11 @@ class BlockFusion {
   bool take_concat(const Node& node) {
     const auto is_part = [&](ValueId id) {
       const Fact& fact = editor_.fact(id);
-      return editor_.is_ranked_float(id) && fact.shape->size() >= 3 && provably_at_least((*fact.shape)[1], 1);
+      return editor_.is_ranked_float(id) && fact.shape->size() >= 3 &&
+             provably_at_least((*fact.shape)[1], 1);
     };
-    if (!node.is("Concat") || node.inputs.size() != 2 || !std::ranges::all_of(node.inputs, is_part) ||
+    if (!node.is("Concat") || node.inputs.size() != 2 ||
+        !std::ranges::all_of(node.inputs, is_part) ||
         NodeView(node, editor_.facts().inputs_of(node)).axis() != 1)
       return false;
     fused_.inputs = {node.input(0), conv_.input(1), conv_.input(2), node.input(1)};
@@ -63,8 +65,9 @@ class BlockFusion {
   }
 
   bool take_norm(const Node& node) {
-    if (!is_sound_norm(&node) ||
-        std::ranges::any_of(post_ops(node), [](const PostOp& each) { return each.residual.has_value(); }))
+    if (!is_sound_norm(&node) || std::ranges::any_of(post_ops(node), [](const PostOp& each) {
+          return each.residual.has_value();
+        }))
       return false;
     fused_.inputs = {node.input(0), conv_.input(1), conv_.input(2), no_value,
                      node.input(1), node.input(2),  node.input(3)};
@@ -95,7 +98,8 @@ class BlockFusion {
   /// The fused nodes leave out the checks of its rule, so those must be proved.
   bool is_sound_norm(const Node* node) const {
     if (!is_channel_norm(node) || !editor_.is_ranked_float(node->output(0))) return false;
-    return std::ranges::all_of(std::span(node->inputs).first(3), [&](ValueId id) { return editor_.is_ranked_float(id); }) &&
+    return std::ranges::all_of(std::span(node->inputs).first(3),
+                               [&](ValueId id) { return editor_.is_ranked_float(id); }) &&
            (*editor_.fact(node->input(0)).shape)[1].is_number() &&
            editor_.fact(node->input(1)).has_known_shape() &&
            editor_.fact(node->input(2)).has_known_shape();

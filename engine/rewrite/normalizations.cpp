@@ -51,13 +51,17 @@ void fuse_group_normalizations(Editor& editor) {
   const Pattern groups =
       op("Reshape", {x}).require(makes_groups, "does not cut the channels into equal groups");
   const Pattern norm = op("InstanceNormalization", {groups, any_constant(), any_constant()});
-  const Pattern restored = op("Reshape", {norm}).require(
-      [&](const Match& match, ValueId id) { return target_of(match, id) == match.shape(match[x]); },
-      "may not restore the shape");
+  const Pattern restored =
+      op("Reshape", {norm})
+          .require([&](const Match& match,
+                       ValueId id) { return target_of(match, id) == match.shape(match[x]); },
+                   "may not restore the shape");
   const auto values_of = [&](const Match& match, ValueId id) {
     return values_along(editor.weights(id), match.shape(match[x]), 1);
   };
-  const auto is_per_channel = [&](const Match& match, ValueId id) { return values_of(match, id).has_value(); };
+  const auto is_per_channel = [&](const Match& match, ValueId id) {
+    return values_of(match, id).has_value();
+  };
   const Pattern scale = any_constant().where(is_per_channel);
   const Pattern shift = any_constant().where(is_per_channel);
 
@@ -72,7 +76,8 @@ void fuse_group_normalizations(Editor& editor) {
     std::vector<double> scales = outer(scale, 1);
     std::vector<double> shifts = outer(shift, 0);
     for (int64_t c = 0; c < channels; ++c) {
-      shifts[c] += scales[c] * editor.weights(inner.input(2))->values<float>()[c * count / channels];
+      shifts[c] +=
+          scales[c] * editor.weights(inner.input(2))->values<float>()[c * count / channels];
       scales[c] *= editor.weights(inner.input(1))->values<float>()[c * count / channels];
     }
     Node fused = successor_of(match.root(), inner, "GroupNormalization", {match[x]});

@@ -49,7 +49,9 @@ constexpr auto passes = std::to_array<Pass>({
     {.name = "quantized", .on_graph = fuse_quantized, .is_needed_for = is_quantized},
     {.name = "fold", .on_model = fold_all, .is_needed_for = is_quantized},
     {.name = "correct_phases", .on_graph = correct_phases},
-    {.name = "group_normalizations", .on_graph = fuse_group_normalizations, .is_needed_for = is_instance_norm},
+    {.name = "group_normalizations",
+     .on_graph = fuse_group_normalizations,
+     .is_needed_for = is_instance_norm},
     // Without the Reshapes, inference knows the sizes again, and so can prove more.
     {.name = "fold", .on_model = fold_all, .is_needed_for = is_group_norm},
     {.name = "normalizations", .on_graph = fuse_normalizations},
@@ -58,7 +60,10 @@ constexpr auto passes = std::to_array<Pass>({
     {.name = "operands", .on_graph = fuse_operands},
     {.name = "epilogues", .on_graph = fuse_epilogues},
     {.name = "expansions", .on_graph = fuse_expansions, .is_native = true},
-    {.name = "block_convolutions", .on_graph = fuse_block_convolutions, .is_native = true, .needs_winograd = true},
+    {.name = "block_convolutions",
+     .on_graph = fuse_block_convolutions,
+     .is_native = true,
+     .needs_winograd = true},
     {.name = "fold", .on_model = fold_all, .is_needed_for = repeats_heads},
     {.name = "free_slices", .on_model = free_slices},
 });
@@ -84,7 +89,9 @@ std::vector<std::string> optimize(Model& model, const KernelOptions& options) {
   std::optional<Inference> facts;
   std::vector<std::string> missed;
   for (const Pass& pass : passes) {
-    if ((pass.is_native && options.prefers_onednn()) || (pass.needs_winograd && options.direct_convolution) || !is_needed(pass, model)) continue;
+    if ((pass.is_native && options.prefers_onednn()) ||
+        (pass.needs_winograd && options.direct_convolution) || !is_needed(pass, model))
+      continue;
     if (pass.on_model != nullptr) {
       facts.reset();
       pass.on_model(model);
@@ -95,7 +102,8 @@ std::vector<std::string> optimize(Model& model, const KernelOptions& options) {
         Editor editor(model, graph, known, missed);
         pass.on_graph(editor);
         for (; added < std::ssize(model.values); ++added)
-          known.set(added, model.constant(added) != nullptr ? Fact::of(*model.constant(added)) : Fact{});
+          known.set(added,
+                    model.constant(added) != nullptr ? Fact::of(*model.constant(added)) : Fact{});
       });
     }
     if (verifier) verifier->verify(pass.name);

@@ -63,7 +63,8 @@ struct PixelParts {
 };
 
 /// For each image, the table that simd::normalize_channels takes.
-Place add_tables(Routine& routine, const Operand& x, const Pixels& pixels, const ChannelNorm& norm) {
+Place add_tables(Routine& routine, const Operand& x, const Pixels& pixels,
+                 const ChannelNorm& norm) {
   const int64_t channels = x.shape[1];
   const int64_t members = channels / norm.groups;
   const auto per_channel = [&](const Operand& given) {
@@ -119,18 +120,20 @@ void MomentSums::add(const Call& call, int64_t part, const float* x, int64_t cou
 
 void MomentSums::merge(const Call& call, float* moments) const {
   const auto [channels, images, image_size, period] = pixels_;
-  parallel_for(images * channels, 8 * parts_per_image_ * period / channels, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      MomentPool pool;
-      const float* part = call.at<float>(parts_) + (i / channels * parts_per_image_ * 3 * period);
-      for (int64_t left = parts_per_image_; left > 0; --left, part += 3 * period) {
-        for (int64_t at = i % channels; at < period; at += channels)
-          pool.add(part[at], part[period + at], part[(2 * period) + at]);
-      }
-      moments[i] = static_cast<float>(pool.mean());
-      moments[(images * channels) + i] = static_cast<float>(pool.variance());
-    }
-  });
+  parallel_for(images * channels, 8 * parts_per_image_ * period / channels,
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t i = begin; i < end; ++i) {
+                   MomentPool pool;
+                   const float* part =
+                       call.at<float>(parts_) + (i / channels * parts_per_image_ * 3 * period);
+                   for (int64_t left = parts_per_image_; left > 0; --left, part += 3 * period) {
+                     for (int64_t at = i % channels; at < period; at += channels)
+                       pool.add(part[at], part[period + at], part[(2 * period) + at]);
+                   }
+                   moments[i] = static_cast<float>(pool.mean());
+                   moments[(images * channels) + i] = static_cast<float>(pool.variance());
+                 }
+               });
 }
 
 void add_moments(Routine& routine, const Operand& x, const Place& moments) {
@@ -153,9 +156,10 @@ ChannelNorm ChannelNorm::of(const BindContext& node, Routine& routine, const Ope
                               ? routine.read_as(node.in(input), DType::float32)
                               : routine.temporary(DType::float32, {2, x.size(0, 2)});
   if (!node.has_input(input)) add_moments(routine, x, moments.place);
-  return {moments.place, node.in(scale), node.in(scale + 1),
-          given.has("num_groups") ? given.positive("num_groups") : x.shape[1], given.real("epsilon"),
-          onnxrun::post_ops(node.node())};
+  return {
+      moments.place,         node.in(scale),
+      node.in(scale + 1),    given.has("num_groups") ? given.positive("num_groups") : x.shape[1],
+      given.real("epsilon"), onnxrun::post_ops(node.node())};
 }
 
 Normalizer::Normalizer(const BindContext& node, Routine& routine, const Operand& x,
@@ -179,7 +183,8 @@ void Normalizer::operator()(const Call& call, int64_t offset, int64_t count, flo
   const float* table = call.at<float>(tables_) + (offset / pixels_.image_size * 3 * pixels_.period);
   for (int64_t length = 0; count > 0; count -= length, offset += length, y += length) {
     length = std::min(pixels_.chunk(), count);
-    simd::normalize_channels(call.at<float>(x_) + offset, length, pixels_.period, table, rectifier_, y);
+    simd::normalize_channels(call.at<float>(x_) + offset, length, pixels_.period, table, rectifier_,
+                             y);
     for (const auto& [function, residual] : post_ops_) {
       residual ? simd::binary(Binary::add, y, call.at<float>(*residual) + offset, y, length)
                : apply_unary(function, y, y, length);
@@ -192,18 +197,20 @@ void add_channel_norm(const BindContext& node, Routine& routine, const Operand& 
   const PixelParts parts{Pixels(x)};
   const int64_t chunk = parts.pixels.chunk();
   // A residual must not be overwritten before it is read, so the result then waits in a buffer.
-  const bool waits = std::ranges::any_of(norm.post_ops, [](const PostOp& each) { return each.residual.has_value(); });
+  const bool waits = std::ranges::any_of(
+      norm.post_ops, [](const PostOp& each) { return each.residual.has_value(); });
   const Place buffers = routine.temporary(DType::float32, {waits ? parts.threads : 0, chunk}).place;
-  routine.add("simd", [=, normalize = Normalizer(node, routine, x, layout, norm)](const Call& call) {
-    parts.for_each([&](int64_t, int64_t offset, int64_t count, Worker worker) {
-      if (!waits) return normalize(call, offset, count, call.at<float>(y) + offset);
-      float* buffer = call.at<float>(buffers) + (worker * chunk);
-      for (const int64_t end = offset + count; offset < end; offset += chunk) {
-        normalize(call, offset, std::min(chunk, end - offset), buffer);
-        std::copy_n(buffer, std::min(chunk, end - offset), call.at<float>(y) + offset);
-      }
-    });
-  });
+  routine.add("simd",
+              [=, normalize = Normalizer(node, routine, x, layout, norm)](const Call& call) {
+                parts.for_each([&](int64_t, int64_t offset, int64_t count, Worker worker) {
+                  if (!waits) return normalize(call, offset, count, call.at<float>(y) + offset);
+                  float* buffer = call.at<float>(buffers) + (worker * chunk);
+                  for (const int64_t end = offset + count; offset < end; offset += chunk) {
+                    normalize(call, offset, std::min(chunk, end - offset), buffer);
+                    std::copy_n(buffer, std::min(chunk, end - offset), call.at<float>(y) + offset);
+                  }
+                });
+              });
 }
 
 }  // namespace onnxrun

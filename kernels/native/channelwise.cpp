@@ -23,8 +23,10 @@ class Depthwise : public NativeConvolution {
     const Place weights = packed(node, routine, 1);
     const Epilogue epilogue(node, routine, node.optional(2), layout);
     if (width_ == 1)
-      return add_depthwise(routine, "depthwise", {{routine, conv_window(node), x, y, weights, epilogue}});
-    add_channelwise(routine, "grouped", conv_window(node), x, y, 0,
+      return add_depthwise(routine, "depthwise",
+                           {{routine, conv_window(node), x, y, weights, epilogue}});
+    add_channelwise(
+        routine, "grouped", conv_window(node), x, y, 0,
         [=, width = width_](const Call& call, const simd::Rows& rows) {
           simd::convolve_groups(rows, call.at<float>(weights), width, epilogue.in_registers(call));
           epilogue.in_cache(call, rows.y, rows.positions[0].target, rows.count * rows.length);

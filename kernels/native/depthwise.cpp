@@ -6,13 +6,18 @@ namespace onnxrun {
 
 DepthwiseWindows::DepthwiseWindows(Routine& routine, Window window, Operand x, Operand y,
                                    const Place& weights, Epilogue epilogue)
-    : taps_(tap_count(window)), x_(std::move(x)), y_(std::move(y)), weights_(weights), epilogue_(std::move(epilogue)) {
-  if (!getenv("NS") && window.back().dilation == 1 && window.back().stride <= 2) {
+    : taps_(tap_count(window)),
+      x_(std::move(x)),
+      y_(std::move(y)),
+      weights_(weights),
+      epilogue_(std::move(epilogue)) {
+  if (window.back().dilation == 1 && window.back().stride <= 2) {
     for (const WindowAxis& axis : window)
       axes_.push_back({axis.kernel.number(), axis.stride, axis.dilation, axis.pad_begin.number()});
     return;
   }
-  if (taps_ > most_masked_taps) x_ = with_real_padding(routine, x_, window, channels_last(x_.rank()));
+  if (taps_ > most_masked_taps)
+    x_ = with_real_padding(routine, x_, window, channels_last(x_.rank()));
   windows_.emplace(window, x_, y_);
   zeros_ = routine.constant(Tensor(DType::float32, {y_.shape[1]})).place;
 }
@@ -20,7 +25,9 @@ DepthwiseWindows::DepthwiseWindows(Routine& routine, Window window, Operand x, O
 void DepthwiseWindows::convolve_share(const Call& call, int64_t share, int64_t shares) const {
   const int64_t positions = y_.size() / y_.shape[1];
   const int64_t unit = positions / y_.shape.back() >= shares ? y_.shape.back() : 8;
-  const auto edge = [&](int64_t at) { return std::min(divide_up(positions, unit) * at / shares * unit, positions); };
+  const auto edge = [&](int64_t at) {
+    return std::min(divide_up(positions, unit) * at / shares * unit, positions);
+  };
   convolve(call, call.at<float>(x_.place), 0, edge(share), edge(share + 1));
 }
 
@@ -77,15 +84,16 @@ void DepthwiseWindows::slide(const Call& call, const float* x, int64_t origin, i
     }
     for (simd::Term& row : rows) row.source += rest * x_.strides[0];
     target += rest * y_.strides[0];
-    simd::convolve_depthwise({x, call.at<float>(weights_), rows, channels, x_.shape.back(),
-                              last.kernel, last.stride, last.pad - (column * last.stride), y + target,
-                              y_.strides.back(), count},
-                             epilogue_.in_registers(call, 0, target));
+    simd::convolve_depthwise(
+        {x, call.at<float>(weights_), rows, channels, x_.shape.back(), last.kernel, last.stride,
+         last.pad - (column * last.stride), y + target, y_.strides.back(), count},
+        epilogue_.in_registers(call, 0, target));
     epilogue_.in_cache(call, y, target, count * channels);
   }
 }
 
-void add_depthwise(Routine& routine, std::string_view implementation, std::vector<DepthwiseWindows> parts) {
+void add_depthwise(Routine& routine, std::string_view implementation,
+                   std::vector<DepthwiseWindows> parts) {
   int64_t cost = 0;
   for (const DepthwiseWindows& part : parts) cost += part.cost();
   const int64_t threads = std::clamp<int64_t>(cost / elements_per_thread, 1, thread_count());

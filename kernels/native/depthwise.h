@@ -10,8 +10,8 @@ class DepthwiseWindows {
  public:
   /// The pixels of `y` need not be dense, unless the epilogue has more than a bias. With more than
   /// `most_masked_taps`, `x` must be in memory already.
-  DepthwiseWindows(Routine& routine, Window window, Operand x, Operand y,
-                   const Place& weights, Epilogue epilogue);
+  DepthwiseWindows(Routine& routine, Window window, Operand x, Operand y, const Place& weights,
+                   Epilogue epilogue);
 
   /// The positions [begin, end). `x` may hold only what those read, from its element `origin` on.
   void convolve(const Call& call, const float* x, int64_t origin, int64_t begin, int64_t end) const;
@@ -43,6 +43,7 @@ class DepthwiseWindows {
 
 /// Each thread takes the same share of all the parts, which for the phases of a ConvTranspose is
 /// the same memory.
-void add_depthwise(Routine& routine, std::string_view implementation, std::vector<DepthwiseWindows> parts);
+void add_depthwise(Routine& routine, std::string_view implementation,
+                   std::vector<DepthwiseWindows> parts);
 
 }  // namespace onnxrun

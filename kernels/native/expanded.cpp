@@ -25,7 +25,7 @@ class Bands {
         y_(std::move(y)),
         expansion_(std::move(expansion)),
         epilogue_(node, routine, node.optional(4), {},
-                        node.attributes().required<std::vector<PostOp>>("expansion_epilogue")),
+                  node.attributes().required<std::vector<PostOp>>("expansion_epilogue")),
         axis_(conv_window(node)[0]),
         depthwise_(routine, conv_window(node), wide_tensor(), y_, filters,
                    Epilogue(node, routine, node.optional(2), channels_last(y_.rank()))) {
@@ -57,7 +57,7 @@ class Bands {
       expand(call, std::exchange(held[worker], needed), needed, buffer);
       const int64_t top = image * y_.shape[2];
       depthwise_.convolve(call, buffer, needed.begin * line_size(), (top + first) * y_.size(3),
-               (top + last + 1) * y_.size(3));
+                          (top + last + 1) * y_.size(3));
     });
   }
 

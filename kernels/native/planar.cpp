@@ -37,18 +37,24 @@ struct PlanarAxis {
   int64_t halo = 0;
 };
 
-Operand with_three_axes(Operand images) {
+/// A pointwise convolution sees each image as one long row.
+Operand with_three_axes(Operand images, bool is_one_row) {
+  if (is_one_row) {
+    const Layout layout = images.has_layout({}) ? Layout{} : channels_last(3);
+    images = Operand::dense(images.type, {images.shape[0], images.shape[1], images.size(2)}, layout,
+                            images.place);
+  }
   while (images.rank() < 5) images = images.unsqueezed(2);
   return images;
 }
 
 class PlanarAction {
  public:
-  PlanarAction(const BindContext& node, Routine& routine, bool is_transposed, const Operand& y)
-      : x_(with_three_axes(node.in(0).type == DType::float32
-                               ? node.in(0)
-                               : routine.read_as(node.in(0), DType::float32))),
-        y_(with_three_axes(y)),
+  /// `x` is row-major or channels-last.
+  PlanarAction(const BindContext& node, Routine& routine, bool is_transposed, const Window& window,
+               const Operand& x, const Operand& y)
+      : x_(with_three_axes(x, is_pointwise(window) && x.size(2) == y.size(2))),
+        y_(with_three_axes(y, is_pointwise(window) && x.size(2) == y.size(2))),
         weights_(routine.read_as(node.in(1), DType::float32).place),
         bias_(routine
                   .read_as(node.in_or(2, routine, DType::float32, 0).broadcast_to({y.shape[1]}),
@@ -59,15 +65,17 @@ class PlanarAction {
         in_channels_(x_.shape[1] / groups_),
         out_channels_(y_.shape[1] / groups_),
         threads_(threads_worth(2 * routine.flops)) {
-    for (size_t i = 5 - y.rank(); const WindowAxis& axis : is_transposed ? conv_transpose_window(node) : conv_window(node))
+    for (size_t i = 5 - y.rank(); const WindowAxis& axis : window)
       axes_[i++] = {axis, is_transposed};
     choose_blocks();
     const int64_t taps = node.in(1).size(2);
     filter_stride_ = is_transposed ? taps : in_channels_ * taps;
     list_terms(is_transposed ? out_channels_ * taps : taps);
     result_stride_ = round_up((block_[1] * extent(2)) + simd::planar_overrun, 16);
-    staged_ = routine.temporary(DType::float32, {threads_, round_up(staged_size() + extent(2) + simd::planar_overrun, 16)});
-    results_ = routine.temporary(DType::float32, {threads_, phases(2), out_channels_, result_stride_});
+    staged_ = routine.temporary(
+        DType::float32, {threads_, round_up(staged_size() + extent(2) + simd::planar_overrun, 16)});
+    results_ =
+        routine.temporary(DType::float32, {threads_, phases(2), out_channels_, result_stride_});
   }
 
   void operator()(const Call& call) const {
@@ -107,13 +115,17 @@ class PlanarAction {
   void choose_blocks() {
     for (size_t i = 0; i < 3; ++i) block_[i] = positions(i);
     const auto is_too_large = [&] {
-      return std::max(staged_size(), block_[1] * extent(2) * phases(2) * out_channels_) > 2 * cached_floats ||
+      return std::max(staged_size(), block_[1] * extent(2) * phases(2) * out_channels_) >
+                 2 * cached_floats ||
              y_.shape[0] * groups_ * blocks(0) * blocks(1) * blocks(2) < 4 * (threads_ - 1);
     };
     // A plane of the result should also fill some tiles of the inner loop.
     const auto slack = [&](size_t i) {
-      const bool is_least = block_[i] == 1 || (i > 0 && block_[1] * block_[2] <= 2 * simd::planar_overrun);
-      return is_least ? 0 : static_cast<double>(block_[i]) / static_cast<double>(axes_[i].halo + std::array{0.25, 1.0, 32.0}[i]);
+      const bool is_least =
+          block_[i] == 1 || (i > 0 && block_[1] * block_[2] <= 2 * simd::planar_overrun);
+      return is_least ? 0
+                      : static_cast<double>(block_[i]) /
+                            static_cast<double>(axes_[i].halo + std::array{0.25, 1.0, 32.0}[i]);
     };
     while (is_too_large()) {
       const size_t widest = std::ranges::max({size_t{0}, size_t{1}, size_t{2}}, {}, slack);
@@ -132,8 +144,9 @@ class PlanarAction {
           for (const auto [h, row] : high.phases[phase[1]]) {
             const int64_t line = ((plane - deep.first) * extent(1)) + row - high.first;
             for (const auto [w, column] : wide.phases[phase[2]])
-              terms.push_back({(channel * channel_stride()) + (line * extent(2)) + column - wide.first,
-                               (channel * weights_per_channel) + (((d * high.kernel) + h) * wide.kernel) + w});
+              terms.push_back(
+                  {(channel * channel_stride()) + (line * extent(2)) + column - wide.first,
+                   (channel * weights_per_channel) + (((d * high.kernel) + h) * wide.kernel) + w});
           }
         }
       }
@@ -141,38 +154,38 @@ class PlanarAction {
   }
 
   void stage(const Call& call, const Corner& corner, float* to) const {
+    const float* x = call.at<float>(x_.place) + (corner.image * x_.strides[0]) +
+                     (corner.group * in_channels_ * x_.strides[1]);
+    // It reads in the order of memory: row-major channels one by one, and the others together.
+    const int64_t together = x_.strides[4] == 1 ? 1 : in_channels_;
+    for (int64_t c = 0; c < in_channels_; c += together)
+      stage_channels(x + (c * x_.strides[1]), together, corner, to + (c * channel_stride()));
+    // What is computed beyond the block is dropped, but stray subnormals there would be slow.
+    for (int64_t c = 0; c < in_channels_; ++c)
+      std::fill(to + (c * channel_stride()) + (extent(0) * extent(1) * extent(2)),
+                to + ((c + 1) * channel_stride()), 0);
+    std::fill(to + staged_size(), to + staged_.strides[0], 0);
+  }
+
+  void stage_channels(const float* x, int64_t channels, const Corner& corner, float* to) const {
     const int64_t origin = corner.at[2] + axes_[2].first;
     const int64_t left = std::clamp<int64_t>(-origin, 0, extent(2));
     const int64_t right = std::clamp(x_.shape[4] - origin, left, extent(2));
     const int64_t stride = channel_stride();
-    // What is computed beyond the block is dropped, but stray subnormals there would be slow.
-    for (int64_t c = 0; c < in_channels_; ++c)
-      std::fill(to + (c * stride) + (extent(0) * extent(1) * extent(2)), to + ((c + 1) * stride), 0);
-    std::fill(to + staged_size(), to + staged_.strides[0], 0);
     for (int64_t line = 0; line < extent(0) * extent(1); ++line, to += extent(2)) {
       const int64_t plane = corner.at[0] + axes_[0].first + (line / extent(1));
       const int64_t row = corner.at[1] + axes_[1].first + (line % extent(1));
       const bool is_inside = plane >= 0 && plane < x_.shape[2] && row >= 0 && row < x_.shape[3];
       const int64_t count = is_inside ? right - left : 0;
-      for (int64_t c = 0; count < extent(2) && c < in_channels_; ++c) {
+      for (int64_t c = 0; count < extent(2) && c < channels; ++c) {
         std::fill_n(to + (c * stride), left, 0);
         std::fill(to + (c * stride) + left + count, to + (c * stride) + extent(2), 0);
       }
-      if (count > 0)
-        copy_row(call.at<float>(x_.place) + (corner.image * x_.strides[0]) +
-                     (corner.group * in_channels_ * x_.strides[1]) + (plane * x_.strides[2]) +
-                     (row * x_.strides[3]) + ((origin + left) * x_.strides[4]),
-                 count, to + left, stride);
-    }
-  }
-
-  void copy_row(const float* from, int64_t count, float* to, int64_t stride) const {
-    const int64_t step = x_.strides[4];
-    if (step != 1 && x_.strides[1] == 1)
-      return simd::transpose(from, step, to, stride, count, in_channels_);
-    for (int64_t c = 0; c < in_channels_; ++c, from += x_.strides[1], to += stride) {
-      if (step == 1) std::copy_n(from, count, to);
-      for (int64_t i = 0; step != 1 && i < count; ++i) to[i] = from[i * step];
+      if (count == 0) continue;
+      const float* from =
+          x + (plane * x_.strides[2]) + (row * x_.strides[3]) + ((origin + left) * x_.strides[4]);
+      x_.strides[4] == 1 ? static_cast<void>(std::copy_n(from, count, to + left))
+                         : simd::transpose(from, x_.strides[4], to + left, stride, count, channels);
     }
   }
 
@@ -182,7 +195,8 @@ class PlanarAction {
     const int64_t left = corner.at[2] * phases(2);
     const int64_t width = std::min(block_[2] * phases(2), y_.shape[4] - left);
     simd::PlanarFilters filters{
-        call.at<float>(weights_) + (first_filter * in_channels_ * axes_[0].kernel * axes_[1].kernel * axes_[2].kernel),
+        call.at<float>(weights_) +
+            (first_filter * in_channels_ * axes_[0].kernel * axes_[1].kernel * axes_[2].kernel),
         filter_stride_, out_channels_, call.at<float>(bias_) + first_filter};
     const int64_t first_plane = corner.at[0] * phases(0);
     const int64_t planes = std::min(block_[0] * phases(0), y_.shape[2] - first_plane);
@@ -198,7 +212,8 @@ class PlanarAction {
         const int64_t row = ((corner.at[1] + (line % rows)) * phases(1)) + (i % phases(1));
         if (row < y_.shape[3])
           write_row(call, results + (line / rows * result_stride_) + (line % rows * extent(2)),
-                    (corner.image * y_.strides[0]) + ((first_filter + (line / rows)) * y_.strides[1]) +
+                    (corner.image * y_.strides[0]) +
+                        ((first_filter + (line / rows)) * y_.strides[1]) +
                         ((first_plane + plane) * y_.strides[2]) + (row * y_.strides[3]) + left,
                     width);
       }
@@ -209,8 +224,9 @@ class PlanarAction {
   void write_row(const Call& call, const float* from, int64_t offset, int64_t count) const {
     float* y = call.at<float>(y_.place);
     const int64_t whole = count / phases(2);
-    phases(2) == 1 ? static_cast<void>(std::copy_n(from, count, y + offset))
-                   : simd::transpose(from, results_.strides[1], y + offset, phases(2), phases(2), whole);
+    phases(2) == 1
+        ? static_cast<void>(std::copy_n(from, count, y + offset))
+        : simd::transpose(from, results_.strides[1], y + offset, phases(2), phases(2), whole);
     for (int64_t phase = 0; phase < count % phases(2); ++phase)
       y[offset + (whole * phases(2)) + phase] = from[(phase * results_.strides[1]) + whole];
     epilogue_.apply_all(call, y, 0, offset, count);
@@ -243,8 +259,12 @@ class Planar : public Implementation {
 
   void bind(const BindContext& node, Routine& routine) const override {
     routine.flops = convolution_flops(node, is_transposed_);
+    const Window window = is_transposed_ ? conv_transpose_window(node) : conv_window(node);
+    const Operand x =
+        routine.read_as(node.in(0), DType::float32,
+                        node.in(0).has_layout({}) ? Layout{} : channels_last(node.rank(0)));
     routine.write_as(node.out(), DType::float32, {}, [&](const Operand& y) {
-      routine.add("planar", PlanarAction(node, routine, is_transposed_, y));
+      routine.add("planar", PlanarAction(node, routine, is_transposed_, window, x, y));
     });
   }
 
@@ -260,7 +280,8 @@ Prepared planar(const std::optional<Filters>& filters, bool is_transposed) {
   const int64_t count = filters->groups * filters->out_channels;
   // A block holds what lies between the taps too, and a ConvTranspose has terms for each phase.
   const auto is_compact = [&](const WindowAxis& axis) {
-    return axis.dilation <= 8 && axis.stride <= (is_transposed ? std::min<int64_t>(axis.kernel.number(), 8) : 1);
+    return axis.dilation <= 8 &&
+           axis.stride <= (is_transposed ? std::min<int64_t>(axis.kernel.number(), 8) : 1);
   };
   const bool suits = count <= simd::most_planar_filters && count < simd::registers().lanes &&
                      std::ranges::all_of(filters->window, is_compact);

@@ -9,17 +9,35 @@
 namespace onnxrun {
 namespace {
 
-/// For windows that do not overlap. Each tap is a product of its own, which writes its one pixel in
-/// every window.
+/// From [count, rows, columns] to [count, columns, rows].
+std::vector<float> transposed_weights(const void* given, int64_t count, int64_t rows,
+                                      int64_t columns) {
+  std::vector<float> result(count * rows * columns);
+  for (int64_t at = 0; at < std::ssize(result); at += rows * columns)
+    simd::transpose(MatrixSource{given}.advanced(at).data, columns, &result[at], rows, rows,
+                    columns);
+  return result;
+}
+
+/// For windows that do not overlap. Each row of the window is a product of its own, which writes
+/// those pixels of every window.
 class Upsampling : public NativeConvolution {
  public:
   Upsampling(const PrepareContext& node, const Filters& filters)
-      : NativeConvolution(true), layout_(filters.taps, filters.in_channels, filters.out_channels) {
+      : NativeConvolution(true),
+        row_taps_(filters.window.back().stride),
+        layout_(filters.taps / row_taps_, filters.in_channels, row_taps_ * filters.out_channels) {
     prepack(node, 1,
-            panel_packing(layout_, [taps = filters.taps, columns = layout_.columns](
-                                       const void* data, int64_t tap) {
-              return MatrixSource{data, columns * taps, taps}.advanced(tap);
-            }));
+            {DType::float32, layout_.size * int64_t{sizeof(float)},
+             [this, filters](const void* from, std::byte* to) {
+               const int64_t size = filters.taps * filters.out_channels;
+               const std::vector<float> by_tap =
+                   transposed_weights(from, layout_.depth, filters.out_channels, filters.taps);
+               for_each_panel(layout_, [&](const Panel& panel) {
+                 pack_panel({&by_tap[panel.group * layout_.columns], size, 1}, layout_.depth, panel,
+                            reinterpret_cast<float*>(to) + panel.offset);
+               });
+             }});
   }
 
  private:
@@ -32,14 +50,18 @@ class Upsampling : public NativeConvolution {
     ProductRows rows{.count = x.size() / x.shape[1],
                      .windows = WindowIterator(Window(window.size(), {.kernel = 1}), x, corners),
                      .groups = {}};
-    const WindowIterator forward(window, y, x);
-    for (const int64_t offset : forward.tap_offsets()) rows.groups.push_back({0, offset, 0});
+    const std::vector<int64_t> offsets = WindowIterator(window, y, x).tap_offsets();
+    for (size_t tap = 0; tap < offsets.size(); tap += row_taps_)
+      rows.groups.push_back({0, offsets[tap], 0});
+    std::optional<Operand> bias = node.optional(2);
+    if (bias) bias = bias->broadcast_to({row_taps_, y.shape[1]});
     const Place weights = packed(node, routine, 1);
     add_panel_product(routine, "upsampling", x.place, weights,
-                      {layout_, std::move(rows), y.place, Epilogue(routine, node.optional(2))});
+                      {layout_, std::move(rows), y.place, Epilogue(routine, bias)});
     add_epilogue(routine, node, y);
   }
 
+  int64_t row_taps_;
   PanelLayout layout_;
 };
 
@@ -75,7 +97,10 @@ class ByPhases : public NativeConvolution {
     prepack(
         node, 1,
         {DType::float32, size * int64_t{sizeof(float)}, [this](const void* from, std::byte* to) {
-           const std::vector<float> merged = merged_weights(from);
+           // From [in, out, taps, phases] to [in, phases, out, taps].
+           const std::vector<float> merged = transposed_weights(
+               from, merged_phases_ > 1 ? filters_.in_channels : 0,
+               filters_.out_channels * filters_.taps / merged_phases_, merged_phases_);
            for (const Phase& phase : phases_)
              pack_phase(phase, {merged_phases_ > 1 ? merged.data() : from},
                         reinterpret_cast<float*>(to) + phase.offset);
@@ -98,16 +123,6 @@ class ByPhases : public NativeConvolution {
     const WindowAxis& last = filters.window.back();
     const bool pays = filters.groups == 1 && filters.out_channels < simd::registers().lanes;
     return pays && last.dilation == 1 && last.kernel.number() % last.stride == 0 ? last.stride : 1;
-  }
-
-  /// From [in, out, taps, phases] to [in, phases, out, taps]. Empty if no phases are merged.
-  std::vector<float> merged_weights(const void* given) const {
-    const int64_t size = filters_.out_channels * filters_.taps;
-    std::vector<float> merged(merged_phases_ > 1 ? filters_.in_channels * size : 0);
-    for (int64_t at = 0; at < std::ssize(merged); at += size)
-      simd::transpose(MatrixSource{given}.advanced(at).data, merged_phases_, &merged[at],
-                      size / merged_phases_, size / merged_phases_, merged_phases_);
-    return merged;
   }
 
   Shape taps_from(const Shape& first) const {

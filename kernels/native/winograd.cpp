@@ -12,7 +12,6 @@ namespace {
 
 using Triple = std::array<int64_t, 3>;
 using RunSources = std::array<const float*, simd::Scheme::largest>;
-int64_t tune(const char* name, int64_t usual) { return getenv(name) ? atoi(getenv(name)) : usual; }  // TUNE
 
 /// One cache line more keeps streams that lie so far apart out of each other's sets.
 int64_t skewed(int64_t floats) { return round_up(floats, 32) + 16; }
@@ -151,12 +150,12 @@ class WinogradAction {
 
   void choose_blocks(int64_t filter_floats) {
     // Enough rows to repay the fetching of the filters, and else few enough to stay cached.
-    const int64_t least_rows = tune("WR", 32);
-    const int64_t run_floats = tune("WL", 4096);
+    constexpr int64_t least_rows = 32;
     const int64_t row_floats =
-        (plane_points() + (axes_[0].is_direct() ? 0 : axes_[0].points() * axes_[1].step() * axes_[2].step())) *
+        (plane_points() +
+         (axes_[0].is_direct() ? 0 : axes_[0].points() * axes_[1].step() * axes_[2].step())) *
         std::max(x_.channels, y_.channels);
-    int64_t rows = std::max(tune("WC", 2 * cached_floats) / row_floats,
+    int64_t rows = std::max(2 * cached_floats / row_floats,
                             filter_floats > cached_floats ? least_rows : least_rows / 2);
     const int64_t all_rows = y_.count * tiles(0) * tiles(1) * tiles(2);
     threads_ = parts_ =
@@ -167,7 +166,8 @@ class WinogradAction {
       rows = 8 * least_rows;
     }
     rows = std::min(rows, divide_up(all_rows, parts_));
-    // The runs of one row of tiles should stay in the first-level cache.
+    // Memory is fastest in long runs, so the blocks are first made wide.
+    constexpr int64_t run_floats = 4096;
     grow(2, std::min(rows, run_floats / axes_[2].step() / std::max(x_.channels, y_.channels)));
     if (axes_[0].taps() > 1) grow(0, std::min<int64_t>(rows, 8 * block_rows()));
     for (const size_t i : {1, 2, 0}) grow(i, rows);
@@ -185,21 +185,25 @@ class WinogradAction {
     const int64_t made = block_[2] * wide.tile * y_.channels;
     // A vector of the last pixel may reach beyond its channels.
     row_stride_ = skewed(std::max(read + x_pixel_, made));
-    plane_stride_ = skewed(block_[0] * std::max(high.extent(block_[1]) * read, block_[1] * high.tile * made));
-    point_stride_ = skewed(std::max(
-        deep.lines(block_[0]) * high.lines(block_[1]) * wide.lines(block_[2]) * x_pixel_,
-        block_rows() * y_pixel_));
+    plane_stride_ =
+        skewed(block_[0] * std::max(high.extent(block_[1]) * read, block_[1] * high.tile * made));
+    point_stride_ = skewed(
+        std::max(deep.lines(block_[0]) * high.lines(block_[1]) * wide.lines(block_[2]) * x_pixel_,
+                 block_rows() * y_pixel_));
     // A lone thread puts each point's products in the place of the point before, which it is done
     // with.
     lead_ = parts_ == threads_ ? 1 : plane_points();
     const auto buffer = [&](int64_t count, int64_t floats) {
       return routine.temporary(DType::float32, {count, floats});
     };
-    staged_ = buffer(threads_, input_.is_staged() ? std::max(deep.scheme->span, high.scheme->span) * row_stride_ : 0);
+    staged_ = buffer(threads_, input_.is_staged()
+                                   ? std::max(deep.scheme->span, high.scheme->span) * row_stride_
+                                   : 0);
     rows_ = buffer(threads_, high.points() * row_stride_);
     planes_ = buffer(parts_, deep.is_direct() ? 0 : deep.points() * plane_stride_);
     points_ = buffer(parts_, (lead_ + plane_points()) * point_stride_);
-    positions_ = routine.temporary(DType::uint8, {parts_, round_up(block_rows(), 8), sizeof(simd::Position)});
+    positions_ = routine.temporary(DType::uint8,
+                                   {parts_, round_up(block_rows(), 8), sizeof(simd::Position)});
     zeros_ = routine.constant(Tensor(DType::float32, {read})).place;
   }
 
@@ -266,8 +270,8 @@ class WinogradAction {
 
     const float* input_row(int64_t plane, int64_t row, int slot, Worker helper) const {
       if (!ranges_[0].holds(plane) || !ranges_[1].holds(row)) return call_.at<float>(of_.zeros_);
-      return of_.input_.read(call_, of_.x_.offset(image_, plane, row, ranges_[2].first_input), run_read(),
-                             own(of_.staged_, helper) + (slot * of_.row_stride_));
+      return of_.input_.read(call_, of_.x_.offset(image_, plane, row, ranges_[2].first_input),
+                             run_read(), own(of_.staged_, helper) + (slot * of_.row_stride_));
     }
 
     void spread_depth() const {
@@ -290,10 +294,13 @@ class WinogradAction {
       for_each(lines(0), lines(1), [&](int64_t plane, int64_t line, Worker helper) {
         RunSources from;
         for (int i = 0; i < high().scheme->span; ++i) {
-          const int64_t row = ranges_[1].origin + (line * (high().is_direct() ? 1 : high().step())) + i;
-          from[i] = deep().is_direct() || !ranges_[1].holds(row)
-                        ? input_row(ranges_[0].origin + plane, row, i, helper)
-                        : plane_row(point, (plane * ranges_[1].inputs) + row - ranges_[1].first_input, run_read());
+          const int64_t row =
+              ranges_[1].origin + (line * (high().is_direct() ? 1 : high().step())) + i;
+          from[i] =
+              deep().is_direct() || !ranges_[1].holds(row)
+                  ? input_row(ranges_[0].origin + plane, row, i, helper)
+                  : plane_row(point, (plane * ranges_[1].inputs) + row - ranges_[1].first_input,
+                              run_read());
         }
         float* points = spread_points() + (((plane * lines(1)) + line) * lines(2) * of_.x_pixel_);
         float* rows = wide().is_direct() ? points : own(of_.rows_, helper);
@@ -313,7 +320,8 @@ class WinogradAction {
 
     /// Where each row of a product reads and writes, in the memory of its point.
     void locate_rows() {
-      const Triple strides = {lines(1) * lines(2) * of_.x_pixel_, lines(2) * of_.x_pixel_, of_.x_pixel_};
+      const Triple strides = {lines(1) * lines(2) * of_.x_pixel_, lines(2) * of_.x_pixel_,
+                              of_.x_pixel_};
       Triple steps = strides;
       for (size_t i = 0; i < 3; ++i) steps[i] *= of_.axes_[i].is_direct() ? of_.axes_[i].step() : 1;
       auto* positions = own<simd::Position>(of_.positions_);
@@ -333,18 +341,19 @@ class WinogradAction {
       const PanelLayout& layout = of_.layout_;
       const float* weights =
           call_.at<float>(of_.weights_) + (depth_point * of_.plane_points() * layout.size);
-      for_each(of_.plane_points(), std::ssize(layout.panels), [&](int64_t point, int64_t i, Worker) {
-        const Panel& panel = layout.panels[i];
-        simd::multiply({.x = spread_points() + (point * of_.point_stride_),
-                        .y = own(of_.points_) + (point * of_.point_stride_) + panel.column,
-                        .count = count_,
-                        .positions = own<simd::Position>(of_.positions_),
-                        .tap_offsets = taps_.data(),
-                        .taps = std::ssize(taps_),
-                        .length = wide().taps() * of_.x_.channels},
-                       weights + (point * layout.size) + panel.offset,
-                       wide().is_direct() ? panel.width : panel.padded_width, {});
-      });
+      for_each(of_.plane_points(), std::ssize(layout.panels),
+               [&](int64_t point, int64_t i, Worker) {
+                 const Panel& panel = layout.panels[i];
+                 simd::multiply({.x = spread_points() + (point * of_.point_stride_),
+                                 .y = own(of_.points_) + (point * of_.point_stride_) + panel.column,
+                                 .count = count_,
+                                 .positions = own<simd::Position>(of_.positions_),
+                                 .tap_offsets = taps_.data(),
+                                 .taps = std::ssize(taps_),
+                                 .length = wide().taps() * of_.x_.channels},
+                                weights + (point * layout.size) + panel.offset,
+                                wide().is_direct() ? panel.width : panel.padded_width, {});
+               });
     }
 
     void collect_planes(int64_t point) const {
@@ -378,8 +387,9 @@ class WinogradAction {
     /// The last transform, along axis `i`, writes the block's rows from that plane and row on.
     void finish(size_t i, const float* from, int64_t stride, std::array<int64_t, 2> at) const {
       float* y = call_.at<float>(of_.y_.place);
-      const int64_t offset = of_.y_.offset(image_, ranges_[0].first_result + at[0],
-                                           ranges_[1].first_result + at[1], ranges_[2].first_result);
+      const int64_t offset =
+          of_.y_.offset(image_, ranges_[0].first_result + at[0], ranges_[1].first_result + at[1],
+                        ranges_[2].first_result);
       const simd::Results results{y + offset, of_.y_.offset(0, i == 0 ? 1 : 0, i == 0 ? 0 : 1, 0),
                                   std::min(of_.axes_[i].tile, ranges_[i].results - at[i])};
       simd::collect(*of_.axes_[i].scheme, from, stride, results, {run_made()},

@@ -43,7 +43,8 @@ Extents usual_sizes(const Filters& filters) {
   const int64_t guess = round_up(std::max<int64_t>(room / filters.out_channels, 5), 4);
   Extents sizes = {1, 1, 1};
   for (size_t i = 3 - filters.window.size(); const WindowAxis& axis : filters.window)
-    sizes[i++] = axis.output.is_number() ? std::clamp<int64_t>(axis.output.number(), 1, 1 << 16) : guess;
+    sizes[i++] =
+        axis.output.is_number() ? std::clamp<int64_t>(axis.output.number(), 1, 1 << 16) : guess;
   return sizes;
 }
 
@@ -70,7 +71,8 @@ double cost_of(const WinogradPlan& plan, const Extents& sizes) {
                    static_cast<double>(axis.extent(tiles));
     pixels_made *= static_cast<double>(axis.points()) / static_cast<double>(axis.tile);
     if (&axis == &wide && !wide.is_direct()) {
-      moved += (pixels_read * vectors(plan.in_channels)) + (pixels_made * vectors(plan.out_channels));
+      moved +=
+          (pixels_read * vectors(plan.in_channels)) + (pixels_made * vectors(plan.out_channels));
     } else if (plan.points() > 1 && (&axis == &high || !axis.is_direct())) {
       moved += ((pixels_read * static_cast<double>(plan.in_channels)) +
                 (pixels_made * static_cast<double>(plan.out_channels))) /
@@ -178,7 +180,8 @@ bool suits_winograd(const PrepareContext& node) {
     return false;
   const auto filters = Filters::of_conv(node);
   // Fewer filters are those of image processing, whose results are expected to be exact.
-  if (!filters || filters->groups > 1 || filters->in_channels < 3 || filters->out_channels <= simd::most_planar_filters ||
+  if (!filters || filters->groups > 1 || filters->in_channels < 3 ||
+      filters->out_channels <= simd::most_planar_filters ||
       filters->in_channels * filters->out_channels < 32)
     return false;
   // The buffers also hold what lies between the taps and between the windows.
@@ -211,15 +214,6 @@ WinogradPlan WinogradPlan::cheapest(const Filters& filters) {
       }
     }
   }
-  if (const char* forced = getenv("WP")) {  // TUNE
-    best = direct;
-    for (int i = 0; i < 3; ++i) {
-      auto o = options_for(direct.axes[i], 1);
-      best.axes[i] = o[std::min<size_t>(forced[i] - '0', o.size() - 1)];
-    }
-    if (forced[3]) best.axes[2].tile = forced[3] - '0';
-  }
-  if (getenv("WV") && best.points() > 1) fprintf(stderr, "%ld->%ld k%ld s%ld: %ld/%ld %ld/%ld %ld/%ld gain %.2f\n", filters.in_channels, filters.out_channels, filters.taps, direct.axes[2].stride, best.axes[0].tile, best.axes[0].points(), best.axes[1].tile, best.axes[1].points(), best.axes[2].tile, best.axes[2].points(), cost_of(direct, sizes) / cost_of(best, sizes));  // TUNE
   return best;
 }
 
@@ -227,7 +221,8 @@ Packing WinogradPlan::packing() const {
   return {DType::float32, points() * layout().size * int64_t{sizeof(float)},
           [plan = *this](const void* from, std::byte* to) {
             std::vector<float> shifted;
-            if (plan.columns() > plan.out_channels) from = (shifted = shifted_filters(plan, from)).data();
+            if (plan.columns() > plan.out_channels)
+              from = (shifted = shifted_filters(plan, from)).data();
             const PanelLayout layout = plan.layout();
             for_each_panel(layout, [&](const Panel& panel) {
               FilterTransform(plan, layout, panel)(from, reinterpret_cast<float*>(to));

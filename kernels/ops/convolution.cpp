@@ -53,9 +53,12 @@ std::vector<Kernel> convolution_kernels() {
   constexpr auto channels_last = LayoutPolicy::channels_last;
   return {
       {"Col2Im", col2im, LayoutPolicy::any_input},
-      choice_of("Conv", channels_last,
-                {planar_convolution, depthwise_convolution, winograd_convolution, direct_convolution}, unfolded_conv),
-      choice_of("ConvTranspose", channels_last, {planar_conv_transpose, upsampling, by_phases}, folded_conv_transpose),
+      choice_of(
+          "Conv", channels_last,
+          {planar_convolution, depthwise_convolution, winograd_convolution, direct_convolution},
+          unfolded_conv),
+      choice_of("ConvTranspose", channels_last, {planar_conv_transpose, upsampling, by_phases},
+                folded_conv_transpose),
       choice_of("onnxrun.BlockConv", channels_last, {block_convolution}),
       choice_of("onnxrun.ExpandedConv", channels_last, {expanded_convolution}),
   };

@@ -16,8 +16,8 @@ namespace {
 template <class Body>
 HWY_INLINE void for_each_column(int64_t count, int64_t period, const Body& body) {
   const int64_t rows = count / period;
-  for_each_vector(rows > 0 ? period : 0,
-                  [&](int64_t column, auto access) HWY_ATTR { body(column, column, rows, access); });
+  for_each_vector(rows > 0 ? period : 0, [&](int64_t column, auto access)
+                                             HWY_ATTR { body(column, column, rows, access); });
   for_each_vector(count % period, [&](int64_t column, auto access) HWY_ATTR {
     body(column, (rows * period) + column, 1, access);
   });
@@ -37,9 +37,8 @@ HWY_INLINE V sum_of_rows(int64_t rows, const Term& term) {
 void accumulate_moments(const float* x, int64_t count, int64_t period, float* moments) {
   for_each_column(
       count, period, [&](int64_t column, int64_t offset, int64_t rows, auto access) HWY_ATTR {
-        const auto at = [&](int64_t row) HWY_ATTR {
-          return access.load(x + offset + (row * period));
-        };
+        const auto at = [&](int64_t row)
+                            HWY_ATTR { return access.load(x + offset + (row * period)); };
         const V added = all(static_cast<float>(rows));
         const V mean = hn::Div(sum_of_rows(rows, at), added);
         const V squares = sum_of_rows(rows, [&](int64_t row) HWY_ATTR {

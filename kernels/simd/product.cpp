@@ -89,7 +89,9 @@ class Multiplication {
     // One or two rows would leave the multipliers idle, so they share the last whole tile's rows.
     const bool has_stub = rows_.count % height == 1 || rows_.count % height == 2;
     const int64_t end = rows_.count - (vectors > 1 && has_stub ? height : 0);
-    if (!is_strided && is_shallow()) row = rows_.positions != nullptr ? shallow_tiles<height, vectors, true>(end) : shallow_tiles<height, vectors, false>(end);
+    if (!is_strided && is_shallow())
+      row = rows_.positions != nullptr ? shallow_tiles<height, vectors, true>(end)
+                                       : shallow_tiles<height, vectors, false>(end);
     for (; row + height <= end; row += height) tile<height, vectors>(row);
     for (int64_t part = 0; row < rows_.count; row += part) {
       part = even_part(rows_.count - row, 4);
@@ -115,7 +117,8 @@ class Multiplication {
 
   template <bool has_positions>
   HWY_INLINE Position position_of(int64_t row) const {
-    return has_positions ? rows_.positions[row] : Position{row * rows_.x_stride, row * rows_.y_stride};
+    return has_positions ? rows_.positions[row]
+                         : Position{row * rows_.x_stride, row * rows_.y_stride};
   }
 
   bool is_shallow() const {
@@ -136,7 +139,8 @@ class Multiplication {
         unrolled<height>([&](int r) HWY_ATTR { sums[r][c] = start; });
       });
       const float* runs[height];
-      unrolled<height>([&](int r) { runs[r] = rows_.x + position_of<has_positions>(first + r).source; });
+      unrolled<height>(
+          [&](int r) { runs[r] = rows_.x + position_of<has_positions>(first + r).source; });
       const float* panel = slice_.panel;
       uintptr_t ahead = ahead_;
       const int64_t single_taps = rows_.length == 1 ? rows_.taps : 0;
@@ -172,7 +176,8 @@ class Multiplication {
     unrolled<vectors>([&](int c) HWY_ATTR { weights[c] = load(panel + (c * lanes)); });
     unrolled<height>([&](int r) HWY_ATTR {
       const V x = all(runs[r][k]);
-      unrolled<vectors>([&](int c) HWY_ATTR { sums[r][c] = hn::MulAdd(x, weights[c], sums[r][c]); });
+      unrolled<vectors>([&](int c)
+                            HWY_ATTR { sums[r][c] = hn::MulAdd(x, weights[c], sums[r][c]); });
     });
   }
 

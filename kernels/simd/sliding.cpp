@@ -18,16 +18,18 @@ HWY_NOINLINE void convolve_planes_by(const float* x, PlanarFilters filters, floa
   static_assert(vectors * lanes <= planar_overrun);
   for (int64_t at = 0; at < length; at += vectors * lanes) {
     V sums[count][vectors];
-    for_each_cell<count, vectors>([&](int f, int c) HWY_ATTR { sums[f][c] = all(filters.bias[f]); });
+    for_each_cell<count, vectors>([&](int f, int c)
+                                      HWY_ATTR { sums[f][c] = all(filters.bias[f]); });
     for (const auto [source, weight] : filters.terms) {
       V weights[count];
-      unrolled<count>(
-          [&](int f) HWY_ATTR { weights[f] = all(filters.weights[weight + (f * filters.stride)]); });
+      unrolled<count>([&](int f) HWY_ATTR {
+        weights[f] = all(filters.weights[weight + (f * filters.stride)]);
+      });
       unrolled<vectors>([&](int c) HWY_ATTR {
         V values = load(x + at + source + (c * lanes));
         pin(values);  // Or each product would load it anew, across two cache lines.
-        unrolled<count>(
-            [&](int f) HWY_ATTR { sums[f][c] = hn::MulAdd(values, weights[f], sums[f][c]); });
+        unrolled<count>([&](int f)
+                            HWY_ATTR { sums[f][c] = hn::MulAdd(values, weights[f], sums[f][c]); });
       });
     }
     for_each_cell<count, vectors>(
@@ -111,7 +113,8 @@ void convolve_depthwise_at(const DepthwiseRow& row, const Epilogue& epilogue) {
 }
 
 void convolve_depthwise_row(const DepthwiseRow& row, const Epilogue& epilogue) {
-  row.stride == 1 ? convolve_depthwise_at<1>(row, epilogue) : convolve_depthwise_at<2>(row, epilogue);
+  row.stride == 1 ? convolve_depthwise_at<1>(row, epilogue)
+                  : convolve_depthwise_at<2>(row, epilogue);
 }
 
 }  // namespace

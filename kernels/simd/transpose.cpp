@@ -1,91 +1,100 @@
-// Vectors of four are as fast here as wider ones, so this is compiled for the baseline alone.
 // clang-format off
 #include "kernels/simd/simd.h"
 #include "kernels/simd/targets.h"
-#include <hwy/highway.h>
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/transpose.cpp"
+#include <hwy/foreach_target.h>
+#include "kernels/simd/math-inl.h"
 // clang-format on
 
+#include <bit>
 #include <cstring>
 
-namespace onnxrun::simd {
+HWY_BEFORE_NAMESPACE();
+namespace onnxrun::simd::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
+/// The source need not be aligned.
+struct Transposition {
+  const uint8_t* from;
+  int64_t from_stride;
+  uint32_t* to;
+  int64_t to_stride;
 
-constexpr hn::FixedTag<uint32_t, 4> quad;
-constexpr hn::FixedTag<uint64_t, 2> halves;
-constexpr hn::FixedTag<uint8_t, 16> bytes;
-
-/// Copies from row r and column c of the source, which need not be aligned.
-class Transposer {
- public:
-  Transposer(const void* from, int64_t from_stride, void* to, int64_t to_stride)
-      : from_(static_cast<const uint8_t*>(from)),
-        from_stride_(from_stride),
-        to_(static_cast<uint32_t*>(to)),
-        to_stride_(to_stride) {}
-
-  void one(int64_t r, int64_t c) const { std::memcpy(target(r, c), source(r, c), 4); }
-
-  void four_by_four(int64_t r, int64_t c) const {
-    const auto write_two = [&](int64_t column, auto top, auto bottom) {
-      const auto x = hn::BitCast(halves, top);
-      const auto y = hn::BitCast(halves, bottom);
-      hn::StoreU(hn::BitCast(quad, hn::InterleaveLower(halves, x, y)), quad, target(r, column));
-      hn::StoreU(hn::BitCast(quad, hn::InterleaveUpper(halves, x, y)), quad, target(r, column + 1));
-    };
-    const auto row0 = load(r, c);
-    const auto row1 = load(r + 1, c);
-    const auto row2 = load(r + 2, c);
-    const auto row3 = load(r + 3, c);
-    write_two(c, hn::InterleaveLower(quad, row0, row1), hn::InterleaveLower(quad, row2, row3));
-    write_two(c + 2, hn::InterleaveUpper(quad, row0, row1), hn::InterleaveUpper(quad, row2, row3));
+  HWY_INLINE Transposition at(int64_t row, int64_t column) const {
+    return {from + (4 * ((row * from_stride) + column)), from_stride,
+            to + (column * to_stride) + row, to_stride};
   }
-
-  /// For a target with rows of two, as a shuffle of two groups of channels has.
-  void two_by_four(int64_t c) const {
-    hn::StoreInterleaved2(load(0, c), load(1, c), quad, target(0, c));
-  }
-
- private:
-  const uint8_t* source(int64_t r, int64_t c) const {
-    return from_ + (4 * ((r * from_stride_) + c));
-  }
-  uint32_t* target(int64_t r, int64_t c) const { return to_ + (c * to_stride_) + r; }
-  hn::Vec<decltype(quad)> load(int64_t r, int64_t c) const {
-    return hn::BitCast(quad, hn::LoadU(bytes, source(r, c)));
-  }
-
-  const uint8_t* from_;
-  int64_t from_stride_;
-  uint32_t* to_;
-  int64_t to_stride_;
 };
 
-}  // namespace
+/// Each perfect shuffle moves one bit of the row's number into that of the lane. The vectors go
+/// `step` apart: for a square, to its rows.
+template <int height, int width>
+HWY_INLINE void transpose_tile(const Transposition& tile, int64_t step) {
+  const hn::CappedTag<uint32_t, width> words;
+  hn::Vec<decltype(words)> rows[height];
+  unrolled<height>([&](int r) HWY_ATTR {
+    rows[r] = hn::BitCast(
+        words, hn::LoadU(hn::Repartition<uint8_t, decltype(words)>(), tile.at(r, 0).from));
+  });
+  unrolled<std::countr_zero(unsigned{height})>([&](int) HWY_ATTR {
+    hn::Vec<decltype(words)> shuffled[height];
+    unrolled<height / 2>([&](int r) HWY_ATTR {
+      shuffled[2 * r] = hn::InterleaveWholeLower(words, rows[r], rows[r + (height / 2)]);
+      shuffled[(2 * r) + 1] = hn::InterleaveWholeUpper(words, rows[r], rows[r + (height / 2)]);
+    });
+    unrolled<height>([&](int r) HWY_ATTR { rows[r] = shuffled[r]; });
+  });
+  unrolled<height>([&](int r) HWY_ATTR { hn::StoreU(rows[r], words, tile.to + (r * step)); });
+}
 
-void transpose(const void* from, int64_t from_stride, void* to, int64_t to_stride, int64_t rows,
-               int64_t columns) {
-  const Transposer copy(from, from_stride, to, to_stride);
-  const int64_t whole_columns = columns / 4 * 4;
-  int64_t r = 0;
-  if (rows == 2 && to_stride == 2) {
-    for (int64_t c = 0; c < whole_columns; c += 4) copy.two_by_four(c);
-    r = rows;
-  }
+/// In squares of that side, of which the last ones overlap their neighbours.
+template <int side>
+HWY_NOINLINE void transpose_squares(Transposition whole, int64_t rows, int64_t columns) {
   // Sixteen rows fill whole cache lines of the target, which matters where its stride is large.
-  for (int64_t count = 0; r + 4 <= rows; r += count) {
-    count = HWY_MIN((rows - r) / 4 * 4, 16);
-    for (int64_t c = 0; c < whole_columns; c += 4) {
-      for (int64_t i = r; i < r + count; i += 4) copy.four_by_four(i, c);
+  for (int64_t first = 0; first < rows; first += 16) {
+    for (int64_t c = 0; c < columns; c += side) {
+      for (int64_t r = first; r < HWY_MIN(first + 16, rows); r += side)
+        transpose_tile<side, side>(whole.at(HWY_MIN(r, rows - side), HWY_MIN(c, columns - side)),
+                                   whole.to_stride);
     }
-  }
-  for (; r < rows; ++r) {
-    for (int64_t c = 0; c < whole_columns; ++c) copy.one(r, c);
-  }
-  for (int64_t c = whole_columns; c < columns; ++c) {
-    for (r = 0; r < rows; ++r) copy.one(r, c);
   }
 }
 
+void transpose(const void* from, int64_t from_stride, void* to, int64_t to_stride, int64_t rows,
+               int64_t columns) {
+  const Transposition whole{static_cast<const uint8_t*>(from), from_stride,
+                            static_cast<uint32_t*>(to), to_stride};
+  const int64_t shorter = HWY_MIN(rows, columns);
+  if (shorter >= lanes) return transpose_squares<lanes>(whole, rows, columns);
+  if (shorter >= 8) return transpose_squares<HWY_MIN(8, lanes)>(whole, rows, columns);
+  if (shorter >= 4) return transpose_squares<4>(whole, rows, columns);
+  if (rows == 2 && to_stride == 2 && columns >= lanes) {
+    for (int64_t c = 0; c < columns; c += lanes)
+      transpose_tile<2, lanes>(whole.at(0, HWY_MIN(c, columns - lanes)), lanes);
+    return;
+  }
+  // The inner loop is the longer.
+  for (int64_t i = 0; i < shorter; ++i) {
+    for (int64_t j = 0; j < HWY_MAX(rows, columns); ++j) {
+      const Transposition one = rows == shorter ? whole.at(i, j) : whole.at(j, i);
+      std::memcpy(one.to, one.from, 4);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace onnxrun::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace onnxrun::simd {
+
+HWY_EXPORT(transpose);
+void transpose(const void* from, int64_t from_stride, void* to, int64_t to_stride, int64_t rows,
+               int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(transpose)(from, from_stride, to, to_stride, rows, columns);
+}
+
 }  // namespace onnxrun::simd
+#endif

@@ -37,16 +37,16 @@ HWY_INLINE V dot(const std::array<float, Scheme::largest>& factors, const V (&te
 }
 
 template <size_t number>
-HWY_NOINLINE HWY_FLATTEN void spread_by(const float* const* from, float* to, int64_t stride, Runs runs) {
+HWY_NOINLINE HWY_FLATTEN void spread_by(const float* const* from, float* to, int64_t stride,
+                                        Runs runs) {
   constexpr int span = schemes[number].span;
   const float* sources[span];
   unrolled<span>([&](int i) { sources[i] = from[i]; });
   for (int64_t place = 0; place < runs.count; ++place, to += runs.to_step) {
     for_each_vector(runs.length, [&](int64_t at, auto access) HWY_ATTR {
       V x[span];
-      unrolled<span>([&](int i) HWY_ATTR {
-        x[i] = access.load(sources[i] + (place * runs.from_step) + at);
-      });
+      unrolled<span>(
+          [&](int i) HWY_ATTR { x[i] = access.load(sources[i] + (place * runs.from_step) + at); });
       unrolled<schemes[number].points>([&](int i) HWY_ATTR {
         access.store(dot(schemes[number].input[i], x), to + (i * stride) + at);
       });
@@ -55,13 +55,14 @@ HWY_NOINLINE HWY_FLATTEN void spread_by(const float* const* from, float* to, int
 }
 
 template <size_t number, bool has_epilogue>
-HWY_NOINLINE HWY_FLATTEN void collect_by(const float* from, int64_t stride, Results results, Runs runs,
-                             Epilogue epilogue) {
+HWY_NOINLINE HWY_FLATTEN void collect_by(const float* from, int64_t stride, Results results,
+                                         Runs runs, Epilogue epilogue) {
   constexpr int points = schemes[number].points;
   for (int64_t place = 0; place < runs.count; ++place, from += runs.from_step) {
     for_each_vector(runs.length, [&](int64_t at, auto access) HWY_ATTR {
       V products[points];
-      unrolled<points>([&](int i) HWY_ATTR { products[i] = access.load(from + (i * stride) + at); });
+      unrolled<points>([&](int i)
+                           HWY_ATTR { products[i] = access.load(from + (i * stride) + at); });
       unrolled<schemes[number].tile>([&](int i) HWY_ATTR {
         if (i >= results.count) return;
         const int64_t offset = (place * runs.to_step) + (i * results.stride) + at;

@@ -22,6 +22,8 @@ WEIGHTS = {
     "root": np.float32(2**0.5),
     "pads": np.int64([0, 0, 1, 2, 0, 0, 3, 0]),
 }
+# With fewer filters, the result of a convolution is row-major.
+WIDE = {"w": normal(5, 4, 3, 3), "b": normal(5)}
 CONV = "c = Conv<pads = [1, 1, 1, 1]>(x, w, b) "
 NORM = "y = BatchNormalization(c, scale, b, mean, variance)"
 
@@ -252,25 +254,29 @@ def test_chains_of_post_ops_keep_their_order(seed):
 
 def test_channels_last_lasts_through_a_network(steps):
     body = """r = Abs(c) p = MaxPool<kernel_shape = [2, 2]>(r) j = Concat<axis = 2>(p, p)
-              s = Softmax<axis = 1>(j) y = Conv(s, w)"""
+              s = Softmax<axis = 1>(j) y = Conv(s, last)"""
     expected = ["Conv", "Abs", "MaxPool", "Concat", "Softmax", "Conv", "Reorder"]
-    assert steps(CONV + body) == expected
+    assert steps(CONV + body, last=normal(5, 5, 3, 3), **WIDE) == expected
 
 
 def test_the_transposes_of_a_channels_last_model_cost_nothing(steps):
     body = (
         "t = Transpose<perm = [0, 3, 1, 2]>(x) c = Conv(t, w) y = Transpose<perm = [0, 2, 3, 1]>(c)"
     )
-    assert steps(body, [{"x": normal(2, 7, 6, 4)}, {"x": normal(1, 5, 9, 4)}]) == ["Conv"]
+    assert steps(body, [{"x": normal(2, 7, 6, 4)}, {"x": normal(1, 5, 9, 4)}], **WIDE) == ["Conv"]
 
 
 def test_pixels_become_tokens_without_a_copy(steps):
     body = CONV + "r = Reshape(c, target) y = Transpose<perm = [0, 2, 1]>(r)"
-    assert steps(body, target=np.int64([0, 0, -1])) == ["Conv"]
+    assert steps(body, target=np.int64([0, 0, -1]), **WIDE) == ["Conv"]
 
 
 def test_flattening_channels_needs_a_copy(steps):
-    assert steps(CONV + "y = Flatten(c)") == ["Conv", "Reorder"]
+    assert steps(CONV + "y = Flatten(c)", **WIDE) == ["Conv", "Reorder"]
+
+
+def test_a_head_with_few_filters_writes_the_output_itself(steps):
+    assert steps(CONV + "y = Conv(c, head)", head=normal(3, 5, 1, 1), **WIDE) == ["Conv", "Conv"]
 
 
 def test_no_optimize_runs_the_model_as_written(tmp_path):

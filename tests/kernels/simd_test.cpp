@@ -7,6 +7,7 @@
 #include <numbers>
 #include <random>
 
+#include "kernels/simd/channels.h"
 #include "tests/kernels/targets.h"
 
 namespace onnxrun {
@@ -305,21 +306,28 @@ TEST(SimdMoments, StayAccurateFarFromZero) {
 
 TEST(SimdMoments, FindASpecialValueAnywhere) { with_special_values(check_moments); }
 
-TEST(SimdMoments, AreTakenOfEachColumn) {
-  for (const int64_t rows : {1, 3, 64}) {
+TEST(SimdMoments, AccumulateForEachColumn) {
+  for (const int64_t rows : {2, 3, 64}) {
     for (const int64_t columns : lengths) {
       Floats x = noise(rows * columns, 100);
-      if (columns > 2) std::tie(x[0], x[1]) = std::pair(NAN, INFINITY);
-      Doubles means(columns);
-      Doubles squares(columns);
-      for (int64_t c = 0; c < columns; ++c)
-        std::tie(means[c], squares[c]) = plain_moments(&x[c], rows, columns);
+      if (columns > 2) std::tie(x[0], x[1]) = std::pair(NAN, NAN);
+      // The last row is short.
+      const int64_t tail = columns / 2;
+      Doubles expected(3 * columns);
+      for (int64_t c = 0; c < columns; ++c) {
+        const int64_t count = rows - (c < tail ? 0 : 1);
+        expected[c] = static_cast<double>(count);
+        std::tie(expected[columns + c], expected[(2 * columns) + c]) =
+            plain_moments(&x[c], count, columns);
+      }
       for_each_target([&] {
-        Floats first = output(columns);
-        Floats second = output(columns);
-        simd::column_moments(x.data(), rows, columns, first.data(), second.data());
-        EXPECT_TRUE(matches(first, means));
-        EXPECT_TRUE(matches(second, squares, cancellation));
+        Floats moments = output(3 * columns);
+        std::fill_n(moments.begin(), 3 * columns, 0);
+        const int64_t first = rows / 2 * columns;
+        simd::accumulate_moments(x.data(), first, columns, moments.data());
+        simd::accumulate_moments(&x[first], ((rows - 1) * columns) + tail - first, columns,
+                                 moments.data());
+        EXPECT_TRUE(matches(moments, expected, cancellation));
       });
     }
   }
@@ -333,6 +341,9 @@ TEST(SimdNormalize, ScalesAndShiftsRowsAndColumns) {
     const Floats means = noise(columns, 0, 1);
     const Floats scale = noise(columns, 0, 2);
     const Floats shift = noise(columns, 0, 3);
+    Floats table;
+    for (const Floats* part : {&means, &scale, &shift})
+      table.insert(table.end(), part->begin(), part->begin() + columns);
     Doubles row;
     Doubles matrix;
     for (int64_t i = 0; i < rows * columns; ++i) {
@@ -344,8 +355,7 @@ TEST(SimdNormalize, ScalesAndShiftsRowsAndColumns) {
       Floats y = output(rows * columns);
       simd::normalize(x.data(), 0.25F, 1.5F, scale.data(), shift.data(), y.data(), columns);
       EXPECT_TRUE(matches(y, row, cancellation));
-      simd::normalize_columns(x.data(), means.data(), scale.data(), shift.data(), y.data(), rows,
-                              columns);
+      simd::normalize_channels(x.data(), rows * columns, columns, table.data(), {}, y.data());
       EXPECT_TRUE(matches(y, matrix, cancellation));
     });
   }
