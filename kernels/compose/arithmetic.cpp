@@ -6,6 +6,7 @@
 #include "graph/core/types.h"
 #include "kernels/core/map.h"
 #include "kernels/core/threads.h"
+#include "kernels/simd/pairs.h"
 #include "kernels/simd/simd.h"
 
 namespace onnxrun {
@@ -173,17 +174,11 @@ ChunkFunction integer_function(Binary function) {
   }
 }
 
+/// For the functions that have no vector form for T.
 template <class T>
 ChunkFunction scalar_function(Binary function) {
   switch (function) {
-    case Binary::add: return each_pair<T>([](T a, T b) { return wrapping(a) + wrapping(b); });
-    case Binary::subtract: return each_pair<T>([](T a, T b) { return wrapping(a) - wrapping(b); });
-    case Binary::multiply: return each_pair<T>([](T a, T b) { return wrapping(a) * wrapping(b); });
     case Binary::divide: return each_pair<T>([](T a, T b) { return quotient(a, b); });
-    case Binary::minimum:
-      return each_pair<T>([](T a, T b) { return a < b || std::isnan(a) ? a : b; });
-    case Binary::maximum:
-      return each_pair<T>([](T a, T b) { return a > b || std::isnan(a) ? a : b; });
     case Binary::prelu:
       return each_pair<T>(
           [](T a, T b) { return a >= T{} ? wrapping(a) : wrapping(a) * wrapping(b); });
@@ -247,10 +242,14 @@ void add_formula(Routine& routine, const Formula& formula, const Operand& x, con
               T* const to = static_cast<T*>(output);
               for (const Unary& function : formula) {
                 if constexpr (std::is_same_v<T, float>) {
-                  apply_unary(function, std::exchange(from, to), to, count);
+                  apply_unary(function, from, to, count);
+                } else if constexpr (std::is_same_v<T, double>) {
+                  if (!simd::try_unary(function, from, to, count))
+                    apply_one_by_one(function, from, to, count);
                 } else {
-                  apply_one_by_one(function, std::exchange(from, to), to, count);
+                  apply_one_by_one(function, from, to, count);
                 }
+                from = to;
               }
             });
   });
@@ -292,6 +291,7 @@ ChunkFunction binary_function(Binary function, DType type) {
                    static_cast<const float*>(inputs[1]), static_cast<float*>(output), count);
     };
   }
+  if (const simd::PairLoop loop = simd::wide_binary_loop(function, type)) return loop;
   ChunkFunction chosen;
   visit_compute_type(type, [&]<class T>(T) { chosen = scalar_function<T>(function); });
   return chosen;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <span>
 
 #include "graph/core/rounding.h"
 #include "kernels/core/kernel.h"
@@ -29,6 +30,14 @@ inline void copy_bytes(const std::byte* from, std::byte* to, size_t bytes) {
     default: std::memcpy(to, from, bytes);
   }
 }
+
+/// Copies the rows at `positions`, each of `bytes`, one after another.
+void copy_rows(const std::byte* from, std::span<const int64_t> positions, int64_t bytes,
+               std::byte* to);
+
+/// Takes those positions along an axis of row-major `x`, on all threads.
+void gather_along(const Call& call, const Operand& x, size_t axis,
+                  std::span<const int64_t> positions, std::byte* to);
 
 /// As int64 positions from the front.
 Operand checked_positions(const BindContext& node, Routine& routine, size_t axis);

@@ -18,8 +18,7 @@ struct Slabs {
 
   /// Calls `body(source, target, columns)` with offsets into the input and the result.
   template <class Body>
-  void for_each_block(const Body& body) const {
-    constexpr int64_t width = 64;
+  void for_each_block(int64_t width, const Body& body) const {
     const int64_t blocks = divide_up(inner, width);
     parallel_for(outer * blocks, length * std::min(inner, width), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
@@ -46,6 +45,8 @@ class Reduction {
   Operand like_input() { return routine_.temporary(type_, x_.shape, layout_); }
   Operand like_result() { return routine_.temporary(type_, y_.shape, layout_); }
 
+  /// Folds the input into the result.
+  void fold(Binary function);
   /// `to` comes from `finish` or `like_result`.
   void fold(Binary function, const Operand& from, const Operand& to);
   void average(const Operand& from, const Operand& to);
@@ -55,8 +56,8 @@ class Reduction {
  private:
   bool is_reduced(size_t axis) const { return x_.shape[axis] != y_.shape[axis]; }
   bool measure();
-  void fold_shares_of_rows(Binary function, const Place& x, const Place& y, int64_t shares);
-  void fold_vectors(Binary function, const Place& x, const Place& y);
+  bool try_two_steps(Binary function, const Operand& from, const Operand& to);
+  void fold_shares_of_rows(Binary function, const Operand& x, const Place& y, int64_t shares);
 
   Routine& routine_;
   Operand x_;

@@ -1,9 +1,10 @@
-// Rebuilds a tensor one axis at a time from tables, for Resize.
+// Rebuilds a tensor one axis at a time from tables, for Resize and for pools.
 #pragma once
 
 #include <vector>
 
 #include "kernels/core/routine.h"
+#include "kernels/simd/blends.h"
 
 namespace onnxrun {
 
@@ -15,7 +16,7 @@ class AxisSampling {
 
   /// For each position of the result, `taps` positions of the input, or one.
   int64_t* sources() const { return reinterpret_cast<int64_t*>(tables_.get()); }
-  /// One for each tap.
+  /// One for each tap. A tap of weight 0 is left out, but its source must be valid too.
   double* weights() const { return reinterpret_cast<double*>(sources() + entries_); }
 
   size_t axis;
@@ -26,8 +27,9 @@ class AxisSampling {
   std::shared_ptr<std::byte[]> tables_;  // NOLINT(modernize-avoid-c-arrays)
 };
 
-/// Axes without a sampling have the same size in `x` and `y`.
-void add_resampling(Routine& routine, const Operand& x, std::vector<AxisSampling> samplings,
-                    const Operand& y);
+/// Axes without a sampling have the same size in `x` and `y`. Samplings have taps unless the blend
+/// is `copy`. Integers are blended in float64, rounded and saturated.
+void add_resampling(Routine& routine, std::string_view implementation, simd::Blend blend,
+                    const Operand& x, std::vector<AxisSampling> samplings, const Operand& y);
 
 }  // namespace onnxrun

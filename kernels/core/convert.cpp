@@ -7,6 +7,7 @@
 #include "graph/core/narrow.h"
 #include "graph/core/text.h"
 #include "graph/core/types.h"
+#include "kernels/simd/casts.h"
 
 namespace onnxrun {
 namespace {
@@ -23,15 +24,26 @@ void move_row(const std::byte* from, int64_t from_stride, std::byte* to, int64_t
     std::memcpy(value.data(), from, width);
     for (int64_t i = 0; i < count; ++i) std::memcpy(to + (i * step), value.data(), width);
   } else {
+#pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) {
       std::memcpy(to + (i * to_stride * step), from + (i * from_stride * step), width);
     }
   }
 }
 
+template <class T>
+constexpr DType stored_type = dtype_of<T>;
+template <>
+constexpr DType stored_type<Float16> = DType::float16;
+template <>
+constexpr DType stored_type<BFloat16> = DType::bfloat16;
+
 template <class From, class To>
 void convert_row(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride,
                  int64_t count) {
+  constexpr int64_t worth_vectors = 16;
+  if (simd::has_cast<From, To> && from_stride == 1 && to_stride == 1 && count >= worth_vectors)
+    return simd::cast_between(stored_type<From>, stored_type<To>)(from, to, count);
   const auto* source = reinterpret_cast<const From*>(from);
   auto* target = reinterpret_cast<To*>(to);
   if (from_stride == 0 && to_stride == 1)

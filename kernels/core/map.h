@@ -26,7 +26,7 @@ void add_map(Routine& routine, std::string_view implementation,
 
 /// The two have one shape. It does nothing where they are the same memory, as in a cache that
 /// grows.
-void add_strided_copy(Routine& routine, const Operand& from, const Operand& to);
+void add_strided_copy(Routine& routine, Operand from, Operand to);
 
 /// The one of float32, float64, int64 and uint64 in which `type` is computed. Throws a Fault for
 /// a type without arithmetic.

@@ -4,7 +4,7 @@
 
 namespace onnxrun {
 
-/// Adds a copy in tiles, if the two have one type and shape, but different innermost axes.
+/// Adds a copy in tiles, if the two have one shape, but different innermost axes.
 bool try_transposition(Routine& routine, const Operand& from, const Operand& to);
 
 }  // namespace onnxrun

@@ -2,16 +2,18 @@
 
 #include <algorithm>
 
+#include "graph/core/rounding.h"
 #include "kernels/compose/arithmetic.h"
 #include "kernels/core/threads.h"
 #include "kernels/native/unpacked_product.h"
+#include "kernels/simd/wide_product.h"
 
 namespace onnxrun {
 namespace {
 
 /// For the types other than float32.
 template <class T>
-void add_plain_product(Routine& routine, const Product& product) {
+void add_wide_product(Routine& routine, const Product& product) {
   const auto expanded = [&](const Operand& operand) {
     Shape shape = product.y.shape;
     std::copy(operand.shape.end() - 2, operand.shape.end(), shape.end() - 2);
@@ -20,18 +22,25 @@ void add_plain_product(Routine& routine, const Product& product) {
   const int64_t rows = product.y.shape[product.batch_rank()];
   const int64_t columns = product.y.shape.back();
   const int64_t depth = product.depth();
-  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-  routine.add("loop", [=, a = expanded(product.a), b = expanded(product.b),
-                       y = product.y](const Call& call) {
-    parallel_for(y.size() / columns, depth * columns, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        Wrapping* sums = call.at<Wrapping>(y.place) + (row * columns);
-        std::fill_n(sums, columns, 0);
-        for (int64_t k = 0; k < depth; ++k) {
-          const Wrapping left = call.at<Wrapping>(a)[(row * depth) + k];
-          const Wrapping* right = call.at<Wrapping>(b) + (((row / rows * depth) + k) * columns);
-          for (int64_t c = 0; c < columns; ++c) sums[c] += left * right[c];
-        }
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+  constexpr int64_t tile_rows = 192;
+  constexpr int64_t tile_columns = 64;
+  const int64_t down = divide_up(rows, tile_rows);
+  const int64_t across = divide_up(columns, tile_columns);
+  const int64_t tiles = product.y.size(0, product.batch_rank()) * down * across;
+  routine.add("simd", [=, a = expanded(product.a), b = expanded(product.b), y = product.y.place,
+                       cost = product.y.size() / tiles * divide_up(depth, 4)](const Call& call) {
+    parallel_for(tiles, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t tile = begin; tile < end; ++tile) {
+        const int64_t matrix = tile / across / down;
+        const int64_t row = tile / across % down * tile_rows;
+        const int64_t column = tile % across * tile_columns;
+        const int64_t first = (matrix * rows) + row;
+        simd::multiply_wide({std::min(tile_rows, rows - row), depth,
+                             std::min(tile_columns, columns - column), columns},
+                            call.at<Wrapping>(a) + (first * depth),
+                            call.at<Wrapping>(b) + (matrix * depth * columns) + column,
+                            call.at<Wrapping>(y) + (first * columns) + column);
       }
     });
   });
@@ -51,7 +60,7 @@ size_t add_product(Routine& routine, const Product& product, const BindContext* 
                                          : Epilogue(routine, product.bias));
     return node != nullptr ? post_ops(node->node()).size() : 0;
   }
-  visit_compute_type(product.y.type, [&]<class T>(T) { add_plain_product<T>(routine, product); });
+  visit_compute_type(product.y.type, [&]<class T>(T) { add_wide_product<T>(routine, product); });
   if (product.bias) add_binary(routine, Binary::add, product.y, *product.bias, product.y);
   return 0;
 }

@@ -85,11 +85,6 @@ bool is_faster_conv_transpose(const PrepareContext& node) {
          filters->out_channels < simd::registers().lanes;
 }
 
-/// The native loops need a padded copy for such a window.
-bool has_large_window(const PrepareContext& node) {
-  return tap_count(pool_window(node)) > most_masked_taps;
-}
-
 template <BindProduct bind>
 bool bind_with(const BindContext& node, Routine& routine, Weights* weights) {
   return bind_product(bind, node, routine, weights);
@@ -98,14 +93,14 @@ bool bind_with(const BindContext& node, Routine& routine, Weights* weights) {
 std::vector<Operator> operators() {
   using enum Samples;
   return {
-      {"AveragePool", is_plain_pool, has_large_window, bind_pool},
+      {"AveragePool", is_plain_pool, never, bind_pool},
       {"BatchNormalization", is_inference, never, bind_batch_norm},
       {"Conv", computes_float32, is_faster_conv, bind_conv, true},
       {"ConvTranspose", computes_float32, is_faster_conv_transpose, bind_conv_transpose, true},
       {"Gemm", computes_float32, has_wider_vectors, bind_with<bind_gemm>, true, mixed},
       {"GlobalAveragePool", computes_float32, never, bind_pool},
       {"MatMul", computes_float32, has_wider_vectors, bind_with<bind_matmul>, true, with_matrix},
-      {"MaxPool", is_plain_pool, has_large_window, bind_pool},
+      {"MaxPool", is_plain_pool, never, bind_pool},
       {"com.microsoft.FusedMatMul", computes_float32, has_wider_vectors,
        bind_with<bind_scaled_matmul>, true, mixed},
       {"com.microsoft.MatMulIntegerToFloat", has_plain_bytes, has_amx, bind_quantized_matmul, true,

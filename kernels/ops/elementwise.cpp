@@ -2,13 +2,13 @@
 #include <bit>
 #include <cfloat>
 #include <cmath>
-#include <cstring>
 #include <functional>
 
 #include "graph/core/types.h"
 #include "kernels/compose/arithmetic.h"
 #include "kernels/core/map.h"
 #include "kernels/ops/families.h"
+#include "kernels/simd/pairs.h"
 
 namespace onnxrun {
 namespace {
@@ -169,9 +169,11 @@ void add_test(const BindContext& node, Routine& routine, Test test) {
           });
 }
 
-template <class Test>
+template <simd::Comparison test>
 void comparison(const BindContext& node, Routine& routine) {
-  visit_compute_type(node.type(0), [&]<class T>(T) { add_test<T>(node, routine, Test{}); });
+  const DType type = compute_type(node.type(0));
+  add_map(routine, "simd", {{node.in(0), type}, {node.in(1), type}}, {node.out(), DType::boolean},
+          simd::comparison_loop(test, type));
 }
 
 template <class Test>
@@ -201,18 +203,22 @@ void is_inf(const BindContext& node, Routine& routine) {
                  [=](auto x) { return std::isinf(x) && (x > 0 ? positive : negative); });
 }
 
-template <size_t width>
+/// An element is `words` of type Bits. There is no branch, so that the compiler can use vectors.
+template <class Bits, int64_t words = 1>
 void choose(const void* const* inputs, void* output, int64_t count) {
-  const auto* condition = static_cast<const bool*>(inputs[0]);
-  for (int64_t i = 0; i < count; ++i) {
-    const auto* source = static_cast<const std::byte*>(inputs[condition[i] ? 1 : 2]);
-    std::memmove(static_cast<std::byte*>(output) + (i * width), source + (i * width), width);
+  const auto* condition = static_cast<const uint8_t*>(inputs[0]);
+  const auto* a = static_cast<const Bits*>(inputs[1]);
+  const auto* b = static_cast<const Bits*>(inputs[2]);
+  for (int64_t i = 0; i < count * words; ++i) {
+    const auto mask = static_cast<Bits>(condition[i / words] != 0 ? -1 : 0);
+    static_cast<Bits*>(output)[i] = (a[i] & mask) | (b[i] & ~mask);
   }
 }
 
 void where(const BindContext& node, Routine& routine) {
   const DType type = node.out().type;
-  constexpr std::array by_width = {choose<1>, choose<2>, choose<4>, choose<8>, choose<16>};
+  constexpr std::array by_width = {choose<uint8_t>, choose<uint16_t>, choose<uint32_t>,
+                                   choose<uint32_t, 2>, choose<uint32_t, 4>};
   add_map(routine, "loop", {{node.in(0), DType::boolean}, {node.in(1), type}, {node.in(2), type}},
           {node.out(), type}, by_width.at(std::countr_zero(size_of(type))));
 }
@@ -242,20 +248,20 @@ std::vector<Kernel> elementwise_kernels() {
       unary<plain<Kind::cosh>>("Cosh"),
       {"Div", binary<Binary::divide>},
       unary<with_alpha<Kind::elu>>("Elu"),
-      {"Equal", comparison<std::equal_to<>>},
+      {"Equal", comparison<simd::Comparison::equal>},
       unary<plain<Kind::erf>>("Erf"),
       unary<plain<Kind::exp>>("Exp"),
       unary<plain<Kind::floor>>("Floor"),
       unary<gelu>("Gelu"),
-      {"Greater", comparison<std::greater<>>},
-      {"GreaterOrEqual", comparison<std::greater_equal<>>},
+      {"Greater", comparison<simd::Comparison::greater>},
+      {"GreaterOrEqual", comparison<simd::Comparison::greater_or_equal>},
       unary<hard_sigmoid>("HardSigmoid"),
       unary<plain<Kind::hard_swish>>("HardSwish"),
       {"IsInf", is_inf},
       {"IsNaN", is_nan},
       unary<with_alpha<Kind::leaky_relu>>("LeakyRelu"),
-      {"Less", comparison<std::less<>>},
-      {"LessOrEqual", comparison<std::less_equal<>>},
+      {"Less", comparison<simd::Comparison::less>},
+      {"LessOrEqual", comparison<simd::Comparison::less_or_equal>},
       unary<plain<Kind::log>>("Log"),
       unary<plain<Kind::mish>>("Mish"),
       {"Mod", modulo},

@@ -13,16 +13,9 @@ void gather(const BindContext& node, Routine& routine) {
   const size_t axis = node.axis();
   const Operand& x = node.in(0);
   const Place positions = checked_positions(node, routine, axis).place;
-  const int64_t count = node.in(1).size();
-  const int64_t inner = x.size(axis + 1);
-  const size_t bytes = inner * size_of(x.type);
+  const auto count = static_cast<size_t>(node.in(1).size());
   routine.add("gather", [=, y = node.out().place](const Call& call) {
-    parallel_for(x.size(0, axis) * count, inner, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t row = (i / count * x.shape[axis]) + call.at<int64_t>(positions)[i % count];
-        copy_bytes(call.at(x.place) + (row * bytes), call.at(y) + (i * bytes), bytes);
-      }
-    });
+    gather_along(call, x, axis, {call.at<int64_t>(positions), count}, call.at(y));
   });
 }
 
@@ -41,12 +34,11 @@ void gather_elements(const BindContext& node, Routine& routine) {
 
 void gather_nd(const BindContext& node, Routine& routine) {
   const Slices slices = checked_slices(node, routine);
-  const size_t bytes = slices.length * size_of(node.type(0));
+  const int64_t bytes = slices.length * static_cast<int64_t>(size_of(node.type(0)));
   routine.add("gather", [=, x = node.in(0).place, y = node.out().place](const Call& call) {
     parallel_for(slices.count, slices.length, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i)
-        copy_bytes(call.at(x) + (call.at<int64_t>(slices.numbers)[i] * bytes),
-                   call.at(y) + (i * bytes), bytes);
+      const int64_t* numbers = call.at<int64_t>(slices.numbers);
+      copy_rows(call.at(x), {numbers + begin, numbers + end}, bytes, call.at(y) + (begin * bytes));
     });
   });
 }
@@ -82,8 +74,10 @@ class Updater {
       const std::string_view name = node.attributes().text("reduction");
       const Binary extreme = name == "min" ? Binary::minimum : Binary::maximum;
       type_ = compute_type(type_);
-      combine_ = binary_function(
-          name == "add" ? Binary::add : (name == "mul" ? Binary::multiply : extreme), type_);
+      const Binary function =
+          name == "add" ? Binary::add : (name == "mul" ? Binary::multiply : extreme);
+      combine_ = binary_function(function, type_);
+      adds_floats_ = function == Binary::add && type_ == DType::float32;
     }
     width_ = size_of(type_);
     updates_ = routine.read_as(node.in(2), type_).place;
@@ -97,18 +91,32 @@ class Updater {
     });
   }
 
-  /// Positions and `count` are in elements.
-  void apply(const Call& call, int64_t from, std::byte* result, int64_t to, int64_t count) const {
-    const std::byte* update = call.at(updates_) + (from * width_);
-    std::byte* target = result + (to * width_);
-    if (!combine_) return copy_bytes(update, target, count * width_);
-    combine_(std::array<const void*, 2>{target, update}.data(), target, count);
+  /// Calls `body(apply)`, where `apply(from, to, count)` takes positions and a count in elements.
+  template <class Body>
+  void visit(const Call& call, const Place& result, const Body& body) const {
+    const std::byte* updates = call.at(updates_);
+    std::byte* targets = call.at(result);
+    if (!combine_) {
+      return body([=, width = width_](int64_t from, int64_t to, int64_t count) {
+        copy_bytes(updates + (from * width), targets + (to * width), count * width);
+      });
+    }
+    body([=, this](int64_t from, int64_t to, int64_t count) {
+      // Graph networks add single floats by the million, and a call would cost more than each.
+      if (adds_floats_ && count == 1) {
+        reinterpret_cast<float*>(targets)[to] += reinterpret_cast<const float*>(updates)[from];
+        return;
+      }
+      std::byte* target = targets + (to * width_);
+      combine_(std::array<const void*, 2>{target, updates + (from * width_)}.data(), target, count);
+    });
   }
 
  private:
   DType type_;
   size_t width_;
   ChunkFunction combine_;
+  bool adds_floats_ = false;
   Place updates_;
 };
 
@@ -116,8 +124,8 @@ void scatter_elements(const BindContext& node, Routine& routine) {
   const Updater updater(node, routine);
   updater.write(node, routine, [&](const Operand& y) {
     routine.add("scatter", [=, indices = ElementIndices(node, routine, y)](const Call& call) {
-      indices.for_each(call, [&, result = call.at(y.place)](int64_t i, int64_t offset) {
-        updater.apply(call, i, result, offset, 1);
+      updater.visit(call, y.place, [&](const auto& apply) {
+        indices.for_each(call, [apply](int64_t i, int64_t offset) { apply(i, offset, 1); });
       });
     });
   });
@@ -129,9 +137,11 @@ void scatter_nd(const BindContext& node, Routine& routine) {
   updater.write(node, routine, [&](const Operand& y) {
     // In order, since indices may repeat.
     routine.add("scatter", [=](const Call& call) {
-      for (int64_t i = 0; i < slices.count; ++i)
-        updater.apply(call, i * slices.length, call.at(y.place),
-                      call.at<int64_t>(slices.numbers)[i] * slices.length, slices.length);
+      updater.visit(call, y.place, [&](const auto& apply) {
+        const int64_t* numbers = call.at<int64_t>(slices.numbers);
+        for (int64_t i = 0; i < slices.count; ++i)
+          apply(i * slices.length, numbers[i] * slices.length, slices.length);
+      });
     });
   });
 }

@@ -10,6 +10,7 @@
 #include "kernels/compose/arithmetic.h"
 #include "kernels/compose/indices.h"
 #include "kernels/compose/reduce.h"
+#include "kernels/compose/resample.h"
 #include "kernels/core/threads.h"
 #include "kernels/native/channelwise.h"
 #include "kernels/native/unfold.h"
@@ -19,6 +20,9 @@
 
 namespace onnxrun {
 namespace {
+
+/// Larger windows are left to the plain loop, which needs no tables.
+constexpr int64_t most_pooled_taps = 4096;
 
 /// The taps of one window along one axis.
 struct TapRange {
@@ -138,11 +142,10 @@ class PlainPooling {
 
 bool try_vectors(const BindContext& node, Routine& routine, Pooling kind, const Operand& x,
                  const Operand& y) {
-  constexpr int64_t most_taps = 4096;
   const Window window = pool_window(node);
   // What ceil_mode adds to the padding does not count in an average.
   const bool ceils = node.attributes().flag("ceil_mode");
-  if (x.type != DType::float32 || x.size() == 0 || tap_count(window) > most_taps ||
+  if (x.type != DType::float32 || x.size() == 0 || tap_count(window) > most_pooled_taps ||
       (kind == Pooling::average_with_padding && ceils))
     return false;
   // A large window gets real padding, which an average would count and which has to fit in memory.
@@ -151,7 +154,7 @@ bool try_vectors(const BindContext& node, Routine& routine, Pooling kind, const 
     return kind == Pooling::average_of_data
                ? padding == 0 && !ceils
                : axis.dilation == 1 && padding.number() <= 2 * axis.kernel.number() &&
-                     (!ceils || axis.stride <= most_taps);
+                     (!ceils || axis.stride <= most_pooled_taps);
   };
   if (tap_count(window) > most_masked_taps && !std::ranges::all_of(window, can_be_padded))
     return false;
@@ -164,14 +167,74 @@ bool try_vectors(const BindContext& node, Routine& routine, Pooling kind, const 
   return true;
 }
 
+/// A window of few taps on whole vectors of channels is fastest in one pass. Any other goes axis by
+/// axis, which works in every layout and takes the sum of its sides in place of their product.
+bool suits_separation(const BindContext& node) {
+  constexpr int64_t few_taps = 9;
+  constexpr int64_t most_entries = 1 << 22;
+  const Operand& x = node.in(0);
+  const Window window = pool_window(node);
+  const auto has_small_table = [](const WindowAxis& axis) {
+    return axis.kernel.number() <= std::min(most_pooled_taps, most_entries / axis.output.number());
+  };
+  if (x.size() == 0 || !std::ranges::all_of(window, has_small_table)) return false;
+  return tap_count(window) > few_taps || x.shape[1] < simd::registers().lanes ||
+         !node.out().has_layout(channels_last(x.rank()));
+}
+
+/// The products of one count from each axis, with size 1 along the axes whose counts are equal.
+Operand divisors(Routine& routine, const std::vector<std::vector<float>>& counts) {
+  Shape shape;
+  std::vector<float> products = {1};
+  for (std::span<const float> along : counts) {
+    if (std::ranges::count(along, along[0]) == std::ssize(along)) along = along.first(1);
+    shape.push_back(std::ssize(along));
+    for (const float outer : std::exchange(products, {})) {
+      for (const float count : along) products.push_back(outer * count);
+    }
+  }
+  return routine.constant(Tensor::of(shape, products));
+}
+
+void pool_separably(const BindContext& node, Routine& routine, Pooling kind, const Operand& x,
+                    const Operand& y) {
+  std::vector<AxisSampling> samplings;
+  std::vector<std::vector<float>> counts;
+  for (size_t axis = 2; const WindowAxis& along : pool_window(node)) {
+    const int64_t taps = along.kernel.number();
+    const AxisSampling sampling(axis, y.shape[axis], taps);
+    counts.emplace_back();
+    for (int64_t entry = 0; const TapRange& range : tap_ranges(along, x.shape[axis])) {
+      const int64_t count = kind == Pooling::average_with_padding ? range.padded : range.inside;
+      counts.back().push_back(static_cast<float>(std::max<int64_t>(count, 1)));
+      for (int64_t tap = 0; tap < taps; ++tap, ++entry) {
+        const int64_t source = range.first + (std::min(tap, range.inside - 1) * along.dilation);
+        sampling.sources()[entry] = range.inside > 0 ? source : 0;
+        sampling.weights()[entry] = tap < range.inside ? 1 : 0;
+      }
+    }
+    const bool is_identity =
+        taps == 1 && along.stride == 1 && along.pad_begin == 0 && x.shape[axis] == y.shape[axis];
+    if (!is_identity) samplings.push_back(sampling);
+    ++axis;
+  }
+  add_resampling(routine, "separable simd",
+                 kind == Pooling::maximum ? simd::Blend::maximum : simd::Blend::sum, x,
+                 std::move(samplings), y);
+  if (kind != Pooling::maximum)
+    add_binary(routine, Binary::divide, y, divisors(routine, counts), y);
+}
+
 void pool(const BindContext& node, Routine& routine) {
   const Pooling kind = pooling_of(node);
-  const Layout layout = channels_last(node.rank(0));
   // Float32 holds every byte exactly, and has the fast kernels.
   const bool has_bytes = is_byte(node.type(0));
   const DType type = has_bytes ? DType::float32 : compute_type(node.type(0));
+  const bool separates = type == DType::float32 && !node.has_output(1) && suits_separation(node);
+  const Layout layout = separates ? node.out().layout() : channels_last(node.rank(0));
   const Operand x = routine.read_as(node.in(0), type, layout);
   const auto compute = [&](const Operand& y, std::optional<Place> indices) {
+    if (separates) return pool_separably(node, routine, kind, x, y);
     if (!indices && try_vectors(node, routine, kind, x, y)) return;
     visit_compute_type(x.type, [&]<class T>(T) {
       routine.add("loop", PlainPooling<T>(node, kind, x, y, indices));
@@ -252,10 +315,10 @@ Routine::Action plain_pooling(const BindContext& node, const Operand& x, const O
 
 std::vector<Kernel> pooling_kernels() {
   return {
-      {"AveragePool", pool, LayoutPolicy::channels_last},
+      {"AveragePool", pool, LayoutPolicy::follow},
       {"GlobalLpPool", global_lp_pool, LayoutPolicy::any_input},
       {"LpPool", lp_pool, LayoutPolicy::any_input},
-      {"MaxPool", pool, LayoutPolicy::channels_last},
+      {"MaxPool", pool, LayoutPolicy::follow},
       {"MaxUnpool", max_unpool},
   };
 }

@@ -25,8 +25,7 @@ Reduction reduction_of(const BindContext& node, Routine& routine,
 
 template <Binary function>
 void fold(const BindContext& node, Routine& routine) {
-  Reduction reduction = reduction_of(node, routine);
-  reduction.finish([&](const Operand& y) { reduction.fold(function, reduction.input(), y); });
+  reduction_of(node, routine).fold(function);
 }
 
 void mean(const BindContext& node, Routine& routine) {

@@ -167,7 +167,9 @@ void resize(const BindContext& node, Routine& routine) {
     }
     ++axis;
   }
-  add_resampling(routine, node.in(0), std::move(samplings), y);
+  const bool copies = node.attributes().text("mode") == "nearest";
+  add_resampling(routine, "resample", copies ? simd::Blend::copy : simd::Blend::sum, node.in(0),
+                 std::move(samplings), y);
   if (outside.empty()) return;
   const Operand filler = routine.scalar(y.type, node.attributes().real("extrapolation_value"));
   for (const Operand& slice : outside) routine.copy(filler, slice);

@@ -9,6 +9,7 @@
 #include "kernels/compose/indices.h"
 #include "kernels/core/map.h"
 #include "kernels/ops/families.h"
+#include "kernels/simd/folds.h"
 
 namespace onnxrun {
 namespace {
@@ -35,16 +36,24 @@ void compress(const BindContext& node, Routine& routine) {
   const Operand x = has_axis ? node.in(0) : node.in(0).reshaped({node.in(0).size()});
   routine.add("gather", [x, axis = has_axis ? node.axis() : 0,
                          condition = node.in(1)](const Call& call) {
-    std::vector<int64_t> kept;
-    for (int64_t i = 0; i < condition.shape[0]; ++i) {
-      if (!call.at<bool>(condition.place)[i]) continue;
-      if (i >= x.shape[axis])
-        throw Fault::in_data(
-            format("has only {} to choose from, but its condition is true at {}", x.shape[axis], i),
-            1);
-      kept.push_back(i);
+    // Writing each position and counting only those that are kept needs no branch.
+    std::vector<int64_t> kept(condition.shape[0]);
+    const bool* flags = call.at<bool>(condition.place);
+    size_t count = 0;
+    for (int64_t i = 0; i < std::ssize(kept); ++i) {
+      kept[count] = i;
+      count += flags[i] ? 1 : 0;
     }
-    call.results[0] = take(x.tensor(call), axis, kept);
+    kept.resize(count);
+    if (const auto beyond = std::ranges::lower_bound(kept, x.shape[axis]); beyond != kept.end()) {
+      throw Fault::in_data(format("has only {} to choose from, but its condition is true at {}",
+                                  x.shape[axis], *beyond),
+                           1);
+    }
+    Shape shape = x.shape;
+    shape[axis] = std::ssize(kept);
+    Tensor& y = call.results[0] = uninitialized_tensor(x.type, std::move(shape));
+    if (y.size() > 0) gather_along(call, x, axis, kept, static_cast<std::byte*>(y.mutable_data()));
   });
 }
 
@@ -57,7 +66,7 @@ uint64_t sort_key(T value) {
   } else {
     if (std::isnan(value)) return UINT64_MAX;
     const auto bits = std::bit_cast<uint64_t>(value + 0.0);  // Which makes -0 into 0.
-    return (bits & top) != 0 ? ~bits : bits | top;
+    return bits ^ (top | -(bits >> 63));  // Without a branch, since signs are hard to predict.
   }
 }
 
@@ -73,48 +82,138 @@ Operand sort_keys(Routine& routine, const Operand& x, const Layout& layout) {
   return keys;
 }
 
-using Ranked = std::vector<std::pair<uint64_t, int64_t>>;
+/// A key above a position, so that one comparison ranks by both.
+using Ranked = __uint128_t;
 
-/// The `k` least of `keys ^ flip` with their positions, in order. Of equal ones the first wins.
-void find_least(std::span<const uint64_t> keys, uint64_t flip, int64_t k, Ranked& best) {
-  const auto prune = [&] {
-    std::ranges::nth_element(best, best.begin() + k - 1);
-    best.resize(k);
-  };
-  // Once it has k candidates, nearly all keys fail a single comparison.
-  best.clear();
-  uint64_t bar = UINT64_MAX;
-  for (int64_t i = 0; i < std::ssize(keys); ++i) {
-    if ((keys[i] ^ flip) > bar) continue;
-    best.emplace_back(keys[i] ^ flip, i);
-    if (std::ssize(best) < (2 * k) + 16) continue;
-    prune();
-    bar = best.back().first;
+/// Keeps the `k` least of the candidates that it is offered.
+class Ranking {
+ public:
+  explicit Ranking(int64_t k) : k_(k), best_((2 * k) + 16) {}
+
+  /// Keys above `bar` are known not to be among them.
+  void start(uint64_t bar = UINT64_MAX) {
+    count_ = 0;
+    bar_ = (Ranked{bar} << 64) | UINT64_MAX;
   }
-  prune();
-  std::ranges::sort(best);
-}
+
+  void offer(uint64_t key, int64_t position) {
+    const Ranked candidate = (Ranked{key} << 64) | static_cast<uint64_t>(position);
+    best_[count_] = candidate;
+    count_ += candidate <= bar_ ? 1 : 0;
+    if (count_ == std::ssize(best_)) prune();
+  }
+
+  /// Drops all but `k`, and gives the greatest of their keys.
+  uint64_t prune() {
+    if (k_ <= few) {
+      for (int64_t i = 0; i < k_; ++i) move_least_to(i);
+    } else {
+      std::nth_element(best_.begin(), best_.begin() + k_ - 1, best_.begin() + count_);
+    }
+    count_ = k_;
+    bar_ = best_[k_ - 1];
+    return static_cast<uint64_t>(bar_ >> 64);
+  }
+
+  void write_positions(int64_t* positions) {
+    if (k_ <= few || count_ > 2 * k_) prune();
+    if (k_ > few) std::sort(best_.begin(), best_.begin() + count_);
+    std::copy_n(best_.begin(), k_, positions);
+  }
+
+ private:
+  /// For so few, passes without branches beat the standard algorithms.
+  static constexpr int64_t few = 4;
+
+  void move_least_to(int64_t first) {
+    Ranked least = best_[first];
+    for (int64_t i = first + 1; i < count_; ++i) {
+      const Ranked other = best_[i];
+      const Ranked swap = (least ^ other) & -static_cast<Ranked>(other < least);
+      best_[i] = other ^ swap;
+      least ^= swap;
+    }
+    best_[first] = least;
+  }
+
+  int64_t k_;
+  std::vector<Ranked> best_;
+  int64_t count_ = 0;
+  Ranked bar_ = 0;
+};
+
+/// Finds the positions of a row's `k` largest or smallest. Of equal ones the first wins.
+/// It reads a long row as a matrix, and takes the extreme of each column with vectors. The k-th
+/// best of those is a bar that the winners must reach, and only about k columns do.
+template <class T>
+class TopFinder {
+ public:
+  TopFinder(int64_t length, int64_t k, bool largest)
+      : length_(length), flip_(largest ? UINT64_MAX : 0), ranking_(k) {
+    const double balanced = std::sqrt(static_cast<double>(length) * static_cast<double>(k));
+    const int64_t columns = round_up(static_cast<int64_t>(balanced), 8);
+    if (columns >= k && 3 * columns <= length) extremes_.resize(columns);
+  }
+
+  void find(const T* row, int64_t* positions) {
+    ranking_.start();
+    for (int64_t i = extremes_.empty() ? 0 : offer_columns(row); i < length_; ++i)
+      ranking_.offer(key(row[i]), i);
+    ranking_.write_positions(positions);
+  }
+
+ private:
+  uint64_t key(T value) const { return sort_key(value) ^ flip_; }
+
+  /// Returns how many elements the matrix has.
+  int64_t offer_columns(const T* row) {
+    const int64_t columns = std::ssize(extremes_);
+    const int64_t rows = length_ / columns;
+    simd::fold_lines(flip_ != 0 ? Binary::maximum : Binary::minimum,
+                     {dtype_of<T>, row, columns, 1, rows, columns}, extremes_.data());
+    for (int64_t c = 0; c < columns; ++c) ranking_.offer(key(extremes_[c]), c);
+    const uint64_t bar = ranking_.prune();
+    chosen_.resize(columns);
+    size_t count = 0;
+    for (int64_t c = 0; c < columns; ++c) {
+      chosen_[count] = c;
+      // A NaN hides its column's minimum.
+      count += key(extremes_[c]) <= bar || std::isnan(extremes_[c]) ? 1 : 0;
+    }
+    ranking_.start(bar);
+    for (int64_t first = 0; first < rows * columns; first += columns) {
+      for (const int64_t c : std::span(chosen_).first(count))
+        ranking_.offer(key(row[first + c]), first + c);
+    }
+    return rows * columns;
+  }
+
+  int64_t length_;
+  uint64_t flip_;
+  Ranking ranking_;
+  std::vector<T> extremes_;
+  std::vector<int64_t> chosen_;
+};
 
 void top_k(const BindContext& node, Routine& routine) {
   const size_t axis = node.axis();
   const Layout layout = node.in(0).layout_ending_in(axis, axis + 1);
-  const Operand x = routine.read_as(node.in(0), node.type(0), layout);
-  const Place keys = sort_keys(routine, x, layout).place;
-  const uint64_t flip = node.attributes().flag("largest") ? UINT64_MAX : 0;
+  const Operand x = routine.read_as(node.in(0), compute_type(node.type(0)), layout);
+  const bool largest = node.attributes().flag("largest");
   const Operand indices = routine.temporary(DType::int64, node.out().shape, layout);
   routine.write_as(node.out(), x.type, layout, [&](const Operand& y) {
-    routine.add("select", [=, length = x.shape[axis], k = y.shape[axis],
-                           width = size_of(x.type)](const Call& call) {
-      parallel_for(y.size() / k, length + (16 * k), [&](int64_t begin, int64_t end) {
-        Ranked best;
-        for (int64_t row = begin; row < end; ++row) {
-          find_least(std::span(call.at<uint64_t>(keys) + (row * length), length), flip, k, best);
-          for (int64_t i = row * k; const auto& [key, position] : best) {
-            copy_bytes(call.at(x.place) + (((row * length) + position) * width),
-                       call.at(y.place) + (i * width), width);
-            call.at<int64_t>(indices.place)[i++] = position;
+    visit_compute_type(x.type, [&]<class T>(T) {
+      routine.add("select", [=, length = x.shape[axis], k = y.shape[axis]](const Call& call) {
+        parallel_for(y.size() / k, length + (16 * k), [&](int64_t begin, int64_t end) {
+          TopFinder<T> finder(length, k, largest);
+          for (int64_t i = begin; i < end; ++i) {
+            const T* row = call.at<T>(x.place) + (i * length);
+            int64_t* positions = call.at<int64_t>(indices.place) + (i * k);
+            finder.find(row, positions);
+            std::transform(positions, positions + k, call.at<T>(y.place) + (i * k),
+                           [row](int64_t position) { return row[position]; });
           }
-        }
+        });
       });
     });
   });

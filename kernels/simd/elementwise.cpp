@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "kernels/simd/elementwise.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/contrib/math/math-inl.h>
-#include "kernels/simd/math-inl.h"
+#include "kernels/simd/typed-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -24,6 +24,38 @@ HWY_INLINE V log(V x) {
 
 HWY_INLINE V softplus(V x) {
   return hn::Add(at_least(x, all(0)), hn::Log1p(tag, exp(hn::Neg(hn::Abs(x)))));
+}
+
+/// `fast(x)` in the lanes whose magnitude is below `limit`, and `exact` of each of the others.
+template <class T, class Fast>
+HWY_INLINE VectorOf<T> within(T limit, VectorOf<T> x, const Fast& fast, double (*exact)(double)) {
+  constexpr auto d = tag_of<T>;
+  const auto is_inside = hn::Lt(hn::Abs(x), hn::Set(d, limit));
+  const auto result = fast(hn::IfThenElseZero(is_inside, x));
+  if (hn::AllTrue(d, is_inside)) return result;
+  T values[lanes_of<T>];
+  hn::StoreU(x, d, values);
+  for (T& value : values) value = std::abs(value) < limit ? 0 : static_cast<T>(exact(value));
+  return hn::IfThenElse(is_inside, result, hn::LoadU(d, values));
+}
+
+/// Up to here, Highway's reduction of an angle keeps its digits.
+constexpr float largest_angle = 39000;
+
+HWY_INLINE V sin(V x) {
+  return within(
+      largest_angle, x, [](V angle) HWY_ATTR { return hn::Sin(tag, angle); },
+      [](double angle) { return std::sin(angle); });
+}
+
+HWY_INLINE V cos(V x) {
+  return within(
+      largest_angle, x, [](V angle) HWY_ATTR { return hn::Cos(tag, angle); },
+      [](double angle) { return std::cos(angle); });
+}
+
+HWY_INLINE V sign(V x) {
+  return hn::IfThenElse(hn::Gt(hn::Abs(x), all(0)), hn::CopySignToAbs(all(1), x), x);
 }
 
 void unary(const Unary& function, const float* in, float* out, int64_t count, int64_t rows,
@@ -73,7 +105,59 @@ void unary(const Unary& function, const float* in, float* out, int64_t count, in
     case thresholded_relu:
       return each([=](V x) HWY_ATTR { return hn::IfThenElseZero(hn::Gt(x, all(a)), x); });
     case tanh: return each([](V x) HWY_ATTR { return math::tanh(x); });
+    case atan: return each([](V x) HWY_ATTR { return hn::Atan(tag, x); });
+    case cos: return each([](V x) HWY_ATTR { return math::cos(x); });
+    case sign: return each([](V x) HWY_ATTR { return math::sign(x); });
+    case sin: return each([](V x) HWY_ATTR { return math::sin(x); });
     default: HWY_ABORT("no vector form");
+  }
+}
+
+using Wide = VectorOf<double>;
+constexpr auto doubles = tag_of<double>;
+
+HWY_INLINE Wide wide(double value) { return hn::Set(doubles, value); }
+
+HWY_INLINE Wide wide_clamp(Wide x, double low, double high) {
+  const Wide raised = hn::IfThenElse(hn::Lt(x, wide(low)), wide(low), x);
+  return hn::IfThenElse(hn::Gt(raised, wide(high)), wide(high), raised);
+}
+
+HWY_INLINE Wide wide_exp(Wide x) {
+  return within(
+      700.0, x, [](Wide power) HWY_ATTR { return hn::Exp(doubles, power); },
+      [](double power) { return std::exp(power); });
+}
+
+HWY_INLINE Wide wide_tanh(Wide x) {
+  const Wide grown = hn::Expm1(doubles, hn::Min(hn::Abs(hn::Add(x, x)), wide(40)));
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::CopySign(hn::Div(grown, hn::Add(grown, wide(2))), x));
+}
+
+bool try_unary(const Unary& function, const double* in, double* out, int64_t count) {
+  using enum Unary::Kind;
+  const auto each = [&](auto formula) HWY_ATTR {
+    for_each_vector_of<double>(count, [in, out, &formula](int64_t i, auto access) HWY_ATTR {
+      access.store(formula(access.load(doubles, in + i)), doubles, out + i);
+    });
+    return true;
+  };
+  const double a = function.alpha;
+  const double b = function.beta;
+  switch (function.kind) {
+    case abs: return each([](Wide x) HWY_ATTR { return hn::Abs(x); });
+    case clip: return each([=](Wide x) HWY_ATTR { return wide_clamp(x, a, b); });
+    case exp: return each([](Wide x) HWY_ATTR { return wide_exp(x); });
+    case negate: return each([](Wide x) HWY_ATTR { return hn::Neg(x); });
+    case relu: return each([](Wide x) HWY_ATTR { return wide_clamp(x, 0, INFINITY); });
+    case round: return each([](Wide x) HWY_ATTR { return hn::Round(x); });
+    case sigmoid:
+      return each(
+          [](Wide x) HWY_ATTR { return hn::Div(wide(1), hn::Add(wide(1), wide_exp(hn::Neg(x)))); });
+    case sqrt: return each([](Wide x) HWY_ATTR { return hn::Sqrt(x); });
+    case square: return each([](Wide x) HWY_ATTR { return hn::Mul(x, x); });
+    case tanh: return each([](Wide x) HWY_ATTR { return wide_tanh(x); });
+    default: return false;
   }
 }
 
@@ -110,6 +194,11 @@ HWY_EXPORT(unary);
 void unary(const Unary& function, const float* x, float* y, int64_t count, int64_t rows,
            int64_t stride) {
   HWY_DYNAMIC_DISPATCH(unary)(function, x, y, count, rows, stride);
+}
+
+HWY_EXPORT(try_unary);
+bool try_unary(const Unary& function, const double* x, double* y, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(try_unary)(function, x, y, count);
 }
 
 HWY_EXPORT(binary);

@@ -4,6 +4,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/simd/statistics.cpp"
 #include <hwy/foreach_target.h>
+#include <hwy/contrib/math/math-inl.h>
 #include "kernels/simd/math-inl.h"
 // clang-format on
 
@@ -30,36 +31,6 @@ HWY_INLINE double sum_of(int64_t count, const Term& term) {
 
 HWY_INLINE double sum(const float* x, int64_t count) {
   return sum_of(count, [&](int64_t i, auto access) HWY_ATTR { return access.load(x + i); });
-}
-
-HWY_INLINE V extreme(Binary function, V a, V b) {
-  return function == Binary::maximum ? maximum(a, b) : minimum(a, b);
-}
-
-float fold(Binary function, const float* x, int64_t count) {
-  if (function == Binary::add) return static_cast<float>(sum(x, count));
-  V best = all(x[0]);
-  for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
-    best = extreme(function, best, access.load_or(best, x + i));
-  });
-  if (!hn::AllFalse(tag, hn::IsNaN(best))) return NAN;
-  return function == Binary::maximum ? hn::ReduceMax(tag, best) : hn::ReduceMin(tag, best);
-}
-
-void fold_columns(Binary function, const float* x, int64_t rows, int64_t stride, float* y,
-                  int64_t columns) {
-  const auto combine = [&](V a, V b) HWY_ATTR {
-    return function == Binary::add ? hn::Add(a, b) : extreme(function, a, b);
-  };
-  for (int64_t first = 0; first < rows; first += block_terms) {
-    const int64_t last = HWY_MIN(rows, first + block_terms);
-    for_each_vector(columns, [&](int64_t c, auto access) HWY_ATTR {
-      V block = access.load(x + (first * stride) + c);
-      for (int64_t r = first + 1; r < last; ++r)
-        block = combine(block, access.load(x + (r * stride) + c));
-      access.store(first == 0 ? block : combine(access.load(y + c), block), y + c);
-    });
-  }
 }
 
 /// A NaN may be lost here, since it poisons the sum of a softmax anyway.
@@ -132,6 +103,29 @@ void log_softmax(const float* x, float* y, int64_t count) {
   });
 }
 
+void softmax_columns(const float* x, float* y, int64_t rows, int64_t stride, int64_t columns,
+                     bool takes_log) {
+  for_each_vector(columns, [=](int64_t c, auto access) HWY_ATTR {
+    const int64_t end = c + (rows * stride);
+    V top = all(-INFINITY);
+    for (int64_t i = c; i < end; i += stride) top = hn::Max(top, access.load(x + i));
+    V total = all(0);
+    for (int64_t i = c; i < end; i += stride) {
+      const V shifted = hn::Sub(access.load(x + i), top);
+      const V power = flushed_exp(shifted);
+      access.store(takes_log ? shifted : power, y + i);
+      total = hn::Add(total, power);
+    }
+    // Highway's logarithm does not keep a NaN.
+    const V scale = takes_log ? hn::IfThenElse(hn::IsNaN(total), total, hn::Log(tag, total))
+                              : hn::Div(all(1), total);
+    for (int64_t i = c; i < end; i += stride) {
+      const V value = access.load(y + i);
+      access.store(takes_log ? hn::Sub(value, scale) : hn::Mul(value, scale), y + i);
+    }
+  });
+}
+
 Moments moments(const float* x, int64_t count) {
   const auto mean = static_cast<float>(sum(x, count) / static_cast<double>(count));
   const double deviations = sum_of(count, [&](int64_t i, auto access) HWY_ATTR {
@@ -192,17 +186,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace onnxrun::simd {
 
-HWY_EXPORT(fold);
-float fold(Binary function, const float* x, int64_t count) {
-  return HWY_DYNAMIC_DISPATCH(fold)(function, x, count);
-}
-
-HWY_EXPORT(fold_columns);
-void fold_columns(Binary function, const float* x, int64_t rows, int64_t stride, float* y,
-                  int64_t columns) {
-  HWY_DYNAMIC_DISPATCH(fold_columns)(function, x, rows, stride, y, columns);
-}
-
 HWY_EXPORT(softmax);
 void softmax(const float* x, float* y, int64_t count) {
   HWY_DYNAMIC_DISPATCH(softmax)(x, y, count);
@@ -217,6 +200,12 @@ void masked_softmax(float* x, int64_t stride, float scale, const float* mask, in
 HWY_EXPORT(log_softmax);
 void log_softmax(const float* x, float* y, int64_t count) {
   HWY_DYNAMIC_DISPATCH(log_softmax)(x, y, count);
+}
+
+HWY_EXPORT(softmax_columns);
+void softmax_columns(const float* x, float* y, int64_t rows, int64_t stride, int64_t columns,
+                     bool takes_log) {
+  HWY_DYNAMIC_DISPATCH(softmax_columns)(x, y, rows, stride, columns, takes_log);
 }
 
 HWY_EXPORT(moments);

@@ -74,8 +74,7 @@ TEST_F(Auto, GivesFloatsToSveThatIsWiderThanNeon) {
 
 TEST_F(Auto, ChoosesByShapeToo) {
   EXPECT_EQ(takes_onednn("y = Conv<group = 8>(x, narrow)", {}), simd::registers().lanes > 4);
-  EXPECT_TRUE(takes_onednn("y = AveragePool<kernel_shape = [5, 5, 5]>(x)", {}));
-  EXPECT_FALSE(takes_onednn("y = AveragePool<kernel_shape = [3, 3, 3]>(x)", {}));
+  EXPECT_FALSE(takes_onednn("y = AveragePool<kernel_shape = [5, 5, 5]>(x)", {}));
 }
 
 }  // namespace

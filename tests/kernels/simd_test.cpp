@@ -111,6 +111,10 @@ const auto unary_cases = std::to_array<UnaryCase>({
     {{Kind::swish, 2}, [](double x) { return x * logistic(2 * x); }, 64 * FLT_MIN},
     {{Kind::thresholded_relu, 0.5F}, [](double x) { return x > 0.5 ? x : 0; }},
     {{Kind::tanh}, [](double x) { return std::tanh(x); }},
+    {{Kind::atan}, [](double x) { return std::atan(x); }},
+    {{Kind::cos}, [](double x) { return std::cos(x); }},
+    {{Kind::sign}, [](double x) { return x == 0 || std::isnan(x) ? x : std::copysign(1.0, x); }},
+    {{Kind::sin}, [](double x) { return std::sin(x); }},
 });
 
 void check_unary(const Floats& x) {
@@ -146,6 +150,13 @@ TEST(SimdUnary, IsAccurateAtEveryMagnitude) {
     const auto magnitude = static_cast<float>(std::exp2(step / 16.0));
     x.insert(x.end(), {magnitude, -magnitude});
   }
+  check_unary(x);
+}
+
+TEST(SimdUnary, IsAccurateNearTheZerosOfSineAndCosine) {
+  Floats x;
+  for (int quarter = 1; quarter < 30'000; ++quarter)
+    x.push_back(static_cast<float>(quarter * std::numbers::pi / 2));
   check_unary(x);
 }
 
@@ -263,6 +274,11 @@ void check_softmax(const Floats& x) {
     EXPECT_TRUE(matches(y, shares));
     std::ranges::copy(x, y.begin());
     simd::log_softmax(y.data(), y.data(), std::ssize(x));
+    EXPECT_TRUE(matches(y, logarithms, cancellation));
+    if (x.size() > 256) return;
+    simd::softmax_columns(x.data(), y.data(), std::ssize(x), 1, 1, false);
+    EXPECT_TRUE(matches(y, shares));
+    simd::softmax_columns(x.data(), y.data(), std::ssize(x), 1, 1, true);
     EXPECT_TRUE(matches(y, logarithms, cancellation));
   });
 }
