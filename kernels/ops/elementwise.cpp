@@ -2,6 +2,7 @@
 #include <bit>
 #include <cfloat>
 #include <cmath>
+#include <cstring>
 #include <functional>
 
 #include "graph/core/types.h"
@@ -207,18 +208,23 @@ void is_inf(const BindContext& node, Routine& routine) {
 template <class Bits, int64_t words = 1>
 void choose(const void* const* inputs, void* output, int64_t count) {
   const auto* condition = static_cast<const uint8_t*>(inputs[0]);
-  const auto* a = static_cast<const Bits*>(inputs[1]);
-  const auto* b = static_cast<const Bits*>(inputs[2]);
+  const auto* a = static_cast<const std::byte*>(inputs[1]);
+  const auto* b = static_cast<const std::byte*>(inputs[2]);
   for (int64_t i = 0; i < count * words; ++i) {
-    const auto mask = static_cast<Bits>(condition[i / words] != 0 ? -1 : 0);
-    static_cast<Bits*>(output)[i] = (a[i] & mask) | (b[i] & ~mask);
+    Bits first = 0;
+    Bits second = 0;
+    std::memcpy(&first, a + (i * sizeof(Bits)), sizeof(Bits));
+    std::memcpy(&second, b + (i * sizeof(Bits)), sizeof(Bits));
+    const auto mask = static_cast<Bits>(-static_cast<Bits>(condition[i / words] != 0));
+    const Bits chosen = (first & mask) | (second & ~mask);
+    std::memcpy(static_cast<std::byte*>(output) + (i * sizeof(Bits)), &chosen, sizeof(Bits));
   }
 }
 
 void where(const BindContext& node, Routine& routine) {
   const DType type = node.out().type;
   constexpr std::array by_width = {choose<uint8_t>, choose<uint16_t>, choose<uint32_t>,
-                                   choose<uint32_t, 2>, choose<uint32_t, 4>};
+                                   choose<uint64_t>, choose<uint64_t, 2>};
   add_map(routine, "loop", {{node.in(0), DType::boolean}, {node.in(1), type}, {node.in(2), type}},
           {node.out(), type}, by_width.at(std::countr_zero(size_of(type))));
 }
