@@ -39,7 +39,7 @@ class Case:
             shape = [int(size) for size in sizes.split("x")]
             drawn = random.uniform(0, int(limit), shape) if limit else random.normal(size=shape)
             if dtype == "bool ":
-                drawn = drawn > 0
+                drawn = drawn.clip(min=0)
             elif is_constant and not limit:
                 drawn /= math.sqrt(math.prod(shape[1:]))
             (constants if is_constant else feeds)[name] = drawn.astype((dtype or "f4").strip())

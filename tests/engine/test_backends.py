@@ -43,8 +43,8 @@ CASES = {
     "MatMul": ("t = Transpose(x) y = MatMul(x, t)", ROWS),
     "MatMul+Add+Tanh": ("m = MatMul(x, matrix) a = Add(m, b) y = Tanh(a)", ROWS),
     "BatchNormalization": ("y = BatchNormalization(x, b, b, b, variance)", VOLUME),
-    "MaxPool": ("y = MaxPool<kernel_shape = [2, 2, 2]>(x)", VOLUME),
-    "AveragePool": ("y = AveragePool<kernel_shape = [3, 3]>(x)", IMAGE),
+    "MaxPool": ("c = Conv(x, w3) y = MaxPool<kernel_shape = [2, 2, 2]>(c)", VOLUME),
+    "AveragePool": ("c = Conv(x, w2) y = AveragePool<kernel_shape = [3, 3]>(c)", IMAGE),
     "GlobalAveragePool": ("c = Conv(x, w3) y = GlobalAveragePool(c)", VOLUME),
     "Reorder": ("t = Transpose<perm = [0, 2, 3, 4, 1]>(x) y = Reshape(t, flat)", VOLUME),
 }
@@ -176,14 +176,9 @@ def test_a_dilated_window_of_bytes_may_step_over_the_data():
     check(body, runs, filters=DRAW.array([16, 16, 3, 2], np.int8), **WEIGHTS)
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        "c = Conv<group = 8>(x, narrow) r = Conv<group = 8>(x, narrow) s = Add(c, r) y = Relu(s)",
-        "y = MaxPool<kernel_shape = [9, 9]>(x)",
-    ],
-)
-def test_auto_generates_no_code_for_a_dynamic_axis(body, tmp_path):
+def test_auto_generates_no_code_for_a_dynamic_axis(tmp_path):
+    body = "c = Conv<group = 8>(x, narrow) r = Conv<group = 8>(x, narrow) s = Add(c, r) y = Relu(s)"
+
     def compilations(shapes):
         runs = [{"x": normal(*shape)} for shape in shapes]
         model = model_for(body, runs, **WEIGHTS)

@@ -1,7 +1,7 @@
 // The vector loops that serve several types, against plain ones on each target.
 #include <algorithm>
+#include <array>
 #include <cmath>
-#include <cstring>
 #include <random>
 
 #include "kernels/simd/blends.h"
@@ -31,9 +31,9 @@ testing::AssertionResult are_same(const std::vector<T>& actual, const std::vecto
   for (size_t i = 0; i < expected.size(); ++i) {
     const auto got = convert<double>(actual[i]);
     const auto wanted = convert<double>(expected[i]);
-    if (std::isnan(wanted) ? std::isnan(got)
-                           : std::memcmp(&actual[i], &expected[i], sizeof(T)) == 0)
-      continue;
+    bool is_same = got == wanted && std::signbit(got) == std::signbit(wanted);
+    if constexpr (std::is_integral_v<T>) is_same = actual[i] == expected[i];
+    if (is_same || (std::isnan(got) && std::isnan(wanted))) continue;
     return testing::AssertionFailure() << "element " << i << " is " << got << ", not " << wanted;
   }
   return testing::AssertionSuccess();
