@@ -38,20 +38,20 @@ struct Unary {
     swish,  ///< x * sigmoid(alpha * x)
     thresholded_relu,
     tanh,
+    atan,
+    cos,
+    sign,
+    sin,
     // These are always computed one element at a time.
     acos,
     acosh,
     asin,
     asinh,
-    atan,
     atanh,
     bitwise_not,
     celu,
-    cos,
     cosh,
     shrink,  ///< With threshold alpha and bias beta.
-    sign,
-    sin,
     sinh,
     tan,
   };

@@ -8,10 +8,7 @@
 
 namespace onnxrun::simd {
 
-constexpr bool has_vector_form(Unary::Kind kind) {
-  using enum Unary::Kind;
-  return kind <= tanh || kind == atan || kind == cos || kind == sign || kind == sin;
-}
+constexpr bool has_vector_form(Unary::Kind kind) { return kind <= Unary::Kind::sin; }
 constexpr bool has_vector_form(Binary function) { return function <= Binary::prelu; }
 
 /// On `rows` runs of `count` elements, `stride` apart.
