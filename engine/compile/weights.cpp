@@ -1,5 +1,6 @@
 #include "engine/compile/weights.h"
 
+#include <algorithm>
 #include <cstring>
 #include <ranges>
 
@@ -42,7 +43,8 @@ Prepared WeightStore::prepare(const Step& step, const Model& model, const Infere
   for (const ValueId id : node.inputs) constants.push_back(model.constant(id));
   const Prepared own =
       onnxrun::prepare(*step.dispatch.kernel,
-                       {NodeView(node, facts.inputs_of(node)), step.dispatch.options, constants});
+                       {NodeView(node, facts.inputs_of(node)), step.dispatch.options, constants,
+                        std::ranges::count(model.graph.outputs, node.outputs[0]) > 0});
   if (!own) return nullptr;
   const auto [begin, end] = owners_.equal_range(node.input(1));
   for (const auto& [earlier, shared] : std::ranges::subrange(begin, end) | std::views::values) {

@@ -19,7 +19,9 @@ Convolution convolution_of(const Match& match, ValueId id) {
 
 bool is_depthwise(const Match& match, ValueId id) {
   const auto [window, groups, in_channels, out_channels] = convolution_of(match, id);
-  return in_channels == groups && out_channels == groups && tap_count(window) <= most_masked_taps;
+  // The bands would overlap too much if the taps were far apart.
+  return window[0].dilation <= 2 && in_channels == groups && out_channels == groups &&
+         tap_count(window) <= most_masked_taps;
 }
 
 bool is_large_expansion(const Match& match, ValueId id) {

@@ -14,10 +14,12 @@ class PrepareContext : public NodeView {
  public:
   /// `constants` has an entry for each input, or none if the node is being bound.
   PrepareContext(const NodeView& view, const KernelOptions& options,
-                 std::span<const Tensor* const> constants = {})
-      : NodeView(view), options_(options), constants_(constants) {}
+                 std::span<const Tensor* const> constants = {}, bool makes_output = false)
+      : NodeView(view), options_(options), constants_(constants), makes_output_(makes_output) {}
 
   const KernelOptions& options() const { return options_; }
+  /// Its result leaves the graph, and so has to end up row-major.
+  bool makes_output() const { return makes_output_; }
   /// Its sizes are then those of one run.
   bool is_being_bound() const { return constants_.empty(); }
   /// Null unless the input is a constant. Its data may be unaligned, in a mapped file.
@@ -32,6 +34,7 @@ class PrepareContext : public NodeView {
  private:
   const KernelOptions& options_;
   std::span<const Tensor* const> constants_;
+  bool makes_output_;
 };
 
 /// A node at concrete sizes. Its rule has accepted them, and some output is not empty.

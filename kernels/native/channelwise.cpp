@@ -40,8 +40,7 @@ class Depthwise : public NativeConvolution {
     Shape shape = x.shape;
     shape[1] = channels;
     Operand repeated = routine.temporary(DType::float32, shape, layout);
-    for (int64_t copies = channels / x.shape[1], i = 0; i < copies; ++i)
-      routine.copy(x, repeated.sliced(1, i, x.shape[1], copies));
+    routine.copy(x.unsqueezed(2), repeated.split(1, channels / x.shape[1]));
     return repeated;
   }
 

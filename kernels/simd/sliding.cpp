@@ -67,31 +67,38 @@ HWY_INLINE void slide(const float* x, const float* weights, int64_t channels, ui
   });
 }
 
-/// Goes through the taps `taps` at a time.
+/// Takes in the taps from `first` on of all the window's rows, for results that begin to read at
+/// `origin`.
+template <int taps, int stride, class Access>
+HWY_INLINE void slide_rows(const DepthwiseRow& row, int64_t origin, int64_t first, int64_t channel,
+                           Access access, V (&sums)[results]) {
+  constexpr int64_t span = ((results - 1) * stride) + taps;
+  const auto before = [&](int64_t column) {
+    return (uint64_t{1} << HWY_MIN(HWY_MAX(column - origin - first, 0), span)) - 1;
+  };
+  const uint64_t inside = before(row.width) & ~before(0);
+  const auto take_rows = [&]<bool is_whole>() HWY_ATTR {
+    for (const auto [source, weight] : row.rows)
+      slide<taps, stride, is_whole>(row.x + (source + ((origin + first) * row.channels) + channel),
+                                    row.weights + weight + (first * row.channels) + channel,
+                                    row.channels, inside, access, sums);
+  };
+  inside == (uint64_t{1} << span) - 1 ? take_rows.template operator()<true>()
+                                      : take_rows.template operator()<false>();
+}
+
+/// It takes the taps of a row five at a time, and then the last `taps`.
 template <int taps, int stride>
 HWY_NOINLINE HWY_FLATTEN void convolve_depthwise_by(DepthwiseRow row, Epilogue epilogue) {
-  constexpr int64_t span = ((results - 1) * stride) + taps;
-  const int64_t channels = row.channels;
   for (int64_t first = 0; first < row.count; first += results) {
-    for_each_vector(channels, [&](int64_t channel, auto access) HWY_ATTR {
+    for_each_vector(row.channels, [&](int64_t channel, auto access) HWY_ATTR {
       V sums[results];
       const V bias = epilogue.bias != nullptr ? access.load(epilogue.bias + channel) : all(0);
       unrolled<results>([&](int i) HWY_ATTR { sums[i] = bias; });
-      for (int64_t k = 0; k < row.kernel; k += taps) {
-        const int64_t origin = (first * stride) + k - row.pad;
-        const auto before = [&](int64_t column) {
-          return (uint64_t{1} << HWY_MIN(HWY_MAX(column - origin, 0), span)) - 1;
-        };
-        const uint64_t inside = before(row.width) & ~before(0);
-        const auto take_rows = [&]<bool is_whole>() HWY_ATTR {
-          for (const auto [source, weight] : row.rows)
-            slide<taps, stride, is_whole>(row.x + (source + (origin * channels) + channel),
-                                          row.weights + weight + (k * channels) + channel, channels,
-                                          inside, access, sums);
-        };
-        inside == (uint64_t{1} << span) - 1 ? take_rows.template operator()<true>()
-                                            : take_rows.template operator()<false>();
-      }
+      const int64_t origin = (first * stride) - row.pad;
+      for (int64_t k = 0; k < row.kernel - taps; k += 5)
+        slide_rows<5, stride>(row, origin, k, channel, access, sums);
+      slide_rows<taps, stride>(row, origin, row.kernel - taps, channel, access, sums);
       unrolled<results>([&](int i) HWY_ATTR {
         const int64_t offset = ((first + i) * row.y_stride) + channel;
         if (first + i >= row.count) return;
@@ -104,17 +111,13 @@ HWY_NOINLINE HWY_FLATTEN void convolve_depthwise_by(DepthwiseRow row, Epilogue e
 }
 
 template <int stride>
-void convolve_depthwise_at(const DepthwiseRow& row, const Epilogue& epilogue) {
-  if (row.kernel % 7 == 0) return convolve_depthwise_by<7, stride>(row, epilogue);
-  if (row.kernel % 5 == 0) return convolve_depthwise_by<5, stride>(row, epilogue);
-  if (row.kernel % 3 == 0) return convolve_depthwise_by<3, stride>(row, epilogue);
-  if (row.kernel % 2 == 0) return convolve_depthwise_by<2, stride>(row, epilogue);
-  convolve_depthwise_by<1, stride>(row, epilogue);
-}
+constexpr std::array by_last_taps = {
+    convolve_depthwise_by<1, stride>, convolve_depthwise_by<2, stride>,
+    convolve_depthwise_by<3, stride>, convolve_depthwise_by<4, stride>,
+    convolve_depthwise_by<5, stride>};
 
 void convolve_depthwise_row(const DepthwiseRow& row, const Epilogue& epilogue) {
-  row.stride == 1 ? convolve_depthwise_at<1>(row, epilogue)
-                  : convolve_depthwise_at<2>(row, epilogue);
+  (row.stride == 1 ? by_last_taps<1> : by_last_taps<2>)[(row.kernel - 1) % 5](row, epilogue);
 }
 
 }  // namespace

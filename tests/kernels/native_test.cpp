@@ -44,10 +44,23 @@ TEST_P(Native, DirectConvolution) {
 TEST_P(Native, PlanarConvolution) {
   Sliding window = Sliding::random(draw, rank, std::array{40, 6, 3}[rank - 1]);
   window.strides.assign(rank, 1);
+  window.strides.back() = draw.between(1, std::min<int64_t>(window.kernel.back(), 3));
   const int64_t groups = draw.one_of({1, 1, 3});
   const Shape input = joined({draw.between(1, 2), groups * draw.one_of({1, 5, 33})},
                              window.room(draw, std::array{9000, 90, 18}[rank - 1]));
   check_convolution(draw, window, input, groups * draw.between(1, 3 / groups), groups, "planar");
+}
+
+TEST_P(Native, ManyShortFiltersThatMakeTheOutput) {
+  Sliding window = Sliding::random(draw, rank, 3);
+  window.strides.assign(rank, 1);
+  window.strides.back() = window.kernel.back();
+  const int64_t groups = draw.between(1, 2);
+  const Tensor x = draw.tensor(joined({2, 2}, window.room(draw, 30)));
+  const NamedTensors weights{{"w", draw.tensor(joined({22, 2 / groups}, window.kernel))},
+                             {"b", draw.tensor({22})}};
+  expect_everywhere(format("y = Conv<group = {}, {}>(x, w, b)", groups, window.attributes()),
+                    {{"x", x}}, weights, convolve(x, weights["w"], weights["b"], window), "planar");
 }
 
 TEST_P(Native, DepthwiseConvolutionWithLongRows) {
