@@ -71,6 +71,19 @@ Layout leading_layout(const NodeView& node, std::span<const Layout> current, siz
   return {};
 }
 
+/// The result follows the queries alone. A bias or a mask needs dense rows, and gets them from a
+/// step of its own, since that may not have to run each time.
+LayoutChoice attention_layouts(const NodeView& node, std::span<const Layout> current, size_t rank) {
+  constexpr size_t first_term = 3;
+  LayoutChoice choice{std::vector<std::optional<Layout>>(current.size()),
+                      {leading_layout(node, current.first(1), rank)}};
+  for (size_t i = first_term; i < current.size(); ++i) {
+    if (!current[i].empty() && current[i].back() + 1 != current[i].size())
+      choice.inputs[i] = Layout{};
+  }
+  return choice;
+}
+
 }  // namespace
 
 bool same_order(const Fact& fact, const Layout& a, const Layout& b) {
@@ -89,6 +102,8 @@ LayoutChoice choose_layouts(const NodeView& node, const Kernel& kernel,
       std::ranges::all_of(outputs, [](const Fact& fact) { return fact.shape.has_value(); });
   if (!ranked || outputs.empty() || !node.has_input(0) || !node.input(0).shape) return choice;
   if (node.node().is("Transpose")) return transpose_view(node, current[0]);
+  if (node.node().is("onnxrun.Attention") || node.node().is("onnxrun.MaskedAttention"))
+    return attention_layouts(node, current, outputs[0].shape->size());
 
   switch (kernel.layouts) {
     case LayoutPolicy::row_major: break;

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "engine/compile/invariants.h"
 #include "engine/compile/layouts.h"
 #include "engine/compile/weights.h"
 #include "graph/core/types.h"
@@ -352,6 +353,7 @@ Plans make_plans(Model model, bool optimize, const KernelOptions& options) {
       const Planning planning{model, facts, optimize, options, weights, plans.caches};
       Plan made = Planner(planning, model.graph).build({}, model.graph.outputs);
       mark_escapes(made, [](size_t) { return true; });
+      if (optimize) mark_invariants(made);
       return made;
     };
     plans.plain = plan();

@@ -48,6 +48,8 @@ struct Slot {
   bool escapes = false;
   /// For the `present` of a KV cache: its `past`, in whose memory it may grow.
   SlotId extends = no_slot;
+  /// An invariant step makes it, and a step that is not invariant reads it.
+  bool is_worth_keeping = false;
 };
 
 struct Plan;
@@ -74,6 +76,8 @@ struct Step {
   std::vector<Plan> subplans;
   /// The slots whose memory nothing needs after this step.
   std::vector<SlotId> last_uses;
+  /// A view or a computation whose results depend on constants and sizes, but on no feed's data.
+  bool is_invariant = false;
 
   bool executes() const { return kind >= Kind::compute; }
   bool ends_segment() const { return kind >= Kind::allocate; }

@@ -29,7 +29,18 @@ void remove_unused(Graph& graph, const std::function<bool(const Node&)>& may_rem
 Editor::Editor(Model& model, Graph& graph, const Inference& facts, std::vector<std::string>& missed)
     : Wiring(graph), model_(model), graph_(graph), facts_(facts), missed_(missed) {}
 
-Editor::~Editor() { std::erase_if(graph_.nodes, is_removed); }
+Editor::~Editor() {
+  if (!insertions_.empty()) {
+    auto next = insertions_.begin();
+    for (size_t index = 0; Node& node : std::exchange(graph_.nodes, {})) {
+      for (; next != insertions_.end() && next->first == index; ++next)
+        graph_.nodes.push_back(std::move(next->second));
+      graph_.nodes.push_back(std::move(node));
+      ++index;
+    }
+  }
+  std::erase_if(graph_.nodes, is_removed);
+}
 
 bool Editor::is_ranked_float(ValueId id) const {
   return id != no_value && facts_[id].type == DType::float32 && facts_[id].shape;
@@ -63,6 +74,21 @@ void Editor::replace(const Node& old_node, Node new_node) {
   unlink(old_node);
   drop_omitted_tail(new_node);
   link(edit(old_node) = std::move(new_node));
+}
+
+ValueId Editor::insert_before(const Node& reader, Node node) {
+  node.origin = reader.origin;
+  node.outputs = {model_.add_value(model_.name(reader.output(0)) + "/" + node.op)};
+  drop_omitted_tail(node);
+  const Node& inserted =
+      insertions_.emplace(&reader - graph_.nodes.data(), std::move(node))->second;
+  link(inserted);
+  return inserted.output(0);
+}
+
+ValueId Editor::insert_before(const Node& reader, std::string_view op,
+                              std::vector<ValueId> inputs) {
+  return insert_before(reader, successor_of(reader, op, std::move(inputs)));
 }
 
 void Editor::note_miss(std::string_view fusion, const Node& node, std::string_view reason) {

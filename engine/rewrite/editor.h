@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "shape/match/pattern.h"
 
@@ -34,6 +35,10 @@ class Editor : public Wiring {
   /// Unless something else reads what it makes.
   void remove_if_unread(const Node& node);
   void replace(const Node& old_node, Node new_node);
+  /// Puts a node before `reader`, which answers for it, and returns the new value that it makes.
+  /// No pass knows facts of that value until the next inference.
+  ValueId insert_before(const Node& reader, Node node);
+  ValueId insert_before(const Node& reader, std::string_view op, std::vector<ValueId> inputs);
 
   /// Notes for `onnxrun bench` why a fusion that would end in `node` was not made.
   void note_miss(std::string_view fusion, const Node& node, std::string_view reason);
@@ -45,6 +50,8 @@ class Editor : public Wiring {
   Graph& graph_;
   const Inference& facts_;
   std::vector<std::string>& missed_;
+  /// Each goes before the node of that index.
+  std::multimap<size_t, Node> insertions_;
 };
 
 /// Of a node with two inputs, the one that is not `id`.

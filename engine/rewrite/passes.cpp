@@ -13,8 +13,8 @@ namespace {
 
 struct Pass {
   std::string_view name;
-  /// One of these is set. A pass on graphs may add no values but constants, so that one inference
-  /// serves all such passes in a row.
+  /// One of these is set. One inference serves all passes on graphs in a row, so later ones have
+  /// no facts of the values that such a pass adds, unless those are constants.
   void (*on_model)(Model& model) = nullptr;
   void (*on_graph)(Editor& editor) = nullptr;
   /// If set, the pass runs only on a model that has such a node.
@@ -43,10 +43,12 @@ constexpr auto passes = std::to_array<Pass>({
     {.name = "widen_halves", .on_model = widen_halves},
     {.name = "fold", .on_model = fold_but_keep_quantized},
     {.name = "quantized", .on_graph = fuse_quantized, .is_needed_for = is_quantized},
+    {.name = "lookups", .on_graph = fuse_lookups, .is_needed_for = is_quantized},
     {.name = "fold", .on_model = fold_all, .is_needed_for = is_quantized},
     {.name = "correct_phases", .on_graph = correct_phases},
     {.name = "normalizations", .on_graph = fuse_normalizations},
     {.name = "activations", .on_graph = fuse_activations},
+    {.name = "masked_attention", .on_graph = fuse_masked_attention},
     {.name = "attention", .on_graph = fuse_attention},
     {.name = "operands", .on_graph = fuse_operands},
     {.name = "epilogues", .on_graph = fuse_epilogues},
@@ -86,8 +88,10 @@ std::vector<std::string> optimize(Model& model, const KernelOptions& options) {
         auto added = static_cast<ValueId>(model.values.size());
         Editor editor(model, graph, known, missed);
         pass.on_graph(editor);
-        for (; added < std::ssize(model.values); ++added)
-          known.set(added, Fact::of(*model.constant(added)));
+        for (; added < std::ssize(model.values); ++added) {
+          const Tensor* constant = model.constant(added);
+          known.set(added, constant != nullptr ? Fact::of(*constant) : Fact{});
+        }
       });
     }
     if (verifier) verifier->verify(pass.name);

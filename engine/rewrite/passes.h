@@ -29,8 +29,10 @@ void free_slices(Model& model);
 
 // Each of these is in the file of its name, which says what it fuses.
 void fuse_quantized(Editor& editor);
+void fuse_lookups(Editor& editor);
 void fuse_normalizations(Editor& editor);
 void fuse_activations(Editor& editor);
+void fuse_masked_attention(Editor& editor);
 void fuse_attention(Editor& editor);
 void fuse_operands(Editor& editor);
 void fuse_epilogues(Editor& editor);

@@ -1,7 +1,8 @@
-// Products and sums that the graph computes on dequantized tensors, and that can work on the
-// quantized ones instead.
+// Products, sums and normalizations that the graph computes on dequantized tensors, and that can
+// work on the quantized ones instead.
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "engine/rewrite/fusion.h"
 #include "engine/rewrite/passes.h"
@@ -94,6 +95,90 @@ Fusion convolution_fusion() {
     return fused;
   };
   return {"quantized Conv", result | conv, replace, false};
+}
+
+/// Whether the windows of a ConvTranspose tile its result.
+bool is_upsampling(const Match& match, ValueId id) {
+  const Attributes& given = match.producer(id).attributes;
+  const Fact& weights = match.fact(match.producer(id).input(1));
+  const auto is_all = [&](std::string_view name, int64_t value) {
+    const auto* list = given.find<Shape>(name);
+    return list == nullptr || std::ranges::count(*list, value) == std::ssize(*list);
+  };
+  const auto* strides = given.find<Shape>("strides");
+  return weights.has_known_shape() && weights.shape->size() > 2 && product(*weights.shape) != 0 &&
+         strides != nullptr &&
+         std::ranges::equal(std::span(*weights.shape).subspan(2), to_dims(*strides)) &&
+         given.integer("group") == 1 && !given.has("output_shape") && is_all("pads", 0) &&
+         is_all("output_padding", 0) && is_all("dilations", 1);
+}
+
+/// Such a ConvTranspose is a pointwise convolution with filters for each tap, whose results are
+/// then interleaved. Folding does away with the nodes that rearrange its constants.
+Fusion upsampling_fusion(Editor& editor) {
+  const Pattern data = with_one_scale(dequantized());
+  const Pattern filters =
+      op("DequantizeLinear", {any_constant()})
+          .shared()
+          .require([](const Match& match,
+                      ValueId id) { return Conversion(match, &match.producer(id)).has_bytes(1); },
+                   "does not have bytes with one float32 scale, or one for each filter");
+  const Pattern conv = op("ConvTranspose", {data, filters})
+                           .require(is_upsampling, "has windows that overlap or leave gaps");
+  const auto replace = [=, &editor](const Match& match) {
+    const Node& root = match.root();
+    const Node& main = *match.node(conv);
+    const Conversion x(match, match.node(data));
+    const Conversion w(match, match.node(filters));
+    const Shape sizes = numbers(match.shape(w.input()));
+    const Shape blocks(sizes.begin() + 2, sizes.end());
+    const int64_t taps = element_count(blocks);
+    const auto list = [&](const Shape& values) {
+      return editor.model().add_value(main.name, Tensor::of<int64_t>({std::ssize(values)}, values));
+    };
+    const auto for_each_tap = [&](ValueId id, bool is_per_filter) {
+      return id != no_value && is_per_filter
+                 ? editor.insert_before(root, "Tile", {id, list({taps})})
+                 : id;
+    };
+
+    Node transpose = successor_of(root, "Transpose", {w.input()});
+    Shape order(blocks.size());
+    std::iota(order.begin(), order.end(), 2);
+    order.insert(order.end(), {1, 0});
+    transpose.attributes.set("perm", order);
+    Shape shape = {taps * sizes[1], sizes[0]};
+    shape.resize(sizes.size(), 1);
+    const ValueId weights =
+        editor.insert_before(root, "Reshape", {editor.insert_before(root, transpose), list(shape)});
+    const bool is_per_filter = w.granules.axis.has_value();
+    Node pointwise =
+        successor_of(root, integer_conv,
+                     {x.input(), weights, x.scale(), for_each_tap(w.scale(), is_per_filter),
+                      x.zero_point(), for_each_tap(w.zero_point(), is_per_filter),
+                      for_each_tap(main.input(2), true), root.input(1), root.input(2)});
+    pointwise.name = main.name;
+    Node fused = successor_of(root, "onnxrun.Interleave", {editor.insert_before(root, pointwise)});
+    fused.name = main.name;
+    fused.attributes.set("blocks", blocks);
+    return fused;
+  };
+  return {"quantized ConvTranspose", quantized(conv), replace, false};
+}
+
+Fusion normalization_fusion() {
+  const Pattern data = with_one_scale(dequantized());
+  const Pattern normalized = op("InstanceNormalization", {data, anything(), anything()});
+  const auto replace = [=](const Match& match) {
+    const Node& main = *match.node(normalized);
+    const Conversion x(match, match.node(data));
+    Node fused = successor_of(match.root(), main, "onnxrun.QuantizedInstanceNorm",
+                              {x.input(), main.input(1), main.input(2), x.scale(),
+                               match.root().input(1), match.root().input(2)});
+    fused.attributes.set("epsilon", main.attributes.real("epsilon"));
+    return fused;
+  };
+  return {"quantized InstanceNormalization", quantized(normalized), replace, false};
 }
 
 Tensor transposed(const Tensor& bytes) {
@@ -268,8 +353,8 @@ Fusion scaling_fusion(Editor& editor) {
 }  // namespace
 
 void fuse_quantized(Editor& editor) {
-  apply_fusions(
-      editor, {convolution_fusion(), matmul_fusion(editor), sum_fusion(), scaling_fusion(editor)});
+  apply_fusions(editor, {convolution_fusion(), upsampling_fusion(editor), normalization_fusion(),
+                         matmul_fusion(editor), sum_fusion(), scaling_fusion(editor)});
 }
 
 }  // namespace onnxrun

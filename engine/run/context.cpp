@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <ranges>
+#include <unordered_set>
 
 #include "engine/run/buffers.h"
 #include "engine/run/control_flow.h"
@@ -171,7 +173,33 @@ void Context::accept(SlotId id, const Tensor& tensor, size_t next_segment) {
 }
 
 void Context::execute(size_t segment) {
+  execute_invariants(segment);
   for (const size_t index : segments_[segment].active) execute_step(segment, index);
+}
+
+void Context::execute_invariants(size_t segment) {
+  std::vector<size_t> needed;
+  std::unordered_set<SlotId> read;
+  const auto is_missing = [&](SlotId id) {
+    return slots_[id].is_kept ? slots_[id].tensor.type() == DType::undefined : read.contains(id);
+  };
+  for (const size_t index : std::views::reverse(segments_[segment].invariant)) {
+    if (std::ranges::none_of(plan_->steps[index].outputs, is_missing)) continue;
+    needed.push_back(index);
+    for (const SlotId id : plan_->steps[index].inputs) {
+      if (id != no_slot) read.insert(plan_->slots[id].owner);
+    }
+  }
+  for (const size_t index : std::views::reverse(needed)) {
+    const std::vector<SlotId>& outputs = plan_->steps[current_step_ = index].outputs;
+    try {
+      for (const SlotId id : outputs) hold(id, uninitialized_tensor(fact(id).type, shape(id)));
+      execute_step(segment, index);
+    } catch (...) {
+      for (const SlotId id : outputs) slots_[id].tensor = {};
+      throw;
+    }
+  }
 }
 
 void Context::execute_step(size_t segment, size_t index) {
@@ -279,7 +307,7 @@ std::vector<Tensor> Context::take_outputs() {
 
 void Context::release(std::span<const SlotId> ids) {
   for (const SlotId id : ids) {
-    if (slots_[id].tensor.type() != DType::undefined) slots_[id].tensor = {};
+    if (slots_[id].tensor.type() != DType::undefined && !slots_[id].is_kept) slots_[id].tensor = {};
   }
 }
 

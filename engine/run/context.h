@@ -45,6 +45,8 @@ class Context {
     Tensor tensor;
     /// What it takes of the arena, if it lies there.
     size_t room = 0;
+    /// Its tensor stays from run to run, until the step that makes it is resolved anew.
+    bool is_kept = false;
   };
 
   struct StepState {
@@ -63,6 +65,9 @@ class Context {
     bool needs_placing = true;
     /// The steps that have something to do in a run.
     std::vector<size_t> active;
+    /// The invariant steps that are not among those, since their results are kept.
+    std::vector<size_t> invariant;
+    size_t kept_bytes = 0;
     /// What the arena held when the offsets were chosen.
     std::vector<Resident> residents;
     std::vector<std::pair<SlotId, size_t>> arena_offsets;
@@ -88,7 +93,9 @@ class Context {
   void claim_memory(size_t segment, size_t index);
   std::optional<SlotId> donor_for(const Step& step, size_t index) const;
   std::vector<Resident> residents_at(size_t segment) const;
-  void place(size_t segment, std::vector<Resident> residents);
+  SegmentState placed(size_t segment, std::vector<Resident> residents, bool keeps) const;
+  /// Keeps the results of invariant steps, unless that takes too much memory.
+  void place(size_t segment, const std::vector<Resident>& residents);
   /// Gives each result of the segment an address, or throws a Shortage.
   void provide_memory(size_t segment);
   void require_memory(size_t segment) const;
@@ -100,6 +107,8 @@ class Context {
   /// Takes a tensor whose size no rule gives. If that has changed, so may those of later segments.
   void accept(SlotId id, const Tensor& tensor, size_t next_segment);
   void execute(size_t segment);
+  /// Runs the invariant steps that lead to a kept tensor which is missing.
+  void execute_invariants(size_t segment);
   void execute_step(size_t segment, size_t index);
   /// Refuses buffers that do not fit the outputs which the segment makes, before it runs.
   void require_fitting_buffers(size_t segment) const;

@@ -15,6 +15,11 @@ namespace {
 /// and a loop that carries a pinned tensor is placed anew in each iteration.
 constexpr size_t least_pinned_bytes = size_t{256} << 10;
 
+/// Keeping the results of invariant steps may take this many bytes, and this part of the arena,
+/// more than computing them in each run.
+constexpr size_t keeping_allowance = size_t{32} << 20;
+constexpr size_t keeping_divisor = 8;
+
 }  // namespace
 
 void Context::claim_memory(size_t segment, size_t index) {
@@ -73,7 +78,8 @@ std::vector<Context::Resident> Context::residents_at(size_t segment) const {
   return residents;
 }
 
-void Context::place(size_t segment, std::vector<Resident> residents) {
+Context::SegmentState Context::placed(size_t segment, std::vector<Resident> residents,
+                                      bool keeps) const {
   const auto [begin, end] = plan_->segments[segment];
   // A subgraph places its tensors in the same arena, so what it reads has to be pinned too.
   const size_t horizon = plan_->steps[end - 1].kind == Step::Kind::control ? end - 1 : end;
@@ -87,8 +93,14 @@ void Context::place(size_t segment, std::vector<Resident> residents) {
   for (size_t index = begin; index < end; ++index) {
     const Step& step = plan_->steps[index];
     if (!step.executes()) continue;
-    state.active.push_back(index);
     state.scratch_bytes = std::max(state.scratch_bytes, steps_[index].routine.scratch_bytes());
+    if (keeps && step.is_invariant) {
+      state.invariant.push_back(index);
+      for (const SlotId id : step.outputs)
+        state.kept_bytes += plan_->slots[id].is_worth_keeping ? slots_[id].room : 0;
+      continue;
+    }
+    state.active.push_back(index);
     if (step.kind != Step::Kind::compute) continue;
 
     for (const SlotId id : step.outputs) {
@@ -116,14 +128,37 @@ void Context::place(size_t segment, std::vector<Resident> residents) {
   }
   state.arena_bytes = layout.bytes;
   state.peak_live_bytes = layout.peak_live_bytes;
+  return state;
+}
+
+void Context::place(size_t segment, const std::vector<Resident>& residents) {
+  // A memory limit counts what one run takes, and would miss what is kept between runs.
+  SegmentState state = placed(segment, residents, supervisor_->memory_limit() == 0);
+  size_t kept = state.kept_bytes;
+  for (size_t i = 0; i < segment && state.kept_bytes > 0; ++i) kept += segments_[i].kept_bytes;
+  if (kept > keeping_allowance) {
+    SegmentState plain = placed(segment, residents, false);
+    if (state.arena_bytes + kept >
+        plain.arena_bytes + (plain.arena_bytes / keeping_divisor) + keeping_allowance)
+      state = std::move(plain);
+  }
+  for (const size_t index : state.invariant) {
+    for (const SlotId id : plan_->steps[index].outputs)
+      slots_[id].is_kept = plan_->slots[id].is_worth_keeping;
+  }
+  for (const size_t index : state.active) {
+    for (const SlotId id : plan_->steps[index].outputs) {
+      if (std::exchange(slots_[id].is_kept, false)) slots_[id].tensor = {};
+    }
+  }
   segments_[segment] = std::move(state);
 }
 
 void Context::provide_memory(size_t segment) {
   const SegmentState& state = segments_[segment];
-  if (std::vector residents = residents_at(segment);
+  if (const std::vector residents = residents_at(segment);
       state.needs_placing || residents != state.residents)
-    place(segment, std::move(residents));
+    place(segment, residents);
   if (supervisor_->memory_limit() > 0) require_memory(segment);
 
   workspace_->reserve(state.arena_bytes, state.scratch_bytes);

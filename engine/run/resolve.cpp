@@ -16,6 +16,13 @@ void Context::resolve(size_t segment) {
     }
     if (steps_[current_step_].resolved_for == versions) continue;
     supervisor_->checkpoint();
+    if (const Step& step = plan_->steps[current_step_]; step.is_invariant) {
+      // Its results may change even if their sizes do not.
+      for (const SlotId id : step.outputs) {
+        slots_[id].tensor = {};
+        ++slots_[id].version;
+      }
+    }
     const bool is_bound = resolve_step(current_step_);
     claim_memory(segment, current_step_);
     steps_[current_step_].resolved_for = is_bound ? versions : UINT64_MAX;

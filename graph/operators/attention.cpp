@@ -20,6 +20,11 @@ std::vector<Schema> attention_schemas() {
       {"onnxrun.Attention", "Q K V mask?", {"repeats", real("scale", 1), flag("zeroes_nan")}},
       {"onnxrun.AttentionScores", "Q K V", {"scale", "softmax_precision"}},
       {"onnxrun.AttentionValues", "probabilities V"},
+      // Its scores pass through Reshapes, biases and masks. Each shape is theirs as they reach a
+      // step: the product with V, the Softmax, or a term.
+      {"onnxrun.MaskedAttention",
+       "Q K V $weights_shape $softmax_shape a? $a_shape? b? $b_shape? c? $c_shape? d? $d_shape?",
+       {"fills", "fills_where", real("scale", 1), flag("zeroes_nan")}},
   };
 }
 

@@ -1,9 +1,12 @@
 #include "kernels/native/attention.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
+#include <tuple>
 
+#include "graph/core/types.h"
 #include "kernels/compose/arithmetic.h"
 #include "kernels/compose/softmax.h"
 #include "kernels/core/threads.h"
@@ -28,30 +31,39 @@ class Batch {
     const auto typed = [&](const Operand& operand) {
       return operand.type == type ? operand : routine.read_as(operand, type);
     };
-    const auto with_dense_rows = [&](const Operand& operand, int64_t columns) {
+    const auto with_dense_rows = [&](const Operand& operand, int64_t columns, DType wanted) {
       Shape shape = operand.rank() > 0 ? operand.shape : Shape{1};
       shape.back() = columns;
       const Operand full = operand.broadcast_to(shape);
-      return matrices(full.strides.back() == 1 ? typed(full) : routine.read_as(full, type), rows,
-                      columns);
+      return full.strides.back() == 1 && full.type == wanted ? full : routine.read_as(full, wanted);
     };
     const int64_t depth = of.q.shape.back();
     of.most_keys = std::min(of.most_keys, keys);
-    of.q = with_dense_rows(of.q, depth);
+    of.q = matrices(with_dense_rows(of.q, depth, type), rows, depth);
     of.k = matrices(typed(of.k), depth, keys);
     of.v = matrices(typed(of.v), keys, of.y.shape.back());
-    if (of.mask) of.mask = with_dense_rows(*of.mask, of.most_keys);
+    if (of.mask) of.terms = {{*of.mask, {of.y.shape.begin(), of.y.shape.end() - 2}}};
+    for (auto& [values, batch, kind, fill] : of.terms) {
+      Shape shape = batch;
+      shape.insert(shape.end(), {rows, of.most_keys});
+      values = with_dense_rows(values, of.most_keys,
+                               kind == simd::ScoreTerm::Kind::add ? type : DType::boolean)
+                   .broadcast_to(shape);
+    }
+    if (of.mask) of.mask = of.terms[0].values;
     if (of.lengths) of.lengths = matrices(*of.lengths, 1, 1);
     if (of.causal_offsets) of.causal_offsets = matrices(*of.causal_offsets, 1, 1);
   }
 
   int64_t heads() const { return of.y.size(0, rank); }
 
+  static int64_t row_stride(const Operand& operand) { return operand.strides[operand.rank() - 2]; }
+
   template <class T>
-  T* row_of(const Call& call, const Operand& operand, int64_t head, int64_t row) const {
-    int64_t offset = row * operand.strides[rank];
-    for (size_t axis = rank; axis-- > 0; head /= of.y.shape[axis])
-      offset += head % of.y.shape[axis] * operand.strides[axis];
+  static T* row_of(const Call& call, const Operand& operand, int64_t head, int64_t row) {
+    int64_t offset = row * row_stride(operand);
+    for (size_t axis = operand.rank() - 2; axis-- > 0; head /= operand.shape[axis])
+      offset += head % operand.shape[axis] * operand.strides[axis];
     return call.at<T>(operand.place) + offset;
   }
 
@@ -75,32 +87,6 @@ class Batch {
     return std::count(mask, mask + count, -INFINITY) == count;
   }
 
-  /// Turns the products of `count` rows into probabilities, of which the last row has `seen`.
-  void weigh(const Call& call, int64_t head, int64_t first, int64_t count, int64_t seen,
-             float* scores, int64_t stride) const {
-    auto scale = static_cast<float>(of.scale);
-    if (of.cap > 0) {
-      simd::unary({Unary::Kind::affine, static_cast<float>(of.scale / of.cap)}, scores, scores,
-                  seen, count, stride);
-      simd::unary({Unary::Kind::tanh}, scores, scores, seen, count, stride);
-      scale = static_cast<float>(of.cap);
-    }
-    const int64_t together = visible(call, head, first) == seen ? count : 1;
-    for (int64_t i = 0; i < count; i += together) {
-      float* row = scores + (i * stride);
-      const int64_t own = visible(call, head, first + i);
-      if (own > 0)
-        simd::masked_softmax(row, stride, scale,
-                             of.mask ? row_of<float>(call, *of.mask, head, first + i) : nullptr,
-                             of.mask ? of.mask->strides[rank] : 0, together, own);
-      std::fill(row + own, row + seen, 0);
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      float* row = scores + (i * stride);
-      if (std::isnan(*row) && is_zeroed<float>(call, head, first + i)) std::fill_n(row, seen, 0);
-    }
-  }
-
   Attention of;
   size_t rank;
   int64_t rows;
@@ -108,10 +94,103 @@ class Batch {
 
  private:
   Operand matrices(const Operand& operand, int64_t height, int64_t width) const {
-    Shape shape(of.y.shape.begin(), of.y.shape.end() - 2);
+    const bool is_complete = operand.rank() >= 2 && operand.size(0, operand.rank() - 2) == heads();
+    const Shape& whole = is_complete ? operand.shape : of.y.shape;
+    Shape shape(whole.begin(), whole.end() - 2);
     shape.insert(shape.end(), {height, width});
     return operand.broadcast_to(shape);
   }
+};
+
+/// The float32 scores of a few queries of one head. It moves down that head's queries.
+class ScoreBlock {
+ public:
+  ScoreBlock(const Batch& batch, const Call& call, int64_t head, int64_t first, float* memory,
+             int64_t stride)
+      : batch_(batch),
+        call_(call),
+        head_(head),
+        first_(first),
+        scores_{.data = memory,
+                .stride = stride,
+                .rows = 0,
+                .visible = visible_.data(),
+                .tops = tops_.data(),
+                .scale = static_cast<float>(batch.of.cap > 0 ? batch.of.cap : batch.of.scale),
+                .terms = std::span(terms_).first(batch.of.terms.size())} {
+    for (size_t i = 0; const auto& [values, shape, kind, fill] : batch.of.terms) {
+      const void* data = Batch::row_of<bool>(call, values, head, first);
+      if (values.type != DType::boolean) data = Batch::row_of<float>(call, values, head, first);
+      terms_.at(i++) = {kind, fill, static_cast<const std::byte*>(data),
+                        Batch::row_stride(values) * static_cast<int64_t>(size_of(values.type))};
+    }
+  }
+  ScoreBlock(const ScoreBlock&) = delete;
+  ScoreBlock& operator=(const ScoreBlock&) = delete;
+  ~ScoreBlock() = default;
+
+  /// Turns to the next `rows` queries, and gives the most keys that they see.
+  int64_t advance(int64_t rows) {
+    first_ += scores_.rows;
+    for (simd::ScoreTerm& term : terms_) term.data += scores_.rows * term.row_bytes;
+    scores_.rows = rows;
+    for (int64_t i = 0; i < rows; ++i) visible_[i] = batch_.visible(call_, head_, first_ + i);
+    return scores_.keys();
+  }
+
+  void score(const simd::Strip& queries, const PanelLayout& layout, const float* keys) const {
+    const bool is_capped = batch_.of.cap > 0;
+    simd::Scores raw = scores_;
+    if (is_capped) std::tie(raw.scale, raw.terms) = std::tuple(1.0F, raw.terms.first(0));
+    for (const Panel& panel : layout.panels) {
+      const int64_t width = std::min(panel.width, scores_.keys() - panel.column);
+      if (width <= 0) break;
+      simd::score(raw, panel.column, queries,
+                  {keys + panel.offset, layout.depth, panel.padded_width, width});
+    }
+    if (is_capped) score_products();
+  }
+
+  /// For a block that already holds the products of its queries and keys.
+  void score_products() const {
+    const Attention& of = batch_.of;
+    const int64_t keys = scores_.keys();
+    if (of.cap > 0) {
+      for (const Unary& step : {Unary{Unary::Kind::affine, static_cast<float>(of.scale / of.cap)},
+                                Unary{Unary::Kind::tanh}})
+        simd::unary(step, scores_.data, scores_.data, keys, scores_.rows, scores_.stride);
+    }
+    const int64_t step = simd::registers().panel_width;
+    for (int64_t key = 0; key < keys; key += step)
+      simd::score(scores_, key, {}, {.length = std::min(step, keys - key)});
+  }
+
+  /// Turns the scores into weights, by whose `totals` the results are then to be divided.
+  void exponentiate(float* totals) const {
+    simd::exponentiate(scores_, totals);
+    for (int64_t i = 0; i < scores_.rows; ++i) {
+      if (!is_zeroed(i, totals[i])) continue;
+      std::fill_n(scores_.data + (i * scores_.stride), scores_.keys(), 0);
+      totals[i] = 1;
+    }
+  }
+
+  const simd::Scores& scores() const { return scores_; }
+
+ private:
+  bool is_zeroed(int64_t i, float total) const {
+    return std::isnan(total) &&
+           (visible_[i] == 0 || batch_.is_zeroed<float>(call_, head_, first_ + i));
+  }
+
+  const Batch& batch_;
+  const Call& call_;
+  int64_t head_;
+  int64_t first_;
+  alignas(64) std::array<float, block_rows * simd::most_lanes> tops_;
+  std::array<int64_t, block_rows> visible_;
+  std::array<simd::ScoreTerm, Attention::most_terms> terms_;
+  simd::Scores scores_;
 };
 
 /// In float32, a few rows at a time, so that the scores never leave the cache.
@@ -121,7 +200,8 @@ class BlockedAttention : Batch {
       : Batch(routine, std::move(attention), DType::float32),
         keys_(1, of.q.shape.back(), of.most_keys),
         values_(1, of.most_keys, of.y.shape.back()),
-        score_stride_(round_up(of.most_keys, 16)) {
+        score_stride_(round_up(of.most_keys, simd::most_lanes)),
+        narrow_rows_(of.cap > 0 ? 0 : simd::narrow_rows(std::max(keys_.depth, values_.columns))) {
     routine.flops = 2.0 * static_cast<double>(heads() * rows) *
                     static_cast<double>(keys_.columns * (keys_.depth + values_.columns));
     parts_ = threads_worth(routine.flops);
@@ -142,64 +222,99 @@ class BlockedAttention : Batch {
 
  private:
   int64_t buffer_size() const {
-    return round_up(keys_.size + values_.size + (block_rows * score_stride_), 16);
+    return round_up(keys_.size + values_.size + (block_rows * score_stride_), simd::most_lanes);
   }
 
   /// The top left corner of a matrix, as far as it is needed.
-  void pack(const Call& call, const Operand& operand, int64_t head, const PanelLayout& layout,
-            int64_t depth, int64_t columns, float* to) const {
-    const MatrixSource source{row_of<float>(call, operand, head, 0), operand.strides[rank],
+  static void pack(const Call& call, const Operand& operand, int64_t head,
+                   const PanelLayout& layout, int64_t depth, int64_t columns, float* to) {
+    const MatrixSource source{row_of<float>(call, operand, head, 0), row_stride(operand),
                               operand.strides.back()};
     for (const Panel& panel : layout.panels) {
       if (panel.column < columns) pack_panel(source, depth, panel, to + panel.offset);
     }
   }
 
-  static void multiply(simd::Rows left, const PanelLayout& layout, int64_t columns,
-                       const float* packed) {
-    float* y = left.y;
-    for (const Panel& panel : layout.panels) {
-      left.y = y + panel.column;
-      if (panel.column < columns) simd::multiply(left, packed + panel.offset, panel.width, {});
-    }
+  /// `source` has `height` rows, and a column for each key.
+  simd::Strip pack_narrowly(const MatrixSource& source, int64_t height, int64_t count,
+                            float* to) const {
+    std::fill(to + (height * score_stride_), to + (narrow_rows_ * score_stride_), 0);
+    pack_panel(source, height, {.width = count, .padded_width = score_stride_}, to);
+    return {to, height, score_stride_, count};
   }
 
-  void attend(const Call& call, int64_t head, int64_t first, int64_t count,
-              float* packed_keys) const {
+  void attend(const Call& call, int64_t head, int64_t first, int64_t count, float* buffer) const {
+    const int64_t done = narrow_rows_ > 0 ? attend_narrowly(call, head, first, count, buffer) : 0;
+    if (done < count) attend_by_panels(call, head, first + done, count - done, buffer);
+  }
+
+  /// Returns how many of the queries it has served.
+  int64_t attend_narrowly(const Call& call, int64_t head, int64_t first, int64_t count,
+                          float* buffer) const {
+    const int64_t needed = visible(call, head, first + count - 1);
+    if (needed == 0) return 0;
+    simd::NarrowHead narrow{
+        {row_of<float>(call, of.q, head, first), count, row_stride(of.q), keys_.depth},
+        pack_narrowly({row_of<float>(call, of.k, head, 0), row_stride(of.k), of.k.strides.back()},
+                      keys_.depth, needed, buffer),
+        pack_narrowly({row_of<float>(call, of.v, head, 0), of.v.strides.back(), row_stride(of.v)},
+                      values_.columns, needed, buffer + (narrow_rows_ * score_stride_)),
+        row_of<float>(call, of.y, head, first),
+        row_stride(of.y)};
+    ScoreBlock block(*this, call, head, first, nullptr, 0);
+    for (int64_t row = 0; row < count; row += block_rows) {
+      if (row > 0) {
+        narrow.queries.data += block_rows * narrow.queries.stride;
+        narrow.y += block_rows * narrow.y_stride;
+      }
+      block.advance(std::min(block_rows, count - row));
+      if (!simd::attend_narrowly(block.scores(), narrow)) return row;
+    }
+    return count;
+  }
+
+  void attend_by_panels(const Call& call, int64_t head, int64_t first, int64_t count,
+                        float* scores) const {
+    float* packed_keys = scores + (block_rows * score_stride_);
     float* packed_values = packed_keys + keys_.size;
-    float* scores = packed_values + values_.size;
     const int64_t needed = visible(call, head, first + count - 1);
     pack(call, of.k, head, keys_, keys_.depth, needed, packed_keys);
     if (needed > 0) pack(call, of.v, head, values_, needed, values_.columns, packed_values);
-    for (int64_t row = first; row < first + count; row += block_rows) {
-      const int64_t height = std::min(block_rows, first + count - row);
-      const int64_t seen = visible(call, head, row + height - 1);
+
+    const float* queries = row_of<float>(call, of.q, head, first);
+    float* const results = row_of<float>(call, of.y, head, first);
+    const int64_t y_stride = row_stride(of.y);
+    ScoreBlock block(*this, call, head, first, scores, score_stride_);
+    for (int64_t row = 0; row < count; row += block_rows) {
+      const int64_t height = std::min(block_rows, count - row);
+      const int64_t seen = block.advance(height);
+      float* const y = results + (row * y_stride);
       if (seen == 0) {
-        for (int64_t i = row; i < row + height; ++i)
-          std::fill_n(row_of<float>(call, of.y, head, i), values_.columns, 0);
+        for (int64_t i = 0; i < height; ++i) std::fill_n(y + (i * y_stride), values_.columns, 0);
         continue;
       }
-      multiply({.x = row_of<float>(call, of.q, head, row),
-                .y = scores,
-                .count = height,
-                .x_stride = of.q.strides[rank],
-                .y_stride = score_stride_,
-                .length = keys_.depth},
-               keys_, seen, packed_keys);
-      weigh(call, head, row, height, seen, scores, score_stride_);
-      multiply({.x = scores,
-                .y = row_of<float>(call, of.y, head, row),
-                .count = height,
-                .x_stride = score_stride_,
-                .y_stride = of.y.strides[rank],
-                .length = seen},
-               values_, values_.columns, packed_values);
+      block.score({queries + (row * row_stride(of.q)), height, row_stride(of.q), keys_.depth},
+                  keys_, packed_keys);
+      std::array<float, block_rows> totals;
+      block.exponentiate(totals.data());
+      for (const Panel& panel : values_.panels) {
+        simd::multiply({.x = scores,
+                        .y = y + panel.column,
+                        .count = height,
+                        .x_stride = score_stride_,
+                        .y_stride = y_stride,
+                        .length = seen},
+                       packed_values + panel.offset, panel.width, {});
+      }
+      simd::divide_rows(y, y_stride, height, values_.columns, totals.data());
     }
   }
 
   PanelLayout keys_;
   PanelLayout values_;
   int64_t score_stride_;
+  /// 0 unless the heads are narrow. Their keys and values then take the place of a block's scores.
+  int64_t narrow_rows_;
   int64_t parts_;
   Place buffers_;
 };
@@ -219,7 +334,7 @@ class StreamingAttention : Batch {
       : Batch(routine, std::move(attention), DType::float32),
         queries_(heads() * rows),
         width_(of.y.shape.back()),
-        score_stride_(round_up(of.most_keys, 16)) {
+        score_stride_(round_up(of.most_keys, simd::most_lanes)) {
     routine.flops = 2.0 * static_cast<double>(queries_ * of.most_keys) *
                     static_cast<double>(of.q.shape.back() + width_);
     parts_ = threads_worth(routine.flops);
@@ -244,22 +359,26 @@ class StreamingAttention : Batch {
     });
     parallel_for(queries_, 2 * of.most_keys, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
-        if (sources[i].seen > 0)
-          weigh(call, i / rows, i % rows, 1, sources[i].seen, sources[i].scores, score_stride_);
+        ScoreBlock block(*this, call, i / rows, i % rows, sources[i].scores, score_stride_);
+        if (block.advance(1) == 0) continue;
+        block.score_products();
+        block.exponentiate(&sources[i].total);
       }
     });
 
     auto* const sums = call.at<float>(sums_);
     std::fill_n(sums, parts_ * queries_ * width_, 0);
     for_each_strip(sources, [&](int64_t part, int64_t i, int64_t first, int64_t count) {
-      const int64_t stride = of.v.strides[rank];
+      const int64_t stride = row_stride(of.v);
       simd::accumulate_rows(sources[i].scores + first,
                             {sources[i].values + (first * stride), count, stride, width_},
                             sums + (((part * queries_) + i) * width_));
     });
-    for (int64_t i = 0; i < queries_; ++i)
-      simd::fold_columns(Binary::add, sums + (i * width_), parts_, queries_ * width_,
-                         row_of<float>(call, of.y, i / rows, i % rows), width_);
+    for (int64_t i = 0; i < queries_; ++i) {
+      auto* const y = row_of<float>(call, of.y, i / rows, i % rows);
+      simd::fold_columns(Binary::add, sums + (i * width_), parts_, queries_ * width_, y, width_);
+      simd::divide_rows(y, 0, 1, width_, &sources[i].total);
+    }
   }
 
  private:
@@ -269,6 +388,7 @@ class StreamingAttention : Batch {
     const float* values;
     float* scores;
     int64_t seen;
+    float total = 1;
   };
 
   /// Calls `body(part, query, first, count)` for runs of keys that stay cached for the next query.

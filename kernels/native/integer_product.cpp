@@ -271,11 +271,16 @@ void add_integer_convolution(Routine& routine, const Operand& x, const Operand& 
                                   : routine.temporary(input_type(), shape, layout);
   const Inputs inputs{staged.place, routine.read_as(zero_point, x.type),
                       product.weights.shape[1] * run};
-  if (shape != x.shape) add_filling(routine, inputs.zero_points, staged);
+  if (run != channels) add_filling(routine, inputs.zero_points, staged);
   Operand interior = staged;
   for (size_t i = 0; i < window.size(); ++i) {
-    interior =
-        interior.sliced(i + 2, std::exchange(window[i].pad_begin, 0).number(), x.shape[i + 2]);
+    const int64_t begin = std::exchange(window[i].pad_begin, 0).number();
+    const int64_t end = begin + x.shape[i + 2];
+    for (const Operand& border :
+         {interior.sliced(i + 2, 0, begin), interior.sliced(i + 2, end, shape[i + 2] - end)}) {
+      if (run == channels && border.size() > 0) add_staging(routine, inputs.zero_points, border);
+    }
+    interior = interior.sliced(i + 2, begin, x.shape[i + 2]);
     window[i].pad_end = 0;
   }
   if (!is_ready)

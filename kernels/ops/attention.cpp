@@ -7,6 +7,7 @@
 #include "kernels/native/matrices.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/heads.h"
+#include "kernels/ops/masked_attention.h"
 #include "shape/rules/parameters.h"
 
 namespace onnxrun {
@@ -132,6 +133,7 @@ std::vector<Kernel> attention_kernels() {
       {"onnxrun.Attention", fused, LayoutPolicy::follow},
       {"onnxrun.AttentionScores", scores, LayoutPolicy::any_input},
       {"onnxrun.AttentionValues", values},
+      {"onnxrun.MaskedAttention", bind_masked_attention, LayoutPolicy::follow},
   };
 }
 

@@ -7,6 +7,7 @@
 #include "kernels/compose/quantize.h"
 #include "kernels/core/map.h"
 #include "kernels/core/threads.h"
+#include "kernels/native/byte_normalization.h"
 #include "kernels/ops/families.h"
 #include "kernels/simd/integers.h"
 #include "shape/rules/parameters.h"
@@ -100,6 +101,45 @@ void quantized_add(const BindContext& node, Routine& routine) {
           });
 }
 
+void interleave(const BindContext& node, Routine& routine) {
+  const auto& blocks = node.attributes().required<Shape>("blocks");
+  const size_t count = blocks.size();
+  // Both become [batch, offsets in a block..., channels, blocks...].
+  Operand x = node.in(0).split(1, node.out().shape[1]);
+  Operand y = node.out();
+  Layout order(2 + (2 * count));
+  order[1 + count] = 1;
+  for (size_t i = count; i-- > 0;) {
+    if (i > 0) x = x.split(1, blocks[i]);
+    y = y.split(2 + i, blocks[i]);
+    order[1 + i] = 3 + (2 * i);
+    order[2 + count + i] = 2 + (2 * i);
+  }
+  routine.copy(x, y.permuted(order));
+}
+
+void look_up(const BindContext& node, Routine& routine) {
+  const Operand& y = node.out();
+  routine.add("simd", [y, x = routine.read_as(node.in(0), node.type(0), y.layout()).place,
+                       table = node.in(1).place](const Call& call) {
+    parallel_for(y.size(), 1, [&](int64_t begin, int64_t end) {
+      simd::look_up(call.at<uint8_t>(x) + begin, call.at<uint8_t>(table),
+                    call.at<uint8_t>(y.place) + begin, end - begin);
+    });
+  });
+}
+
+void quantized_instance_norm(const BindContext& node, Routine& routine) {
+  add_byte_normalization(routine, {.x = node.in(0),
+                                   .y = node.out(),
+                                   .factors = node.in(1),
+                                   .shifts = node.in(2),
+                                   .x_scale = node.in(3),
+                                   .y_scale = node.in(4),
+                                   .y_zero_point = node.in(5),
+                                   .epsilon = node.attributes().real("epsilon")});
+}
+
 }  // namespace
 
 std::vector<Kernel> quantization_kernels() {
@@ -107,7 +147,10 @@ std::vector<Kernel> quantization_kernels() {
       {"DequantizeLinear", by_granule<add_dequantize>, LayoutPolicy::follow},
       {"DynamicQuantizeLinear", dynamic_quantize, LayoutPolicy::follow},
       {"QuantizeLinear", by_granule<add_quantize>, LayoutPolicy::follow},
+      {"onnxrun.Interleave", interleave, LayoutPolicy::follow},
+      {"onnxrun.Lookup", look_up, LayoutPolicy::follow, true},
       {"onnxrun.QuantizedAdd", quantized_add, LayoutPolicy::follow, true},
+      {"onnxrun.QuantizedInstanceNorm", quantized_instance_norm, LayoutPolicy::channels_last, true},
   };
 }
 

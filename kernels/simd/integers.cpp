@@ -15,17 +15,32 @@ HWY_BEFORE_NAMESPACE();
 namespace onnxrun::simd::HWY_NAMESPACE {
 namespace {
 
-constexpr int vectors = quantized_panel_vectors;
-constexpr int64_t panel_width = vectors * lanes;
-/// With the weights, an input and a product, its sums must fit the registers.
-constexpr int tallest_tile = HWY_TARGET == HWY_AVX3 ? 8 : 6;
+constexpr int64_t panel_width = quantized_panel_vectors * lanes;
+constexpr int tallest_tile = 8;
+/// With the weights, an input and a product, the sums of a whole panel's tile must fit the
+/// registers.
+constexpr int wide_tile = HWY_TARGET == HWY_AVX3 ? tallest_tile : 6;
 
-int64_t inputs_per_word() {
-#if HWY_TARGET == HWY_AVX3
-  if (__builtin_cpu_supports("avx512vnni")) return 4;
+/// The instruction that multiplies the inputs in a word.
+enum class Dot {
+  pairs,
+  vnni,      ///< vpdpbusd as AVX-512 encodes it.
+  avx_vnni,  ///< The same instruction, as AVX encodes it.
+};
+
+Dot best_dot() {
+#if HWY_TARGET == HWY_AVX2
+  if (__builtin_cpu_supports("avxvnni")) return Dot::avx_vnni;
 #endif
-  return 2;
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  // Such a CPU comes to the AVX2 target only in tests, which then run AVX-VNNI's loop in all but
+  // its encoding.
+  if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vl")) return Dot::vnni;
+#endif
+  return Dot::pairs;
 }
+
+int64_t inputs_per_word() { return best_dot() == Dot::pairs ? 2 : 4; }
 
 template <int per_word>
 HWY_INLINE VInt load_weights(const int8_t* from) {
@@ -35,15 +50,19 @@ HWY_INLINE VInt load_weights(const int8_t* from) {
 }
 
 /// Adds the products within each word to that word's sum.
-template <int per_word>
+template <Dot dot>
 HWY_INLINE void add_products(VInt x, VInt weights, VInt& sum) {
-#if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
   // Highway has VNNI only in a further target, which leaves out the first CPUs that had it.
-  if constexpr (per_word == 4) {
+  if constexpr (dot != Dot::pairs) {
     auto raw = sum.raw;
     const auto a = x.raw;
     const auto b = weights.raw;
-    asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(a), "v"(b));
+    if constexpr (dot == Dot::vnni) {
+      asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(a), "v"(b));
+    } else {
+      asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(raw) : "x"(a), "x"(b));
+    }
     sum.raw = raw;
     return;
   }
@@ -85,24 +104,34 @@ class IntegerMultiplication {
         reinterpret_cast<uintptr_t>(panel_.weights) + (rows_.runs * rows_.length * panel_width);
     std::copy_n(epilogue_.offsets, panel_.width, offsets_);
 
-    if (HWY_TARGET == HWY_AVX3 && rows_.per_word == 4)
-      return run_tiles<HWY_TARGET == HWY_AVX3 ? 4 : 2>();
-    run_tiles<2>();
+#if HWY_TARGET == HWY_AVX2
+    if (rows_.per_word == 4 && best_dot() == Dot::avx_vnni) return run_with<Dot::avx_vnni>();
+#endif
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+    if (rows_.per_word == 4) return run_with<Dot::vnni>();
+#endif
+    run_with<Dot::pairs>();
   }
 
  private:
-  template <int per_word>
-  void run_tiles() {
-    ahead_step_ = divide_up(per_word * panel_width, HWY_MAX(rows_.count / tallest_tile, 1));
-    int64_t row = 0;
-    for (; row + tallest_tile <= rows_.count; row += tallest_tile)
-      tile<tallest_tile, per_word>(row);
-    for (; row + 3 <= rows_.count; row += 3) tile<3, per_word>(row);
-    for (; row < rows_.count; ++row) tile<1, per_word>(row);
+  template <Dot dot>
+  void run_with() {
+    ahead_step_ = divide_up(rows_.per_word * panel_width, HWY_MAX(rows_.count / wide_tile, 1));
+    if (panel_.width <= lanes) return run_tiles<tallest_tile, 1, dot>();
+    run_tiles<wide_tile, quantized_panel_vectors, dot>();
   }
 
-  template <int height, int per_word>
+  template <int height, int vectors, Dot dot>
+  void run_tiles() {
+    int64_t row = 0;
+    for (; row + height <= rows_.count; row += height) tile<height, vectors, dot>(row);
+    for (; row + 3 <= rows_.count; row += 3) tile<3, vectors, dot>(row);
+    for (; row < rows_.count; ++row) tile<1, vectors, dot>(row);
+  }
+
+  template <int height, int vectors, Dot dot>
   HWY_NOINLINE void tile(int64_t first) {
+    constexpr int per_word = dot == Dot::pairs ? 2 : 4;
     using Input = std::conditional_t<per_word == 4, uint8_t, int16_t>;
     VInt sums[height][vectors];
     for_each_cell<height, vectors>(
@@ -126,11 +155,10 @@ class IntegerMultiplication {
         });
         unrolled<height>([&](int r) HWY_ATTR {
           const VInt x = all_words(inputs[r] + k);
-          unrolled<vectors>([&](int c)
-                                HWY_ATTR { add_products<per_word>(x, words[c], sums[r][c]); });
+          unrolled<vectors>([&](int c) HWY_ATTR { add_products<dot>(x, words[c], sums[r][c]); });
         });
         weights += per_word * panel_width;
-        prefetch(ahead += ahead_step);
+        if constexpr (vectors > 1) prefetch(ahead += ahead_step);
       }
     }
     ahead_ = ahead;
@@ -256,6 +284,67 @@ void add_quantized(const uint8_t* a, const uint8_t* b, const ByteFormat* formats
   });
 }
 
+void look_up(const uint8_t* x, const uint8_t* table, uint8_t* y, int64_t count) {
+  // A shuffle reads 16 entries, and gives 0 for an index whose top bit is set.
+  constexpr int parts = 16;
+  constexpr hn::ScalableTag<uint8_t> all_bytes;
+  constexpr auto step = static_cast<int64_t>(hn::MaxLanes(all_bytes));
+  int64_t i = 0;
+  // SSE2 has no shuffle of bytes.
+  for (; HWY_TARGET != HWY_SSE2 && i + step <= count; i += step) {
+    auto index = hn::LoadU(all_bytes, x + i);
+    auto found = hn::Zero(all_bytes);
+    unrolled<parts>([&](int part) HWY_ATTR {
+      const auto own = hn::SaturatedAdd(index, hn::Set(all_bytes, 0x70));
+#if !HWY_ARCH_X86
+      const auto within = hn::And(own, hn::Set(all_bytes, 0x8F));
+#else
+      const auto within = own;  // x86 ignores the bits between the top one and the lowest four.
+#endif
+      found = hn::Or(found, hn::TableLookupBytesOr0(
+                                hn::LoadDup128(all_bytes, table + (part * parts)), within));
+      index = hn::Sub(index, hn::Set(all_bytes, parts));
+    });
+    hn::StoreU(found, all_bytes, y + i);
+  }
+  for (; i < count; ++i) y[i] = table[x[i]];
+}
+
+template <class Access>
+HWY_INLINE VInt load_unsigned(const uint8_t* from, bool is_signed, Access access) {
+  return hn::Xor(hn::PromoteTo(ints, access.load(bytes, from)), hn::Set(ints, is_signed ? 128 : 0));
+}
+
+void sum_byte_columns(const ByteMatrix& x, int32_t* sums, int32_t* squares) {
+  for_each_vector(x.columns, [=](int64_t c, auto access) HWY_ATTR {
+    VInt sum = hn::Zero(ints);
+    VInt square = hn::Zero(ints);
+    for (int64_t i = c; i < x.rows * x.columns; i += x.columns) {
+      const VInt value = load_unsigned(x.data + i, x.is_signed, access);
+      sum = hn::Add(sum, value);
+      add_products<Dot::pairs>(value, value, square);
+    }
+    access.store(sum, ints, sums + c);
+    access.store(square, ints, squares + c);
+  });
+}
+
+void normalize_byte_columns(const ByteMatrix& x, const float* means, const float* factors,
+                            const float* shifts, const ByteFormat& format, uint8_t* y) {
+  const Saturation saturated(all(static_cast<float>(format.zero_point)), format.is_signed);
+  for_each_vector(x.columns, [=](int64_t c, auto access) HWY_ATTR {
+    // Copies, since a store of bytes might alias what is captured.
+    const auto [data, rows, columns, is_signed] = x;
+    const V mean = access.load(means + c);
+    const V factor = access.load(factors + c);
+    const V shift = access.load(shifts + c);
+    for (int64_t i = c; i < rows * columns; i += columns) {
+      const V value = hn::ConvertTo(tag, load_unsigned(data + i, is_signed, access));
+      access.store(saturated(hn::MulAdd(hn::Sub(value, mean), factor, shift)), bytes, y + i);
+    }
+  });
+}
+
 }  // namespace
 }  // namespace onnxrun::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -292,6 +381,22 @@ HWY_EXPORT(add_quantized);
 void add_quantized(const uint8_t* a, const uint8_t* b, const ByteFormat* formats, uint8_t* y,
                    int64_t count) {
   HWY_DYNAMIC_DISPATCH(add_quantized)(a, b, formats, y, count);
+}
+
+HWY_EXPORT(look_up);
+void look_up(const uint8_t* x, const uint8_t* table, uint8_t* y, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(look_up)(x, table, y, count);
+}
+
+HWY_EXPORT(sum_byte_columns);
+void sum_byte_columns(const ByteMatrix& x, int32_t* sums, int32_t* squares) {
+  HWY_DYNAMIC_DISPATCH(sum_byte_columns)(x, sums, squares);
+}
+
+HWY_EXPORT(normalize_byte_columns);
+void normalize_byte_columns(const ByteMatrix& x, const float* means, const float* factors,
+                            const float* shifts, const ByteFormat& format, uint8_t* y) {
+  HWY_DYNAMIC_DISPATCH(normalize_byte_columns)(x, means, factors, shifts, format, y);
 }
 
 }  // namespace onnxrun::simd

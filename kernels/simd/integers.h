@@ -13,7 +13,7 @@ inline constexpr int64_t quantized_panel_vectors = 2;
 inline constexpr int64_t integer_run_unit = 4;
 
 /// How many inputs this CPU multiplies in a word of 32 bits without saturating: four of 8 bits if
-/// it has VNNI, and else two of 16 bits.
+/// it has AVX-512 VNNI or AVX-VNNI, and else two of 16 bits.
 int64_t inputs_per_word();
 
 /// Like `Rows`, of inputs from 0 to 255, with any padding in memory.
@@ -80,5 +80,25 @@ void extend_range(const float* x, int64_t count, float& low, float& high);
 /// y = quantize(dequantize(a) + dequantize(b)). `formats` are those of a, b and y.
 void add_quantized(const uint8_t* a, const uint8_t* b, const ByteFormat* formats, uint8_t* y,
                    int64_t count);
+
+/// y[i] = table[x[i]]
+void look_up(const uint8_t* x, const uint8_t* table, uint8_t* y, int64_t count);
+
+/// A dense matrix of int8 or uint8. An int8 is read as a uint8 that is larger by 128.
+struct ByteMatrix {
+  /// With no more rows, a column's sum of squares fits an int32.
+  static constexpr int64_t most_rows = 1 << 15;
+
+  const uint8_t* data;
+  int64_t rows;
+  int64_t columns;
+  bool is_signed;
+};
+
+/// The sum of each column, and that of its squares.
+void sum_byte_columns(const ByteMatrix& x, int32_t* sums, int32_t* squares);
+/// y[r][c] = quantize((x[r][c] - means[c]) * factors[c] + shifts[c]), with a scale of 1.
+void normalize_byte_columns(const ByteMatrix& x, const float* means, const float* factors,
+                            const float* shifts, const ByteFormat& format, uint8_t* y);
 
 }  // namespace onnxrun::simd

@@ -29,9 +29,6 @@ void fold_columns(Binary function, const float* x, int64_t rows, int64_t stride,
                   int64_t columns);
 
 void softmax(const float* x, float* y, int64_t count);
-/// x = softmax(scale * x + mask), for rows that are padded to whole vectors. The mask may be null.
-void masked_softmax(float* x, int64_t stride, float scale, const float* mask, int64_t mask_stride,
-                    int64_t rows, int64_t count);
 void log_softmax(const float* x, float* y, int64_t count);
 
 struct Moments {

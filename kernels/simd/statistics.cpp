@@ -83,44 +83,6 @@ void softmax(const float* x, float* y, int64_t count) {
   });
 }
 
-void masked_softmax(float* x, int64_t stride, float scale, const float* mask, int64_t mask_stride,
-                    int64_t rows, int64_t count) {
-  // Each pass waits for a reduction, so it is made for several rows before the next begins.
-  constexpr int64_t group = 8;
-  float reduced[group];
-  for (int64_t first = 0; first < rows; first += group) {
-    const auto for_each_row = [&](const auto& pass) HWY_ATTR {
-      for (int64_t r = first; r < HWY_MIN(first + group, rows); ++r)
-        pass(x + (r * stride), r, reduced[r - first]);
-    };
-    for_each_row([&](float* row, int64_t r, float& top) HWY_ATTR {
-      V best = all(-INFINITY);
-      for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
-        const V offset = mask != nullptr ? access.load(mask + (r * mask_stride) + i) : all(0);
-        const V score =
-            access.inside_or(all(-INFINITY), hn::MulAdd(access.load(row + i), all(scale), offset));
-        store(score, row + i);
-        best = hn::Max(best, score);
-      });
-      top = hn::ReduceMax(tag, best);
-    });
-    for_each_row([&](float* row, int64_t, float& top_then_factor) HWY_ATTR {
-      const V top = all(top_then_factor);
-      V total = all(0);
-      for (int64_t i = 0; i < count; i += lanes) {
-        const V power = flushed_exp(hn::Sub(load(row + i), top));
-        store(power, row + i);
-        total = hn::Add(total, power);
-      }
-      top_then_factor = 1 / hn::ReduceSum(tag, total);
-    });
-    for_each_row([&](float* row, int64_t, float factor) HWY_ATTR {
-      for (int64_t i = 0; i < count; i += lanes)
-        store(hn::Mul(load(row + i), all(factor)), row + i);
-    });
-  }
-}
-
 void log_softmax(const float* x, float* y, int64_t count) {
   const V top = largest(x, count);
   const double total = sum_of(count, [&](int64_t i, auto access) HWY_ATTR {
@@ -206,12 +168,6 @@ void fold_columns(Binary function, const float* x, int64_t rows, int64_t stride,
 HWY_EXPORT(softmax);
 void softmax(const float* x, float* y, int64_t count) {
   HWY_DYNAMIC_DISPATCH(softmax)(x, y, count);
-}
-
-HWY_EXPORT(masked_softmax);
-void masked_softmax(float* x, int64_t stride, float scale, const float* mask, int64_t mask_stride,
-                    int64_t rows, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(masked_softmax)(x, stride, scale, mask, mask_stride, rows, count);
 }
 
 HWY_EXPORT(log_softmax);

@@ -1,5 +1,6 @@
 // Attention in its several forms, and the operators that go with it in language models.
 #include <algorithm>
+#include <array>
 
 #include "graph/core/types.h"
 #include "shape/rules/families.h"
@@ -49,6 +50,20 @@ void fused_attention(const NodeView& node) {
   std::vector<const Fact*> inputs = {&node.input(0), &keys, &values};
   if (node.has_input(3)) inputs.push_back(&node.input(3));
   plain_attention(node.with_inputs(inputs));
+}
+
+/// The nodes that it stands for stay in the graph for their rules, all but the last MatMul.
+void masked_attention(const NodeView& node) {
+  const Fact weights{node.type(0), node.integers(3)};
+  const std::array<const Fact*, 2> factors = {&weights, &node.input(2)};
+  const NodeView product = node.with_inputs(factors);
+  product.require_same_type();
+  for (const size_t i : {0, 1}) product.require_min_rank(i, 2);
+  const size_t rank = product.rank(0);
+  node.require_size({2, node.rank(2) - 2}, product.size({0, rank - 1}), "one for each key");
+  Dims result = product.broadcast_inputs({}, 2);
+  result.insert(result.end(), {product.size({0, rank - 2}), node.shape(2).back()});
+  node.set_shape(0, result);
 }
 
 Dims output_shape(const NodeView& node, const Heads& heads) {
@@ -202,6 +217,7 @@ std::vector<Rule> attention_rules() {
       {"onnxrun.Attention", fused_attention},
       {"onnxrun.AttentionScores", attention_scores},
       {"onnxrun.AttentionValues", attention_values},
+      {"onnxrun.MaskedAttention", masked_attention},
   };
 }
 

@@ -69,6 +69,31 @@ void quantized_add(const NodeView& node) {
   node.set_shape(0, node.broadcast_inputs());
 }
 
+void interleave(const NodeView& node) {
+  const auto& blocks = node.attributes().required<Shape>("blocks");
+  node.require_rank(0, blocks.size() + 2);
+  Dims result = node.shape(0);
+  result[1] = node.divide({0, 1}, product(to_dims(blocks)));
+  for (size_t i = 0; i < blocks.size(); ++i) result[i + 2] = result[i + 2] * blocks[i];
+  node.set_shape(0, result);
+}
+
+void look_up(const NodeView& node) {
+  node.set_type(0, node.type(1));
+  for (const size_t i : {0, 1}) node.require_type(i, is_byte, "type int8 or uint8");
+  node.require_shape(1, {UINT8_MAX + 1});
+  node.set_shape(0, node.shape(0));
+}
+
+void quantized_instance_norm(const NodeView& node) {
+  node.set_type(0, node.type(5));
+  for (const size_t i : {0, 5}) node.require_type(i, is_byte, "type int8 or uint8");
+  node.require_min_rank(0, 3);
+  for (const size_t i : {1, 2}) node.require_shape(i, {node.size({0, 1})});
+  for (const size_t i : {3, 4, 5}) node.require_single(i);
+  node.set_shape(0, node.shape(0));
+}
+
 }  // namespace
 
 Granularity granularity(const NodeView& node) {
@@ -85,7 +110,10 @@ std::vector<Rule> quantization_rules() {
       {"DequantizeLinear", dequantize},
       {"DynamicQuantizeLinear", dynamic_quantize},
       {"QuantizeLinear", quantize},
+      {"onnxrun.Interleave", interleave},
+      {"onnxrun.Lookup", look_up},
       {"onnxrun.QuantizedAdd", quantized_add},
+      {"onnxrun.QuantizedInstanceNorm", quantized_instance_norm},
   };
 }
 

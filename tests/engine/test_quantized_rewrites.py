@@ -235,3 +235,80 @@ def test_dynamic_quantization_of_a_convolution(operators, group, outputs, expect
     body = DYNAMIC + node("ConvInteger", "q, w, q_zero, w_zero", "i", group=group, pads=[1] * 4)
     body += "f = Cast<to = 1>(i) p = Mul(both, f) s = Add(p, x) y = Relu(s)"
     assert expected in operators(body, images(draw, 12, np.float32), weights, outputs)
+
+
+@pytest.mark.parametrize(
+    "activation", ["LeakyRelu<alpha = 0.1>(a)", "Sigmoid(a)", "Clip(a, low)", "HardSwish(a)"]
+)
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_an_activation_between_conversions_is_a_table(operators, activation, dtype):
+    draw = Draw(0)
+    weights = parameters(draw, dtype, [1], []) | {"y_scale": np.float32(0.03), "low": np.float32(-1)}
+    body = f"{REAL} r = {activation} {QUANTIZED}"
+    assert operators(body, images(draw, 5, dtype), weights) == ["Lookup"]
+    assert "Lookup" not in operators(body, images(draw, 5, dtype), weights, "y, r")
+    weights |= {"x_scale": powers(draw, [5], -5, -3), "x_zero": draw.array([5], dtype)}
+    assert "Lookup" not in operators(body, images(draw, 5, dtype), weights)
+
+
+@seeds(4)
+def test_a_concat_between_conversions_joins_bytes(operators, seed):
+    draw = Draw(seed)
+    weights = parameters(draw, np.int8, [1], []) | {"y_zero": np.int8(3), "y_scale": np.float32(0.1)}
+    body = f"{REAL} b = DequantizeLinear(x, y_scale, y_zero) r = Concat<axis = 1>(a, b) {QUANTIZED}"
+    runs = images(draw, 5, np.int8)
+    assert operators(body, runs, weights) == ["Lookup", "Concat"]
+    body = f"{REAL} b = Neg(a) r = Concat<axis = 1>(a, b) {QUANTIZED}"
+    assert "Lookup" not in operators(body, runs, weights)
+
+
+def upsampling(draw, kernel, **attributes):
+    dtype = draw.pick(np.uint8, np.int8)
+    weights = parameters(draw, dtype, [9, 5, *kernel], draw.pick([], [5]))
+    weights["bias"] = np.float32(draw.array([5], np.int8))
+    body = REAL + weights_along(1, draw.pick("w, w_scale", "w, w_scale, w_zero"))
+    inputs = draw.pick("a, b", "a, b, bias")
+    body += node("ConvTranspose", inputs, "r", **{"strides": kernel} | attributes)
+    shapes = [[batch, 9, *draw.ints(len(kernel), 2, 7)] for batch in (2, 0, 1)]
+    return body + QUANTIZED, [{"x": draw.array(shape, dtype)} for shape in shapes], weights
+
+
+@seeds(12)
+def test_a_conv_transpose_whose_windows_tile_is_an_integer_product(operators, seed):
+    draw = Draw(seed)
+    assert operators(*upsampling(draw, draw.ints(1 + seed % 3, 1, 3))) == [CONV, "Interleave"]
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"strides": [2, 1]},
+        {"pads": [0, 1, 0, 0]},
+        {"output_padding": [1, 0]},
+        {"dilations": [1, 2]},
+    ],
+)
+def test_any_other_conv_transpose_stays(operators, attributes):
+    assert "ConvTranspose" in operators(*upsampling(Draw(0), [2, 2], **attributes))
+
+
+@seeds(8)
+def test_an_instance_normalization_between_conversions_reads_bytes(tmp_path, seed):
+    draw = Draw(seed)
+    dtype, channels = draw.pick(np.uint8, np.int8), draw.pick(1, 16, 37, 300)
+    weights = parameters(draw, dtype, [1], []) | {"y_scale": np.float32(0.02)}
+    weights |= {"gamma": normal(channels), "beta": normal(channels, seed=1)}
+    body = f"{REAL} r = InstanceNormalization<epsilon = 0.1>(a, gamma, beta) {QUANTIZED}"
+    runs = [*images(draw, channels, dtype), {"x": np.full([2, channels, 70, 50], 127, dtype)}]
+    runs[-1]["x"][0, :, ::3] = 100
+    model = model_for(body, runs, "y", 25, **weights)
+    written, rewritten = load(model, optimize=False), load(model, threads=draw.pick(*THREADS))
+    for feeds in runs:
+        expected = written.run(feeds)["y"].astype(int)
+        steps = np.abs(rewritten.run(feeds)["y"] - expected)
+        # Only at a rounding tie may they differ.
+        assert steps.max(initial=0) <= 1
+        assert steps.sum() <= 1 + steps.size / 1000
+    np.savez(tmp_path / "feeds.npz", **runs[0])
+    nodes = profile(model, tmp_path, "--input", tmp_path / "feeds.npz")
+    assert "QuantizedInstanceNorm" in [step["op"] for step in nodes]

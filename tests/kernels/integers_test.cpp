@@ -90,6 +90,52 @@ TEST(Integers, ProductsAreExact) {
   });
 }
 
+TEST(Integers, EveryByteIsLookedUp) {
+  const auto table = integers<uint8_t>(UINT8_MAX + 1, 0, UINT8_MAX);
+  std::vector<uint8_t> x(777);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<uint8_t>(i * 37);
+  std::vector<uint8_t> expected(x.size() + 64, unwritten);
+  std::ranges::transform(x, expected.begin(), [&](uint8_t byte) { return table[byte]; });
+  for_each_target([&] {
+    std::vector<uint8_t> y(expected.size(), unwritten);
+    simd::look_up(x.data(), table.data(), y.data(), std::ssize(x));
+    EXPECT_EQ(y, expected);
+  });
+}
+
+void check_byte_columns(int64_t rows, int64_t columns, bool is_signed) {
+  const auto x = integers<uint8_t>(rows * columns, 0, UINT8_MAX);
+  const auto means = integers<float>(columns, 0, UINT8_MAX);
+  const auto shifts = integers<float>(columns, -9, 9, 1);
+  const std::vector<float> factors(columns, 0.75F);
+  std::vector<int32_t> expected_sums(2 * columns);
+  std::vector<uint8_t> expected(x.size() + 16, unwritten);
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    const int value = is_signed ? static_cast<int8_t>(x[i]) + 128 : x[i];
+    const int64_t c = i % columns;
+    expected_sums[c] += value;
+    expected_sums[columns + c] += value * value;
+    expected[i] = to_byte(((value - double{means[c]}) * factors[c]) + shifts[c], 5, !is_signed);
+  }
+  const simd::ByteMatrix matrix{x.data(), rows, columns, is_signed};
+  std::vector<int32_t> sums(2 * columns);
+  std::vector<uint8_t> y(expected.size(), unwritten);
+  simd::sum_byte_columns(matrix, sums.data(), sums.data() + columns);
+  simd::normalize_byte_columns(matrix, means.data(), factors.data(), shifts.data(),
+                               {1, 5, !is_signed}, y.data());
+  EXPECT_EQ(sums, expected_sums);
+  EXPECT_EQ(y, expected);
+}
+
+TEST(Integers, ColumnsOfBytesAreSummedAndNormalized) {
+  for_each_target([] {
+    for (const int64_t columns : {1, 16, 37}) {
+      check_byte_columns(7, columns, true);
+      check_byte_columns(simd::ByteMatrix::most_rows, columns, false);
+    }
+  });
+}
+
 TEST(Integers, QuantizingRoundsTiesToEvenAndSaturates) {
   std::vector<float> x = {NAN, -INFINITY, INFINITY, -3e9F, 3e9F};
   for (int i = -600; i < 600; ++i) x.push_back(static_cast<float>(i));
