@@ -102,7 +102,8 @@ LayoutChoice choose_layouts(const NodeView& node, const Kernel& kernel,
       std::ranges::all_of(outputs, [](const Fact& fact) { return fact.shape.has_value(); });
   if (!ranked || outputs.empty() || !node.has_input(0) || !node.input(0).shape) return choice;
   if (node.node().is("Transpose")) return transpose_view(node, current[0]);
-  if (node.node().is("onnxrun.Attention") || node.node().is("onnxrun.MaskedAttention"))
+  if (const std::string_view op = node.node().schema->name;
+      op == "onnxrun.Attention" || op == "onnxrun.MaskedAttention")
     return attention_layouts(node, current, outputs[0].shape->size());
 
   switch (kernel.layouts) {

@@ -15,6 +15,8 @@ std::vector<Schema> matmul_schemas() {
        "A B",
        {real("alpha", 1), flag("transA"), flag("transB"), flag("transBatchA"), flag("transBatchB")},
        widens},
+      // A GatherElements along the rows of a MatMul. The indices broadcast to the result's shape.
+      {"onnxrun.GatheredMatMul", "A B indices $shape"},
       // A MatMul with a bias for each column.
       {"onnxrun.Linear", "A B bias", {}, takes_activations | takes_residuals},
   };

@@ -182,7 +182,7 @@ class IntegerAction {
                                  .length = product_.run_length()};
     int32_t* row_zero_points = call.at<int32_t>(row_terms_) + (block.worker * 2 * most_tile_rows);
     int32_t* row_sums = row_zero_points + most_tile_rows;
-    if (!block.continues) {
+    if (!block.continues && (has_row_zero_points() || !is_symmetric)) {
       for (int64_t r = 0; r < block.count; ++r)
         row_zero_points[r] =
             input_zero_point(call, (block.panel.group * all.count) + block.first + r);

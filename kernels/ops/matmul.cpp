@@ -1,6 +1,7 @@
 #include "kernels/ops/matmul.h"
 
 #include "kernels/compose/arithmetic.h"
+#include "kernels/native/gathered_product.h"
 #include "kernels/native/product.h"
 #include "kernels/ops/families.h"
 
@@ -55,6 +56,10 @@ Kernel product_kernel(std::string_view op) {
       [](const BindContext& node, Routine& routine) { bind_unpacked(bind, node, routine); });
 }
 
+void gathered_matmul(const BindContext& node, Routine& routine) {
+  add_gathered_product(routine, node.in(0), node.in(1), node.in(2), node.out());
+}
+
 }  // namespace
 
 void bind_matmul(const BindContext& node, Routine& routine, const Multiply& multiply) {
@@ -105,6 +110,7 @@ std::vector<Kernel> matmul_kernels() {
       product_kernel<bind_gemm>("Gemm"),
       product_kernel<bind_matmul>("MatMul"),
       product_kernel<bind_scaled_matmul>("com.microsoft.FusedMatMul"),
+      {"onnxrun.GatheredMatMul", gathered_matmul, LayoutPolicy::any_input},
       product_kernel<bind_matmul>("onnxrun.Linear"),
   };
 }

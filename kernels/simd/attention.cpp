@@ -123,8 +123,9 @@ void score(const Scores& scores, int64_t first, const Strip& queries, const Stri
 /// Like `flushed_exp`, for x up to 89. Weights need only one step of range reduction, since its
 /// error is that of x. Each step is taken for all vectors in turn, so that they hide each other's
 /// latency.
-template <int count>
-HWY_INLINE void exponentiate_all(V (&x)[count][1]) {
+template <int height, int vectors>
+HWY_INLINE void exponentiate_all(V (&x)[height][vectors]) {
+  constexpr int count = height * vectors;
   const V log2e = all(std::numbers::log2e_v<float>);
   // Adding this rounds to an integer, and leaves that in the low bits with the exponent's bias.
   const V rounder = all(0x1.8p23F + 127);
@@ -137,7 +138,8 @@ HWY_INLINE void exponentiate_all(V (&x)[count][1]) {
     });
   };
   V fraction[count];
-  step(fraction, [&](int i) HWY_ATTR { return at_least(x[i][0], all(-88.0F)); });
+  step(fraction,
+       [&](int i) HWY_ATTR { return at_least(x[i / vectors][i % vectors], all(-88.0F)); });
   step(biased, [&](int i) HWY_ATTR { return hn::MulAdd(fraction[i], log2e, rounder); });
   step(fraction,
        [&](int i) HWY_ATTR { return hn::MulSub(fraction[i], log2e, hn::Sub(biased[i], rounder)); });
@@ -151,7 +153,7 @@ HWY_INLINE void exponentiate_all(V (&x)[count][1]) {
   });
   unrolled<count>([&](int i) HWY_ATTR {
     const auto bits = hn::BitCast(hn::RebindToUnsigned<Floats>(), biased[i]);
-    x[i][0] = hn::Mul(mantissa[i], hn::BitCast(tag, hn::ShiftLeft<23>(bits)));
+    x[i / vectors][i % vectors] = hn::Mul(mantissa[i], hn::BitCast(tag, hn::ShiftLeft<23>(bits)));
   });
 }
 
@@ -190,73 +192,98 @@ int64_t narrow_rows(int64_t width) {
   return 2 * width <= lanes ? 8 : 0;
 }
 
-template <int height, int width>
-HWY_NOINLINE bool attend_tile(const Scores& scores, const NarrowHead& head, int64_t row) {
-  float queries[height][width];
-  V total[height];
-  V sums[height][width];
-  for_each_cell<height, width>([&](int r, int c) HWY_ATTR {
-    const float* query = head.queries.data + ((row + r) * head.queries.stride);
-    queries[r][c] = c < head.queries.length ? scores.scale * query[c] : 0;
-    total[r] = sums[r][c] = all(0);
-  });
-  for_each_vector(scores.keys(), [&](int64_t key, auto access) HWY_ATTR {
-    V x[height][1];
+/// One query of a narrow head.
+template <int width>
+class NarrowRow {
+ public:
+  HWY_INLINE NarrowRow(const Scores& scores, const NarrowHead& head, int64_t row)
+      : scores_(scores), head_(head), row_(row), total_(all(0)) {
+    const float* query = head.queries.data + (row * head.queries.stride);
     unrolled<width>([&](int c) HWY_ATTR {
-      const V keys = load(head.keys.data + (c * head.keys.stride) + key);
-      unrolled<height>([&](int r) HWY_ATTR {
-        x[r][0] = hn::MulAdd(all(queries[r][c]), keys, c == 0 ? all(0) : x[r][0]);
+      query_[c] = all(c < head.queries.length ? scores.scale * query[c] : 0);
+      sums_[c] = all(0);
+    });
+  }
+
+  /// Takes in so many vectors of keys, of which the last may be short.
+  template <int vectors, class Access>
+  HWY_INLINE void weigh(int64_t key, Access last) {
+    V x[1][vectors];
+    unrolled<width>([&](int c) HWY_ATTR {
+      const float* keys = head_.keys.data + (c * head_.keys.stride) + key;
+      unrolled<vectors>([&](int i) HWY_ATTR {
+        x[0][i] = hn::MulAdd(query_[c], load(keys + (i * lanes)), c == 0 ? all(0) : x[0][i]);
       });
     });
-    for (const ScoreTerm& term : scores.terms) {
-      apply_term(term, row, key, access, x);
-      // The rows of the next tile, which lie behind these if the term is dense.
+    for (const ScoreTerm& term : scores_.terms) {
+      apply_term(term, row_, key, last, x);
       const uintptr_t ahead = reinterpret_cast<uintptr_t>(term.data) +
-                              ((row + height) * term.row_bytes) + (key * height * sizeof(float));
-      unrolled<HWY_MAX(height * lanes / 16, 1)>(
+                              ((row_ + rows_ahead) * term.row_bytes) + (key * sizeof(float));
+      unrolled<HWY_MAX(vectors * lanes / 16, 1)>(
           [&](int64_t line) { prefetch(ahead + (64 * line)); });
     }
-    hide_unseen(scores, row, key, x);
-    unrolled<height>([&](int r) HWY_ATTR { x[r][0] = at_most(x[r][0], all(89.0F)); });
+    unrolled<vectors>([&](int i) HWY_ATTR { x[0][i] = at_most(x[0][i], all(89.0F)); });
+    x[0][vectors - 1] = last.inside_or(all(-INFINITY), x[0][vectors - 1]);
     exponentiate_all(x);
-    unrolled<height>([&](int r) HWY_ATTR { total[r] = hn::Add(total[r], x[r][0]); });
-    unrolled<width>([&](int c) HWY_ATTR {
-      const V values = load(head.values.data + (c * head.values.stride) + key);
-      unrolled<height>([&](int r)
-                           HWY_ATTR { sums[r][c] = hn::MulAdd(x[r][0], values, sums[r][c]); });
+    unrolled<vectors>([&](int i) HWY_ATTR {
+      total_ = hn::Add(total_, x[0][i]);
+      unrolled<width>([&](int c) HWY_ATTR {
+        const V values = load(head_.values.data + (c * head_.values.stride) + key + (i * lanes));
+        sums_[c] = hn::MulAdd(x[0][i], values, sums_[c]);
+      });
     });
-  });
+  }
 
-  // With a total between these, no weight that matters has been flushed.
-  constexpr float least_total = 0x1p-24F;
-  constexpr float most_total = 0x1p100F;
-  bool is_sound = true;
-  unrolled<height>([&](int r) HWY_ATTR {
-    const float sum = hn::ReduceSum(tag, total[r]);
-    const float factor = 1 / sum;
+  /// The last keys, which fill no more than so many vectors.
+  template <int vectors>
+  HWY_INLINE void weigh_rest(int64_t key, int64_t count) {
+    if (count > (vectors - 1) * lanes)
+      return weigh<vectors>(key, Part{static_cast<size_t>(count - ((vectors - 1) * lanes))});
+    if constexpr (vectors > 1) weigh_rest<vectors - 1>(key, count);
+  }
+
+  /// False if the weights have left the range in which they are accurate.
+  HWY_INLINE bool write() const {
+    constexpr float least_total = 0x1p-24F;
+    constexpr float most_total = 0x1p100F;
+    const float total = hn::ReduceSum(tag, total_);
+    const float factor = 1 / total;
+    float* const y = head_.y + (row_ * head_.y_stride);
     float magnitude = 0;
     unrolled<width>([&](int c) HWY_ATTR {
-      if (c >= head.values.count) return;
-      const float result = hn::ReduceSum(tag, sums[r][c]) * factor;
-      head.y[((row + r) * head.y_stride) + c] = result;
-      magnitude += std::abs(result);
+      if (c < head_.values.count)
+        magnitude += std::abs(y[c] = hn::ReduceSum(tag, sums_[c]) * factor);
     });
-    is_sound &= sum >= least_total && sum <= most_total && magnitude < INFINITY;
-  });
-  return is_sound;
-}
+    return total >= least_total && total <= most_total && magnitude < INFINITY;
+  }
+
+ private:
+  /// The terms are prefetched so far in advance.
+  static constexpr int64_t rows_ahead = 3;
+
+  const Scores& scores_;
+  const NarrowHead& head_;
+  int64_t row_;
+  V total_;
+  V query_[width];
+  V sums_[width];
+};
 
 template <int width>
 bool attend_rows(const Scores& scores, const NarrowHead& head) {
-  constexpr int height = (has_few_registers ? 8 : 16) / width;
-  int64_t row = 0;
-  for (; row + height <= scores.rows; row += height) {
-    if (!attend_tile<height, width>(scores, head, row)) return false;
+  // As many as the registers hold beside the query and its sums.
+  constexpr int vectors = has_few_registers ? 3 : (width == 4 ? 6 : 4);
+  bool is_sound = true;
+  for (int64_t row = 0; row < scores.rows; ++row) {
+    NarrowRow<width> query(scores, head, row);
+    const int64_t keys = scores.visible[row];
+    int64_t key = 0;
+    for (; key + (vectors * lanes) < keys; key += vectors * lanes)
+      query.template weigh<vectors>(key, Whole{});
+    query.template weigh_rest<vectors>(key, keys - key);
+    is_sound &= query.write();
   }
-  for (; row < scores.rows; ++row) {
-    if (!attend_tile<1, width>(scores, head, row)) return false;
-  }
-  return true;
+  return is_sound;
 }
 
 bool attend_narrowly(const Scores& scores, const NarrowHead& head) {

@@ -81,8 +81,9 @@ class Saturation {
         zero_point_(hn::NearestInt(zero_point)) {}
 
   HWY_INLINE auto operator()(V x) const {
-    const V bounded = hn::Min(hn::IfThenElse(hn::Gt(x, low_), x, low_), high_);
-    const VInt value = hn::Add(hn::NearestInt(bounded), zero_point_);
+    const V bounded = hn::Min(at_least(low_, x), high_);
+    // Adding this rounds to an integer, and leaves that in the low bits.
+    const VInt value = hn::Add(hn::BitCast(ints, hn::Add(bounded, all(0x1.8p23F))), zero_point_);
     return hn::TruncateTo(bytes, hn::BitCast(hn::RebindToUnsigned<Ints>(), value));
   }
 
@@ -143,6 +144,22 @@ class IntegerMultiplication {
                                                             : (first + r) * rows_.x_stride);
     });
 
+    if constexpr (HWY_TARGET == HWY_AVX3 && height == tallest_tile && vectors == 1) {
+      overlap_by_thirds<per_word>(inputs) ? accumulate_overlapping<dot>(inputs[0], sums)
+                                          : accumulate<dot>(inputs, sums);
+    } else {
+      accumulate<dot>(inputs, sums);
+    }
+    for_each_cell<height, vectors>(
+        [&](int r, int c) HWY_ATTR { hn::Store(sums[r][c], ints, sums_[r] + (c * lanes)); });
+    for (const OuterProduct& correction : epilogue_.corrections)
+      subtract(correction, first, height);
+    write(first, height);
+  }
+
+  template <Dot dot, class Input, int height, int vectors>
+  HWY_INLINE void accumulate(const Input* (&inputs)[height], VInt (&sums)[height][vectors]) {
+    constexpr int per_word = 4 / sizeof(Input);
     const int8_t* weights = panel_.weights;
     uintptr_t ahead = ahead_;
     const uintptr_t ahead_step = ahead_step_;
@@ -162,11 +179,37 @@ class IntegerMultiplication {
       }
     }
     ahead_ = ahead;
-    for_each_cell<height, vectors>(
-        [&](int r, int c) HWY_ATTR { hn::Store(sums[r][c], ints, sums_[r] + (c * lanes)); });
-    for (const OuterProduct& correction : epilogue_.corrections)
-      subtract(correction, first, height);
-    write(first, height);
+  }
+
+  /// Whether each row begins a third of a run after the last, as windows do that are 3 wide.
+  template <int per_word, class Input, int height>
+  HWY_INLINE bool overlap_by_thirds(const Input* (&inputs)[height]) const {
+    bool do_overlap = rows_.length % (3 * per_word) == 0;
+    unrolled<height - 1>(
+        [&](int r) { do_overlap &= 3 * (inputs[r + 1] - inputs[r]) == rows_.length; });
+    return do_overlap;
+  }
+
+  /// With one vector of columns, a load for each product would set the pace. Here an input is
+  /// loaded once for the three rows that it is in, which takes the registers of AVX-512.
+  template <Dot dot, class Input, int height>
+  HWY_INLINE void accumulate_overlapping(const Input* first, VInt (&sums)[height][1]) const {
+    constexpr int per_word = 4 / sizeof(Input);
+    const int64_t third = rows_.length / 3;
+    const int8_t* weights = panel_.weights;
+    for (const int64_t run : std::span(rows_.run_offsets, rows_.runs)) {
+      for (const Input* from = first + run; from < first + run + third; from += per_word) {
+        VInt x[height + 2];
+        unrolled<height + 2>([&](int i) HWY_ATTR { x[i] = all_words(from + (i * third)); });
+        unrolled<3>([&](int tap) HWY_ATTR {
+          const VInt word = load_weights<per_word>(weights + (tap * third * panel_width));
+          unrolled<height>([&](int r)
+                               HWY_ATTR { add_products<dot>(x[r + tap], word, sums[r][0]); });
+        });
+        weights += per_word * panel_width;
+      }
+      weights += 2 * third * panel_width;
+    }
   }
 
   HWY_NOINLINE void subtract(const OuterProduct& product, int64_t first, int64_t height) {
@@ -284,12 +327,37 @@ void add_quantized(const uint8_t* a, const uint8_t* b, const ByteFormat* formats
   });
 }
 
+/// Returns how many it has looked up, which is none without VBMI.
+HWY_INLINE int64_t look_up_by_halves([[maybe_unused]] const uint8_t* x,
+                                     [[maybe_unused]] const uint8_t* table,
+                                     [[maybe_unused]] uint8_t* y, [[maybe_unused]] int64_t count) {
+  int64_t i = 0;
+#if HWY_TARGET == HWY_AVX3
+  if (!__builtin_cpu_supports("avx512vbmi")) return 0;
+  constexpr hn::Full512<uint8_t> all_bytes;
+  const auto in_half = [&](auto index, const uint8_t* half) HWY_ATTR {
+    auto raw = index.raw;
+    const auto low = hn::LoadU(all_bytes, half).raw;
+    const auto high = hn::LoadU(all_bytes, half + 64).raw;
+    asm("vpermi2b %2, %1, %0" : "+v"(raw) : "v"(low), "v"(high));
+    return decltype(index){raw};
+  };
+  for (; i + 64 <= count; i += 64) {
+    const auto index = hn::LoadU(all_bytes, x + i);
+    hn::StoreU(hn::IfThenElse(hn::TestBit(index, hn::Set(all_bytes, 128)),
+                              in_half(index, table + 128), in_half(index, table)),
+               all_bytes, y + i);
+  }
+#endif
+  return i;
+}
+
 void look_up(const uint8_t* x, const uint8_t* table, uint8_t* y, int64_t count) {
   // A shuffle reads 16 entries, and gives 0 for an index whose top bit is set.
   constexpr int parts = 16;
   constexpr hn::ScalableTag<uint8_t> all_bytes;
   constexpr auto step = static_cast<int64_t>(hn::MaxLanes(all_bytes));
-  int64_t i = 0;
+  int64_t i = look_up_by_halves(x, table, y, count);
   // SSE2 has no shuffle of bytes.
   for (; HWY_TARGET != HWY_SSE2 && i + step <= count; i += step) {
     auto index = hn::LoadU(all_bytes, x + i);

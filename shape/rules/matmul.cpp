@@ -48,6 +48,9 @@ void fused_matmul(const NodeView& node) {
   }
 }
 
+/// The nodes that it stands for stay in the graph for their rules.
+void gathered_matmul(const NodeView& node) { node.set_shape(0, node.integers(3)); }
+
 }  // namespace
 
 GemmParameters gemm_parameters(const Attributes& given) {
@@ -83,6 +86,7 @@ std::vector<Rule> matmul_rules() {
       {"Gemm", gemm},
       {"MatMul", matmul},
       {"com.microsoft.FusedMatMul", fused_matmul},
+      {"onnxrun.GatheredMatMul", gathered_matmul},
       {"onnxrun.Linear", matmul},
   };
 }

@@ -136,3 +136,40 @@ def test_a_fault_names_the_node_that_the_user_wrote():
         session.run(runs[0] | {"c": runs[1]["c"]})
     with pytest.raises(onnxrun.Error, match="MatMul 'last'"):
         session.run(runs[0] | {"v": runs[1]["v"]})
+
+
+RELATIVE = """t = Transpose<perm = [0, 2, 1]>(b) s = MatMul(a, t) sizes = Shape(like)
+    e = Expand(i, sizes) y = GatherElements<axis = -1>(s, e)"""
+
+
+def relative(draw, batch, rows, columns, width, corner=0):
+    depth, low = draw.pick(1, 5, 32), draw.int(-columns, columns - 1)
+    shape = [draw.pick(1, batch - corner), draw.pick(1, rows - corner), draw.pick(1, width)]
+    return {
+        "a": normal(batch, rows, depth),
+        "b": normal(draw.pick(1, batch), columns, depth, seed=1),
+        "i": draw.rng.integers(low, min(low + 90, columns), shape),
+        "like": normal(batch - corner, rows - corner, width),
+    }
+
+
+@seeds(10)
+def test_a_gather_from_a_product_is_one_node(operators, seed):
+    draw = Draw(seed)
+    sizes = (3, 40, 200, 40), (1, 90, 70, 130), (9, 2, 1, 3), (4, 15, 33, 7, 1)
+    runs = [relative(draw, *each) for each in sizes]
+    assert operators(RELATIVE, runs, threads=draw.pick(*THREADS)) == ["GatheredMatMul"]
+
+
+@pytest.mark.parametrize(("axis", "outputs"), [("1", "y"), ("-1", "y, s")])
+def test_any_other_gather_from_a_product_stays(operators, axis, outputs):
+    runs = [relative(Draw(0), 2, 9, 9, 9)]
+    assert "GatherElements" in operators(RELATIVE.replace("-1", axis), runs, outputs)
+
+
+def test_a_gather_from_a_product_checks_its_indices():
+    runs = [relative(Draw(0), 2, n, n, n) for n in (9, 7)]
+    session = load(model_for(RELATIVE, runs))
+    with pytest.raises(onnxrun.Error, match=r"GatherElements.* index 9\b") as caught:
+        session.run(runs[0] | {"i": np.full_like(runs[0]["i"], 9)})
+    assert "rewrit" not in str(caught.value)

@@ -34,8 +34,7 @@ uint8_t to_byte(double quotient, int zero_point, bool is_signed) {
 }
 
 template <class Input>
-void check_integer_product(int64_t rows, int64_t width) {
-  constexpr int64_t depth = 76;
+void check_integer_product(int64_t rows, int64_t width, int64_t depth, int64_t x_stride) {
   constexpr int64_t per_word = 4 / sizeof(Input);
   const int64_t stride = panel_width();
   const auto x = integers<Input>(rows * depth, 0, UINT8_MAX);
@@ -54,7 +53,7 @@ void check_integer_product(int64_t rows, int64_t width) {
     for (int64_t c = 0; c < width; ++c) {
       int32_t sum = offsets[c] - (by_row[row] * by_column[c]);
       for (int64_t k = 0; k < depth; ++k)
-        sum += x[(row * depth) + k] *
+        sum += x[(row * x_stride) + k] *
                weights[(k / per_word * per_word * stride) + (per_word * c) + (k % per_word)];
       expected_sums[(row * stride) + c] = sum;
       expected_bytes[(row * stride) + c] = to_byte(sum * 0x1p-12, -9, true);
@@ -67,7 +66,7 @@ void check_integer_product(int64_t rows, int64_t width) {
          .y = y,
          .count = rows,
          .per_word = per_word,
-         .x_stride = depth,
+         .x_stride = x_stride,
          .y_stride = stride,
          .length = depth},
         {weights.data(), width},
@@ -83,8 +82,12 @@ TEST(Integers, ProductsAreExact) {
   for_each_target([] {
     for (const int64_t rows : {1, 2, 6, 21}) {
       for (int64_t width = 1; width <= panel_width(); ++width) {
-        check_integer_product<int16_t>(rows, width);
-        if (simd::inputs_per_word() == 4) check_integer_product<uint8_t>(rows, width);
+        // The second has rows that overlap as windows do.
+        for (const auto [depth, stride] : {std::array{76, 76}, {60, 20}}) {
+          check_integer_product<int16_t>(rows, width, depth, stride);
+          if (simd::inputs_per_word() == 4)
+            check_integer_product<uint8_t>(rows, width, depth, stride);
+        }
       }
     }
   });
