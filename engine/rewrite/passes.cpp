@@ -50,10 +50,10 @@ constexpr auto passes = std::to_array<Pass>({
     {.name = "activations", .on_graph = fuse_activations},
     {.name = "masked_attention", .on_graph = fuse_masked_attention},
     {.name = "attention", .on_graph = fuse_attention},
-    {.name = "gathers", .on_graph = fuse_gathers},
     {.name = "operands", .on_graph = fuse_operands},
     {.name = "epilogues", .on_graph = fuse_epilogues},
     {.name = "expansions", .on_graph = fuse_expansions, .is_native = true},
+    {.name = "gathers", .on_graph = fuse_gathers},
     {.name = "fold", .on_model = fold_all, .is_needed_for = repeats_heads},
     {.name = "free_slices", .on_model = free_slices},
 });

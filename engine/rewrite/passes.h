@@ -34,9 +34,9 @@ void fuse_normalizations(Editor& editor);
 void fuse_activations(Editor& editor);
 void fuse_masked_attention(Editor& editor);
 void fuse_attention(Editor& editor);
-void fuse_gathers(Editor& editor);
 void fuse_operands(Editor& editor);
 void fuse_epilogues(Editor& editor);
 void fuse_expansions(Editor& editor);
+void fuse_gathers(Editor& editor);
 
 }  // namespace onnxrun

@@ -225,6 +225,19 @@ class BlockedAttention : Batch {
     return round_up(keys_.size + values_.size + (block_rows * score_stride_), simd::most_lanes);
   }
 
+  /// A head's rows lie far apart, and often in another core's cache, so the CPU foresees none.
+  static void prefetch_rows(const Call& call, const Operand& operand, int64_t head, int64_t first,
+                            int64_t count) {
+    if (operand.strides.back() != 1 || count <= 0) return;
+    const auto* rows = row_of<float>(call, operand, head, first);
+    const int64_t stride = row_stride(operand);
+    const int64_t width = operand.shape.back();
+    for (int64_t row = 0; row < count; ++row) {
+      for (int64_t i = 0; i < width; i += simd::most_lanes)
+        __builtin_prefetch(rows + (row * stride) + i, 0, 2);
+    }
+  }
+
   /// The top left corner of a matrix, as far as it is needed.
   static void pack(const Call& call, const Operand& operand, int64_t head,
                    const PanelLayout& layout, int64_t depth, int64_t columns, float* to) {
@@ -278,6 +291,7 @@ class BlockedAttention : Batch {
     float* packed_keys = scores + (block_rows * score_stride_);
     float* packed_values = packed_keys + keys_.size;
     const int64_t needed = visible(call, head, first + count - 1);
+    prefetch_rows(call, of.q, head, first, std::min(block_rows, count));
     pack(call, of.k, head, keys_, keys_.depth, needed, packed_keys);
     if (needed > 0) pack(call, of.v, head, values_, needed, values_.columns, packed_values);
 
@@ -293,6 +307,9 @@ class BlockedAttention : Batch {
         for (int64_t i = 0; i < height; ++i) std::fill_n(y + (i * y_stride), values_.columns, 0);
         continue;
       }
+      prefetch_rows(call, of.q, head, first + row + height,
+                    std::min(block_rows, count - row - height));
+      prefetch_rows(call, of.y, head, first + row, height);
       block.score({queries + (row * row_stride(of.q)), height, row_stride(of.q), keys_.depth},
                   keys_, packed_keys);
       std::array<float, block_rows> totals;
@@ -344,41 +361,9 @@ class StreamingAttention : Batch {
   }
 
   void operator()(const Call& call) const {
-    auto* const sources = call.at<Source>(sources_);
-    for (int64_t i = 0; i < queries_; ++i) {
-      sources[i] = {row_of<float>(call, of.q, i / rows, i % rows),
-                    row_of<float>(call, of.k, i / rows, 0), row_of<float>(call, of.v, i / rows, 0),
-                    call.at<float>(scores_) + (i * score_stride_),
-                    visible(call, i / rows, i % rows)};
-    }
-    for_each_strip(sources, [&](int64_t, int64_t i, int64_t first, int64_t count) {
-      const int64_t stride = of.k.strides.back();
-      simd::dot_rows(sources[i].query,
-                     {sources[i].keys + (first * stride), count, stride, of.q.shape.back()},
-                     sources[i].scores + first);
-    });
-    parallel_for(queries_, 2 * of.most_keys, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        ScoreBlock block(*this, call, i / rows, i % rows, sources[i].scores, score_stride_);
-        if (block.advance(1) == 0) continue;
-        block.score_products();
-        block.exponentiate(&sources[i].total);
-      }
-    });
-
-    auto* const sums = call.at<float>(sums_);
-    std::fill_n(sums, parts_ * queries_ * width_, 0);
-    for_each_strip(sources, [&](int64_t part, int64_t i, int64_t first, int64_t count) {
-      const int64_t stride = row_stride(of.v);
-      simd::accumulate_rows(sources[i].scores + first,
-                            {sources[i].values + (first * stride), count, stride, width_},
-                            sums + (((part * queries_) + i) * width_));
-    });
-    for (int64_t i = 0; i < queries_; ++i) {
-      auto* const y = row_of<float>(call, of.y, i / rows, i % rows);
-      simd::fold_columns(Binary::add, sums + (i * width_), parts_, queries_ * width_, y, width_);
-      simd::divide_rows(y, 0, 1, width_, &sources[i].total);
-    }
+    // So few keys stay cached in any order, and are too few to be shared out.
+    constexpr int64_t few_keys = 64;
+    of.most_keys <= few_keys ? attend_by_query(call) : attend_by_strip(call);
   }
 
  private:
@@ -390,6 +375,68 @@ class StreamingAttention : Batch {
     int64_t seen;
     float total = 1;
   };
+
+  Source source_of(const Call& call, int64_t i) const {
+    return {row_of<float>(call, of.q, i / rows, i % rows), row_of<float>(call, of.k, i / rows, 0),
+            row_of<float>(call, of.v, i / rows, 0), call.at<float>(scores_) + (i * score_stride_),
+            visible(call, i / rows, i % rows)};
+  }
+
+  void multiply_keys(const Source& source, int64_t first, int64_t count) const {
+    const int64_t stride = of.k.strides.back();
+    simd::dot_rows(source.query, {source.keys + (first * stride), count, stride, of.q.shape.back()},
+                   source.scores + first);
+  }
+
+  void weigh(const Call& call, int64_t i, Source& source) const {
+    ScoreBlock block(*this, call, i / rows, i % rows, source.scores, score_stride_);
+    if (block.advance(1) == 0) return;
+    block.score_products();
+    block.exponentiate(&source.total);
+  }
+
+  void add_values(const Source& source, int64_t first, int64_t count, float* sums) const {
+    const int64_t stride = row_stride(of.v);
+    simd::accumulate_rows(source.scores + first,
+                          {source.values + (first * stride), count, stride, width_}, sums);
+  }
+
+  void attend_by_query(const Call& call) const {
+    parallel_tasks(parts_, parts_, [&](int64_t part, Worker) {
+      for (int64_t i = queries_ * part / parts_; i < queries_ * (part + 1) / parts_; ++i) {
+        Source source = source_of(call, i);
+        auto* const y = row_of<float>(call, of.y, i / rows, i % rows);
+        std::fill_n(y, width_, 0);
+        if (source.seen == 0) continue;
+        multiply_keys(source, 0, source.seen);
+        weigh(call, i, source);
+        add_values(source, 0, source.seen, y);
+        simd::divide_rows(y, 0, 1, width_, &source.total);
+      }
+    });
+  }
+
+  void attend_by_strip(const Call& call) const {
+    auto* const sources = call.at<Source>(sources_);
+    for (int64_t i = 0; i < queries_; ++i) sources[i] = source_of(call, i);
+    for_each_strip(sources, [&](int64_t, int64_t i, int64_t first, int64_t count) {
+      multiply_keys(sources[i], first, count);
+    });
+    parallel_for(queries_, 2 * of.most_keys, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) weigh(call, i, sources[i]);
+    });
+
+    auto* const sums = call.at<float>(sums_);
+    std::fill_n(sums, parts_ * queries_ * width_, 0);
+    for_each_strip(sources, [&](int64_t part, int64_t i, int64_t first, int64_t count) {
+      add_values(sources[i], first, count, sums + (((part * queries_) + i) * width_));
+    });
+    for (int64_t i = 0; i < queries_; ++i) {
+      auto* const y = row_of<float>(call, of.y, i / rows, i % rows);
+      simd::fold_columns(Binary::add, sums + (i * width_), parts_, queries_ * width_, y, width_);
+      simd::divide_rows(y, 0, 1, width_, &sources[i].total);
+    }
+  }
 
   /// Calls `body(part, query, first, count)` for runs of keys that stay cached for the next query.
   template <class Body>

@@ -45,13 +45,17 @@ size_t add_product(Routine& routine, const Product& product, const BindContext* 
     routine.copy(product.bias.value_or(routine.scalar(product.y.type, 0)), product.y);
     return 0;
   }
-  if (product.y.type == DType::float32) {
+  if (product.y.type == DType::float32 && !is_tiny(product)) {
     add_unpacked_product(routine, product,
                          node != nullptr ? Epilogue(*node, routine, product.bias, {})
                                          : Epilogue(routine, product.bias));
     return node != nullptr ? post_ops(node->node()).size() : 0;
   }
-  visit_compute_type(product.y.type, [&]<class T>(T) { add_plain_product<T>(routine, product); });
+  if (product.y.type == DType::float32) {
+    add_tiny_product(routine, product);
+  } else {
+    visit_compute_type(product.y.type, [&]<class T>(T) { add_plain_product<T>(routine, product); });
+  }
   if (product.bias) add_binary(routine, Binary::add, product.y, *product.bias, product.y);
   return 0;
 }

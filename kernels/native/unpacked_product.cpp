@@ -1,6 +1,7 @@
 #include "kernels/native/unpacked_product.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "graph/core/rounding.h"
@@ -205,6 +206,47 @@ class Streaming : Matrices {
   int64_t parts_;
 };
 
+/// For a right operand of 2 to 4 rows and columns, as in geometry. It stays in the registers.
+class Tiny : Matrices {
+ public:
+  explicit Tiny(const Product& product) : Matrices(product, {}) {}
+
+  void operator()(const Call& call) const {
+    using Loop = void (Tiny::*)(const float*, const float*, float*, int64_t) const;
+    static constexpr std::array<std::array<Loop, 3>, 3> loops = {{
+        {&Tiny::multiply<2, 2>, &Tiny::multiply<2, 3>, &Tiny::multiply<2, 4>},
+        {&Tiny::multiply<3, 2>, &Tiny::multiply<3, 3>, &Tiny::multiply<3, 4>},
+        {&Tiny::multiply<4, 2>, &Tiny::multiply<4, 3>, &Tiny::multiply<4, 4>},
+    }};
+    const Loop loop = loops.at(depth_ - 2).at(columns_ - 2);
+    const int64_t parts = count_ >= 4 * threads_ ? 1 : std::min(4 * threads_, rows_);
+    for_each_part(parts, [&](int64_t matrix, int64_t part, Worker) {
+      const int64_t first = rows_ * part / parts;
+      (this->*loop)(matrix_of(call, a_, matrix) + (first * row_stride(a_)),
+                    matrix_of(call, b_, matrix),
+                    call.at<float>(y_) + (((matrix * rows_) + first) * columns_),
+                    (rows_ * (part + 1) / parts) - first);
+    });
+  }
+
+ private:
+  template <int depth, int columns>
+  void multiply(const float* a, const float* b, float* y, int64_t count) const {
+    std::array<std::array<float, 4>, depth> right{};
+    for (int64_t i = 0; i < int64_t{depth} * columns; ++i)
+      right[i / columns][i % columns] =
+          b[(i / columns * row_stride(b_)) + (i % columns * b_.strides.back())];
+    const int64_t stride = row_stride(a_);
+    for (int64_t row = 0; row < count; ++row) {
+      std::array<float, 4> sums{};
+      for (int k = 0; k < depth; ++k) {
+        for (int c = 0; c < 4; ++c) sums[c] += a[(row * stride) + k] * right[k][c];
+      }
+      for (int c = 0; c < columns; ++c) y[(row * columns) + c] = sums[c];
+    }
+  }
+};
+
 /// With its last two axes swapped.
 Operand transposed_matrices(const Operand& operand) {
   Layout order = spelled_out({}, operand.rank());
@@ -222,6 +264,18 @@ Operand as_float32(Routine& routine, const Operand& given) {
 }
 
 }  // namespace
+
+bool is_tiny(const Product& product) {
+  const auto [least, most] = std::minmax({product.depth(), product.columns()});
+  return least >= 2 && most <= 4;
+}
+
+void add_tiny_product(Routine& routine, Product product) {
+  product.a = as_float32(routine, product.a);
+  product.b = as_float32(routine, product.b);
+  if (product.a.strides.back() != 1) product.a = routine.read_as(product.a, DType::float32);
+  routine.add("loop", Tiny(product));
+}
 
 void add_unpacked_product(Routine& routine, Product product, Epilogue epilogue) {
   // One column would fill one lane. Transposed it is one row, and lies in memory just the same.

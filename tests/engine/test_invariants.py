@@ -43,9 +43,14 @@ def test_values_that_change_at_one_size_are_followed():
 
 
 def test_only_a_part_is_made_anew():
-    body = POSITIONS + """k = Shape<end = 1>(z) o = ConstantOfShape<value = float[1] {2}>(k)
+    body = (
+        POSITIONS
+        + """k = Shape<end = 1>(z) o = ConstantOfShape<value = float[1] {2}>(k)
         t = ReduceSum(o) e = Mul(m, t) y = Add(e, x)"""
-    runs = [{"x": normal(n, n), "z": normal(k)} for n, k in ((9, 2), (9, 3), (9, 3), (8, 3), (9, 2))]
+    )
+    runs = [
+        {"x": normal(n, n), "z": normal(k)} for n, k in ((9, 2), (9, 3), (9, 3), (8, 3), (9, 2))
+    ]
     check(body, runs, **WEIGHTS)
 
 

@@ -55,7 +55,10 @@ def test_shifted_windows(operators, seed):
     size = draw.pick(1, 3, 4, 8, 20)
     runs = [
         heads(batch, queries, keys, size)
-        | {"bias": normal(1, 3, queries, keys), "mask": -100 * np.float32(flags(2, 1, queries, keys))}
+        | {
+            "bias": normal(1, 3, queries, keys),
+            "mask": -100 * np.float32(flags(2, 1, queries, keys)),
+        }
         for batch, queries, keys in ((2, 27, 27), (6, *draw.ints(2, 1, 150)), (4, 1, 70))
     ]
     assert operators(PRODUCT + SHIFTED + WEIGHING, runs, threads=draw.pick(*THREADS)) == FUSED
@@ -173,3 +176,16 @@ def test_a_gather_from_a_product_checks_its_indices():
     with pytest.raises(onnxrun.Error, match=r"GatherElements.* index 9\b") as caught:
         session.run(runs[0] | {"i": np.full_like(runs[0]["i"], 9)})
     assert "rewrit" not in str(caught.value)
+
+
+@seeds(10)
+def test_a_gather_of_one_index_goes_before_its_transpose(seed):
+    draw = Draw(seed)
+    perm, axis = [int(each) for each in draw.permutation(4)], draw.int(-4, 3)
+    body = f"""r = Reshape(x, target) t = Transpose<perm = {perm}>(r)
+               y = Gather<axis = {axis}>(t, first) z = Gather<axis = {axis}>(t, other)"""
+    weights = {"target": np.int64([0, 3, 2, 4]), "first": np.int64(-1)}
+    weights["other"] = draw.pick(np.int64(1), np.int64([1]))
+    check(
+        body, [{"x": normal(5, 24)}, {"x": normal(2, 24)}], draw.pick("y, z", "y, z, t"), **weights
+    )

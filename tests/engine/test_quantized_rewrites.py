@@ -243,7 +243,10 @@ def test_dynamic_quantization_of_a_convolution(operators, group, outputs, expect
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 def test_an_activation_between_conversions_is_a_table(operators, activation, dtype):
     draw = Draw(0)
-    weights = parameters(draw, dtype, [1], []) | {"y_scale": np.float32(0.03), "low": np.float32(-1)}
+    weights = parameters(draw, dtype, [1], []) | {
+        "y_scale": np.float32(0.03),
+        "low": np.float32(-1),
+    }
     body = f"{REAL} r = {activation} {QUANTIZED}"
     assert operators(body, images(draw, 5, dtype), weights) == ["Lookup"]
     assert "Lookup" not in operators(body, images(draw, 5, dtype), weights, "y, r")
@@ -254,7 +257,10 @@ def test_an_activation_between_conversions_is_a_table(operators, activation, dty
 @seeds(4)
 def test_a_concat_between_conversions_joins_bytes(operators, seed):
     draw = Draw(seed)
-    weights = parameters(draw, np.int8, [1], []) | {"y_zero": np.int8(3), "y_scale": np.float32(0.1)}
+    weights = parameters(draw, np.int8, [1], []) | {
+        "y_zero": np.int8(3),
+        "y_scale": np.float32(0.1),
+    }
     body = f"{REAL} b = DequantizeLinear(x, y_scale, y_zero) r = Concat<axis = 1>(a, b) {QUANTIZED}"
     runs = images(draw, 5, np.int8)
     assert operators(body, runs, weights) == ["Lookup", "Concat"]
