@@ -35,6 +35,11 @@ def test_a_mask_is_made_once_for_each_size(repeated):
     assert repeated(body, runs) == ["Add", "Mul"]
 
 
+def test_nothing_is_kept_under_a_memory_limit(repeated):
+    body, runs = POSITIONS + "y = Add(m, x)", squares(40, 30)
+    assert "Sin" in repeated(body, runs, "y", "--memory-limit", 10**6)
+
+
 def test_values_that_change_at_one_size_are_followed():
     """The sizes of the mask stay, but the size from which it is made does not."""
     body = """sizes = Shape(x) f = Cast<to = 1>(sizes) c = Unsqueeze(f, last) d = Sub(c, f)

@@ -53,7 +53,8 @@ def test_constants_are_folded(steps):
 
 def test_a_constant_that_would_be_huge_is_not_folded(steps):
     body = "t = Tile(b, n) y = Add(x, t)"
-    assert steps(body, [{"x": normal(1)}], n=np.int64([1 << 17])) == ["Tile", "Add"]
+    # As an output it is not kept from run to run either.
+    assert steps(body, [{"x": normal(1)}], "y, t", n=np.int64([1 << 17])) == ["Tile", "Add"]
 
 
 def test_shape_arithmetic_reaches_no_kernel(steps):
