@@ -44,7 +44,7 @@ class ScoreTracer {
     if (axis != -1 && std::cmp_not_equal(axis + 1, rank(softmax->input(0)))) return;
     constexpr int longest_path = 12;
     const std::optional<ScorePath> path = trace(softmax->input(0), longest_path);
-    if (!path || !(path->is_intricate || reshape != nullptr || is_measured(weights))) return;
+    if (!path || (!path->is_intricate && reshape == nullptr && !is_measured(weights))) return;
 
     const auto shape_of = [&](ValueId id) { return editor_.insert_before(root, "Shape", {id}); };
     Node fused = successor_of(root, "onnxrun.MaskedAttention",

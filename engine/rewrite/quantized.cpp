@@ -9,6 +9,7 @@
 #include "graph/core/memory.h"
 #include "graph/core/narrow.h"
 #include "graph/core/rounding.h"
+#include "graph/core/types.h"
 #include "shape/rules/parameters.h"
 
 namespace onnxrun {
