@@ -28,7 +28,12 @@ class StreamingAttention : AttentionBatch {
   void operator()(const Call& call) const {
     // So few keys stay cached in any order, and are too few to be shared out.
     constexpr int64_t few_keys = 64;
-    of.most_keys <= few_keys ? attend_by_query(call) : attend_by_strip(call);
+    // Where each head lies in one piece, going query by query reads the memory in order.
+    const bool has_many_whole_heads = of.k.strides.back() == of.q.shape.back() &&
+                                      queries_ >= 4 * parts_ &&
+                                      of.most_keys * width_ <= cached_floats;
+    of.most_keys <= few_keys || has_many_whole_heads ? attend_by_query(call)
+                                                     : attend_by_strip(call);
   }
 
  private:
