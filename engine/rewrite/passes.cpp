@@ -13,8 +13,8 @@ namespace {
 
 struct Pass {
   std::string_view name;
-  /// One of these is set. One inference serves all passes on graphs in a row, so later ones know
-  /// nothing of the values that they add, unless those are constants.
+  /// One of these is set. One inference serves all passes on graphs in a row, so later ones have
+  /// no facts of the values that such a pass adds, unless those are constants.
   void (*on_model)(Model& model) = nullptr;
   void (*on_graph)(Editor& editor) = nullptr;
   /// If set, the pass runs only on a model that has such a node.
@@ -47,6 +47,7 @@ constexpr auto passes = std::to_array<Pass>({
     {.name = "widen_halves", .on_model = widen_halves},
     {.name = "fold", .on_model = fold_but_keep_quantized},
     {.name = "quantized", .on_graph = fuse_quantized, .is_needed_for = is_quantized},
+    {.name = "lookups", .on_graph = fuse_lookups, .is_needed_for = is_quantized},
     {.name = "fold", .on_model = fold_all, .is_needed_for = is_quantized},
     {.name = "correct_phases", .on_graph = correct_phases},
     {.name = "group_normalizations",
@@ -56,10 +57,12 @@ constexpr auto passes = std::to_array<Pass>({
     {.name = "fold", .on_model = fold_all, .is_needed_for = is_group_norm},
     {.name = "normalizations", .on_graph = fuse_normalizations},
     {.name = "activations", .on_graph = fuse_activations},
+    {.name = "masked_attention", .on_graph = fuse_masked_attention},
     {.name = "attention", .on_graph = fuse_attention},
     {.name = "operands", .on_graph = fuse_operands},
     {.name = "epilogues", .on_graph = fuse_epilogues},
     {.name = "expansions", .on_graph = fuse_expansions, .is_native = true},
+    {.name = "gathers", .on_graph = fuse_gathers},
     {.name = "block_convolutions",
      .on_graph = fuse_block_convolutions,
      .is_native = true,
@@ -101,9 +104,10 @@ std::vector<std::string> optimize(Model& model, const KernelOptions& options) {
         auto added = static_cast<ValueId>(model.values.size());
         Editor editor(model, graph, known, missed);
         pass.on_graph(editor);
-        for (; added < std::ssize(model.values); ++added)
-          known.set(added,
-                    model.constant(added) != nullptr ? Fact::of(*model.constant(added)) : Fact{});
+        for (; added < std::ssize(model.values); ++added) {
+          const Tensor* constant = model.constant(added);
+          known.set(added, constant != nullptr ? Fact::of(*constant) : Fact{});
+        }
       });
     }
     if (verifier) verifier->verify(pass.name);

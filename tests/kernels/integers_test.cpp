@@ -34,8 +34,7 @@ uint8_t to_byte(double quotient, int zero_point, bool is_signed) {
 }
 
 template <class Input>
-void check_integer_product(int64_t rows, int64_t width) {
-  constexpr int64_t depth = 76;
+void check_integer_product(int64_t rows, int64_t width, int64_t depth, int64_t x_stride) {
   constexpr int64_t per_word = 4 / sizeof(Input);
   const int64_t stride = panel_width();
   const auto x = integers<Input>(rows * depth, 0, UINT8_MAX);
@@ -54,7 +53,7 @@ void check_integer_product(int64_t rows, int64_t width) {
     for (int64_t c = 0; c < width; ++c) {
       int32_t sum = offsets[c] - (by_row[row] * by_column[c]);
       for (int64_t k = 0; k < depth; ++k)
-        sum += x[(row * depth) + k] *
+        sum += x[(row * x_stride) + k] *
                weights[(k / per_word * per_word * stride) + (per_word * c) + (k % per_word)];
       expected_sums[(row * stride) + c] = sum;
       expected_bytes[(row * stride) + c] = to_byte(sum * 0x1p-12, -9, true);
@@ -67,7 +66,7 @@ void check_integer_product(int64_t rows, int64_t width) {
          .y = y,
          .count = rows,
          .per_word = per_word,
-         .x_stride = depth,
+         .x_stride = x_stride,
          .y_stride = stride,
          .length = depth},
         {weights.data(), width},
@@ -83,9 +82,59 @@ TEST(Integers, ProductsAreExact) {
   for_each_target([] {
     for (const int64_t rows : {1, 2, 6, 21}) {
       for (int64_t width = 1; width <= panel_width(); ++width) {
-        check_integer_product<int16_t>(rows, width);
-        if (simd::inputs_per_word() == 4) check_integer_product<uint8_t>(rows, width);
+        // The second has rows that overlap as windows do.
+        for (const auto [depth, stride] : {std::array{76, 76}, {60, 20}}) {
+          check_integer_product<int16_t>(rows, width, depth, stride);
+          if (simd::inputs_per_word() == 4)
+            check_integer_product<uint8_t>(rows, width, depth, stride);
+        }
       }
+    }
+  });
+}
+
+TEST(Integers, EveryByteIsLookedUp) {
+  const auto table = integers<uint8_t>(UINT8_MAX + 1, 0, UINT8_MAX);
+  std::vector<uint8_t> x(777);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<uint8_t>(i * 37);
+  std::vector<uint8_t> expected(x.size() + 64, unwritten);
+  std::ranges::transform(x, expected.begin(), [&](uint8_t byte) { return table[byte]; });
+  for_each_target([&] {
+    std::vector<uint8_t> y(expected.size(), unwritten);
+    simd::look_up(x.data(), table.data(), y.data(), std::ssize(x));
+    EXPECT_EQ(y, expected);
+  });
+}
+
+void check_byte_columns(int64_t rows, int64_t columns, bool is_signed) {
+  const auto x = integers<uint8_t>(rows * columns, 0, UINT8_MAX);
+  const auto means = integers<float>(columns, 0, UINT8_MAX);
+  const auto shifts = integers<float>(columns, -9, 9, 1);
+  const std::vector<float> factors(columns, 0.75F);
+  std::vector<int32_t> expected_sums(2 * columns);
+  std::vector<uint8_t> expected(x.size() + 16, unwritten);
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    const int value = is_signed ? static_cast<int8_t>(x[i]) + 128 : x[i];
+    const int64_t c = i % columns;
+    expected_sums[c] += value;
+    expected_sums[columns + c] += value * value;
+    expected[i] = to_byte(((value - double{means[c]}) * factors[c]) + shifts[c], 5, !is_signed);
+  }
+  const simd::ByteMatrix matrix{x.data(), rows, columns, is_signed};
+  std::vector<int32_t> sums(2 * columns);
+  std::vector<uint8_t> y(expected.size(), unwritten);
+  simd::sum_byte_columns(matrix, sums.data(), sums.data() + columns);
+  simd::normalize_byte_columns(matrix, means.data(), factors.data(), shifts.data(),
+                               {1, 5, !is_signed}, y.data());
+  EXPECT_EQ(sums, expected_sums);
+  EXPECT_EQ(y, expected);
+}
+
+TEST(Integers, ColumnsOfBytesAreSummedAndNormalized) {
+  for_each_target([] {
+    for (const int64_t columns : {1, 16, 37}) {
+      check_byte_columns(7, columns, true);
+      check_byte_columns(simd::ByteMatrix::most_rows, columns, false);
     }
   });
 }
