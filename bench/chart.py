@@ -1,4 +1,4 @@
-"""Draw docs/speed.svg from the first table of docs/benchmarks.md."""
+"""Draw docs/speed.svg from the section on latency in docs/benchmarks.md."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
-LEFT, TOP, ROW, PIXELS_PER_UNIT = 130, 34, 24, 200
+LEFT, TOP, ROW, PIXELS_PER_UNIT = 130, 34, 22, 120
 
 
 def ratios() -> dict[str, float]:
-    table = (DOCS / "benchmarks.md").read_text().split("| Ratio |")[1].split("| geometric")[0]
-    return {name: float(x) for name, x in re.findall(r"^\| (\w+) .* ([\d.]+) \|$", table, re.M)}
+    section = (DOCS / "benchmarks.md").read_text().split("## Latency")[1].split("\n#")[0]
+    rows = re.findall(r"^\| (\w+) \|.* ([\d.]+) \|$", section, re.M)
+    return {name: float(ratio) for name, ratio in rows}
 
 
 def draw(bars: dict[str, float]) -> str:

@@ -110,8 +110,10 @@ def report(results: dict[str, Standings], options: argparse.Namespace) -> None:
     for group, members in GROUPS.items():
         if chosen := {name: results[name] for name in members if name in results}:
             report_latency(chosen)
-            if group == "main":
-                report_costs(chosen)
+    if fixed := {name: each for name, each in results.items() if not WORKLOADS[name].changes_shape}:
+        mean = geometric_mean(map(ratio, fixed.values()))
+        print(f"\nOver all {len(fixed)} workloads of a fixed shape, the geometric mean is {mean:.2f}.")
+        report_costs(fixed)
 
 
 def main() -> None:

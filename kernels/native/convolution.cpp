@@ -3,6 +3,7 @@
 #include "graph/core/memory.h"
 #include "kernels/compose/arithmetic.h"
 #include "kernels/native/channel_norm.h"
+#include "kernels/simd/sliding.h"
 
 namespace onnxrun {
 namespace {
@@ -39,6 +40,10 @@ bool Filters::is_channelwise() const {
   if (in_channels == 1) return out_channels == 1 || 2 * out_channels < lanes;
   return in_channels == out_channels && in_channels < lanes && lanes % in_channels == 0 &&
          taps <= most_masked_taps;
+}
+
+bool Filters::are_few() const {
+  return groups * out_channels <= std::min(simd::most_planar_filters, simd::registers().lanes - 1);
 }
 
 double convolution_flops(const BindContext& node, bool is_transposed) {

@@ -35,6 +35,8 @@ struct Filters {
 
   /// Whether vectors can run across the groups, as in a depthwise convolution.
   bool is_channelwise() const;
+  /// Whether vectors across all the filters would be mostly idle.
+  bool are_few() const;
 };
 
 /// The floating-point operations of a direct computation.

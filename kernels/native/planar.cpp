@@ -312,12 +312,10 @@ Prepared planar(const PrepareContext& node, const std::optional<Filters>& filter
     if (axis.dilation > 8 || axis.stride > std::min(longest_stride, axis.kernel.number()))
       return nullptr;
   }
-  const int64_t count = filters->groups * filters->out_channels;
-  const bool are_few = count <= simd::most_planar_filters && count < simd::registers().lanes;
   // Such sums are so short that reordering the result would take longer.
   const bool ends_graph = node.makes_output() && filters->groups * filters->in_channels <= 4 &&
                           filters->in_channels * filters->taps <= 64;
-  return are_few || ends_graph ? std::make_shared<Planar>(is_transposed) : nullptr;
+  return filters->are_few() || ends_graph ? std::make_shared<Planar>(is_transposed) : nullptr;
 }
 
 }  // namespace

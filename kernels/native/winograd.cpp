@@ -1,10 +1,8 @@
 // Convolution by Winograd's algorithm. A block of the input is transformed axis by axis, in long
 // runs. Each point is then a matrix product over the channels, and over the taps of direct axes.
 #include <algorithm>
-#include <cstring>
-#include <numeric>
 
-#include "kernels/native/channel_norm.h"
+#include "kernels/native/convolution_input.h"
 #include "kernels/native/winograd_plan.h"
 
 namespace onnxrun {
@@ -33,55 +31,6 @@ struct Volumes {
   int64_t count;
   int64_t channels;
   Triple sizes;
-};
-
-/// The data of a Conv, or what an onnxrun.BlockConv makes of its own: normalised, or concatenated.
-class ConvolutionInput {
- public:
-  ConvolutionInput(const BindContext& node, Routine& routine) {
-    const auto given = [&](std::string_view name) {
-      const auto input = node.node().schema->input_named(name);
-      return input && node.has_input(*input) ? input : std::nullopt;
-    };
-    const Layout layout = channels_last(node.rank(0));
-    const Operand x = parts_.emplace_back(routine.read_as(node.in(0), DType::float32, layout));
-    if (const auto second = given("X2"))
-      parts_.push_back(routine.read_as(node.in(*second), DType::float32, layout));
-    for (const Operand& part : parts_) channels_ += part.shape[1];
-    if (const auto scale = given("scale")) {
-      ChannelNorm norm = ChannelNorm::of(node, routine, x, *scale);
-      norm.post_ops = *node.attributes().find<std::vector<PostOp>>("prologue");
-      normalize_.emplace(node, routine, x, layout, norm);
-    }
-  }
-
-  bool is_staged() const { return normalize_ || parts_.size() > 1; }
-  Shape shape() const {
-    Shape whole = parts_[0].shape;
-    whole[1] = channels_;
-    return whole;
-  }
-
-  /// Some pixels of one image, channels-last. It uses the buffer if it is staged.
-  const float* read(const Call& call, int64_t offset, int64_t count, float* buffer) const {
-    if (!is_staged()) return call.at<float>(parts_[0].place) + offset;
-    if (normalize_) {
-      (*normalize_)(call, offset, count, buffer);
-      return buffer;
-    }
-    for (float* to = buffer; const Operand& part : parts_) {
-      const int64_t own = part.shape[1];
-      const float* from = call.at<float>(part.place) + (offset / channels_ * own);
-      simd::spread(simd::schemes[0], &from, to, 0, {own, count / channels_, own, channels_});
-      to += own;
-    }
-    return buffer;
-  }
-
- private:
-  std::vector<Operand> parts_;
-  int64_t channels_ = 0;
-  std::optional<Normalizer> normalize_;
 };
 
 /// What a block covers of one axis.
@@ -132,8 +81,6 @@ class WinogradAction {
   }
 
  private:
-  class Block;
-
   int64_t padded(int64_t channels) const {
     return axes_[2].is_direct() ? channels : round_up(channels, simd::registers().lanes);
   }

@@ -71,14 +71,16 @@ bool has_amx(const PrepareContext& node) { return node.options().cpu.has_amx; }
 bool is_faster_conv(const PrepareContext& node) {
   if (has_wider_vectors(node)) return true;
   const auto filters = Filters::of_conv(node);
-  if (!filters || filters->groups == 1 || filters->is_channelwise()) return false;
+  if (!filters || filters->groups == 1 || filters->is_channelwise() || filters->are_few())
+    return false;
   return 4 * filters->out_channels < simd::registers().lanes;
 }
 
 bool is_faster_conv_transpose(const PrepareContext& node) {
   if (has_wider_vectors(node)) return true;
   const auto filters = Filters::of_conv_transpose(node);
-  return filters && filters->groups > 1 && filters->in_channels * filters->out_channels > 1 &&
+  return filters && filters->groups > 1 && !filters->are_few() &&
+         filters->in_channels * filters->out_channels > 1 &&
          filters->out_channels < simd::registers().lanes;
 }
 

@@ -33,6 +33,8 @@ TEST_P(Native, MatrixProduct) {
 TEST_P(Native, DirectConvolution) {
   Sliding window = Sliding::random(draw, rank, std::array{70, 9, 3}[rank - 1]);
   window.strides[0] = 2;
+  // Or few channels in one dimension would be planar.
+  if (rank == 1) window.dilations[0] = 9;
   const int64_t groups = draw.one_of({1, 1, 3});
   const Shape input =
       joined({draw.between(1, 2), groups * draw.one_of({groups > 1 ? 2 : 1, 3, 9, 21})},
@@ -130,7 +132,7 @@ TEST_P(Native, ExpansionWithDepthwiseConvolution) {
 
 TEST_P(Native, Upsampling) {
   const Shape kernel = draw.several(rank, 1, 3);
-  const Tensor x = draw.tensor(joined({2, draw.one_of({1, 9})}, draw.several(rank, 1, 7)));
+  const Tensor x = draw.tensor(joined({2, draw.one_of({5, 9})}, draw.several(rank, 1, 7)));
   const Tensor w = draw.tensor(joined({x.shape()[1], draw.one_of({5, 16, 70})}, kernel));
   Shape shape = {2, w.shape()[1]};
   for (size_t i = 0; i < rank; ++i) shape.push_back(x.shape()[i + 2] * kernel[i]);

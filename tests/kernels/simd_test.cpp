@@ -322,31 +322,39 @@ TEST(SimdMoments, StayAccurateFarFromZero) {
 
 TEST(SimdMoments, FindASpecialValueAnywhere) { with_special_values(check_moments); }
 
-TEST(SimdMoments, AccumulateForEachColumn) {
-  for (const int64_t rows : {2, 3, 64}) {
+/// Takes in the first `split` elements of a matrix, and then the rest of its first `count`.
+void check_column_moments(Floats x, int64_t columns, int64_t split, int64_t count) {
+  if (columns > 2) x[0] = NAN;
+  Doubles expected(3 * columns);
+  for (int64_t c = 0; c < columns; ++c) {
+    const int64_t rows = (count - c + columns - 1) / columns;
+    expected[c] = static_cast<double>(rows);
+    std::tie(expected[columns + c], expected[(2 * columns) + c]) =
+        plain_moments(&x[c], rows, columns);
+  }
+  for_each_target([&] {
+    Floats moments = output(3 * columns);
+    std::fill_n(moments.begin(), 3 * columns, 0);
+    simd::accumulate_moments(x.data(), split, columns, moments.data());
+    simd::accumulate_moments(&x[split], count - split, columns, moments.data());
+    EXPECT_TRUE(matches(moments, expected, cancellation));
+  });
+}
+
+TEST(SimdMoments, AreTakenOfEachColumn) {
+  for (const int64_t rows : {1, 3, 64}) {
     for (const int64_t columns : lengths) {
       Floats x = noise(rows * columns, 100);
-      if (columns > 2) std::tie(x[0], x[1]) = std::pair(NAN, NAN);
-      // The last row is short.
-      const int64_t tail = columns / 2;
-      Doubles expected(3 * columns);
-      for (int64_t c = 0; c < columns; ++c) {
-        const int64_t count = rows - (c < tail ? 0 : 1);
-        expected[c] = static_cast<double>(count);
-        std::tie(expected[columns + c], expected[(2 * columns) + c]) =
-            plain_moments(&x[c], count, columns);
-      }
-      for_each_target([&] {
-        Floats moments = output(3 * columns);
-        std::fill_n(moments.begin(), 3 * columns, 0);
-        const int64_t first = rows / 2 * columns;
-        simd::accumulate_moments(x.data(), first, columns, moments.data());
-        simd::accumulate_moments(&x[first], ((rows - 1) * columns) + tail - first, columns,
-                                 moments.data());
-        EXPECT_TRUE(matches(moments, expected, cancellation));
-      });
+      if (columns > 2) x[1] = INFINITY;
+      check_column_moments(x, columns, 0, rows * columns);
     }
   }
+}
+
+TEST(SimdMoments, AccumulateOverRunsAndAShortLastRow) {
+  for (const int64_t columns : lengths)
+    check_column_moments(noise(64 * columns), columns, 21 * columns,
+                         (63 * columns) + (columns / 2));
 }
 
 TEST(SimdNormalize, ScalesAndShiftsRowsAndColumns) {
