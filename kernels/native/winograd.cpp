@@ -75,6 +75,7 @@ class WinogradAction {
   bool gives_moments() const { return sums_.has_value(); }
 
   void operator()(const Call& call) const {
+    std::fill_n(call.at<float>(zeros_.place), zeros_.size(), 0);
     parallel_tasks(y_.count * blocks(0) * blocks(1) * blocks(2), parts_,
                    [&](int64_t task, Worker worker) { Block(*this, call, task, worker).run(); });
     if (sums_) sums_->merge(call, static_cast<float*>(call.outputs[1]));
@@ -151,7 +152,7 @@ class WinogradAction {
     points_ = buffer(parts_, (lead_ + plane_points()) * point_stride_);
     positions_ = routine.temporary(DType::uint8,
                                    {parts_, round_up(block_rows(), 8), sizeof(simd::Position)});
-    zeros_ = routine.constant(Tensor(DType::float32, {read})).place;
+    zeros_ = buffer(1, read);
   }
 
   /// The work of one task.
@@ -216,7 +217,7 @@ class WinogradAction {
     }
 
     const float* input_row(int64_t plane, int64_t row, int slot, Worker helper) const {
-      if (!ranges_[0].holds(plane) || !ranges_[1].holds(row)) return call_.at<float>(of_.zeros_);
+      if (!ranges_[0].holds(plane) || !ranges_[1].holds(row)) return call_.at<float>(of_.zeros_.place);
       return of_.input_.read(call_, of_.x_.offset(image_, plane, row, ranges_[2].first_input),
                              run_read(), own(of_.staged_, helper) + (slot * of_.row_stride_));
     }
@@ -389,7 +390,7 @@ class WinogradAction {
   /// The rows of the input that one transform reads, unless those are read where they lie.
   Operand staged_;
   Operand positions_;
-  Place zeros_;
+  Operand zeros_;
 };
 
 class Winograd : public NativeConvolution {
