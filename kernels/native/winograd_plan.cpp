@@ -26,14 +26,15 @@ double noise_of(const simd::Scheme& scheme) {
 /// Whether its rounding errors and its filters stay within bounds.
 bool is_affordable(const WinogradPlan& plan, const Filters& filters) {
   static const double most_noise = 2 * std::pow(noise_of({4, 3}), 3);
-  constexpr int64_t most_growth = 4;
-  constexpr int64_t free_floats = 3 << 18;
+  // A stride leaves less to gain.
+  const int64_t most_growth = plan.axes[2].stride > 1 ? 2 : 4;
+  constexpr int64_t free_floats = 9 << 18;
   double noise = 1;
   for (const WinogradAxis& axis : plan.axes) noise *= noise_of(*axis.scheme);
   return noise <= most_noise &&
          plan.points() * plan.depth() * plan.columns() <=
-             (most_growth * filters.taps * filters.in_channels * filters.out_channels) +
-                 free_floats;
+             std::max(most_growth * filters.taps * filters.in_channels * filters.out_channels,
+                      free_floats);
 }
 
 /// The sizes of one image of the result. For those that vary, it goes by what is usual: the more
@@ -51,9 +52,10 @@ Extents usual_sizes(const Filters& filters) {
 /// In multiply-adds of whole vectors.
 double cost_of(const WinogradPlan& plan, const Extents& sizes) {
   // For each vector that a transform writes or reads, that a product makes, and of the filters.
+  // The last is more than fetching takes, since larger filters cost memory and loading time too.
   constexpr double transforming = 3;
   constexpr double finishing = 8;
-  constexpr double fetching = 12;
+  constexpr double fetching = 20;
   const int64_t lanes = simd::registers().lanes;
   const auto vectors = [&](int64_t count) { return static_cast<double>(divide_up(count, lanes)); };
   const auto& [deep, high, wide] = plan.axes;
@@ -83,6 +85,16 @@ double cost_of(const WinogradPlan& plan, const Extents& sizes) {
   return (transforming * moved) +
          (vectors(plan.columns()) * ((pixels_made * (depth + finishing)) +
                                      (fetching * static_cast<double>(plan.points()) * depth)));
+}
+
+/// The share of its taps that the direct convolution computes. It skips planes in the padding.
+double share_inside(const Filters& filters, int64_t depth) {
+  const WindowAxis& axis = filters.window[0];
+  if (filters.window.size() < 3 || !axis.pad_begin.is_number() || axis.stride * axis.dilation > 1)
+    return 1;
+  const auto kernel = static_cast<double>(axis.kernel.number());
+  const double pad = std::min(static_cast<double>(axis.pad_begin.number()), (kernel - 1) / 2);
+  return std::max(1 - (pad * (pad + 1) / kernel / static_cast<double>(depth)), 1 / kernel);
 }
 
 std::vector<WinogradAxis> options_for(const WinogradAxis& direct, int64_t most_merged) {
@@ -201,7 +213,7 @@ WinogradPlan WinogradPlan::cheapest(const Filters& filters) {
   const Extents sizes = usual_sizes(filters);
   const int64_t lanes = simd::registers().lanes;
   // The direct convolution is more exact, and so wins a near tie.
-  double least = 0.85 * cost_of(direct, sizes);
+  double least = 0.85 * share_inside(filters, sizes[0]) * cost_of(direct, sizes);
   WinogradPlan best = direct;
   for (const WinogradAxis& deep : options_for(direct.axes[0], 1)) {
     for (const WinogradAxis& high : options_for(direct.axes[1], 1)) {
