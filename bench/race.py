@@ -107,12 +107,14 @@ def report(results: dict[str, Standings], options: argparse.Namespace) -> None:
     settings = (f"{name}: {getattr(options, name)}" for name in ("threads", "batch", "backend"))
     print(f"\n{cpu.strip()}; {'; '.join(settings)}")
     print(", ".join(sorted(versions)))
-    for group, members in GROUPS.items():
+    for members in GROUPS.values():
         if chosen := {name: results[name] for name in members if name in results}:
             report_latency(chosen)
     if fixed := {name: each for name, each in results.items() if not WORKLOADS[name].changes_shape}:
         mean = geometric_mean(map(ratio, fixed.values()))
-        print(f"\nOver all {len(fixed)} workloads of a fixed shape, the geometric mean is {mean:.2f}.")
+        print(
+            f"\nOver all {len(fixed)} workloads of a fixed shape, the geometric mean is {mean:.2f}."
+        )
         report_costs(fixed)
 
 

@@ -217,7 +217,8 @@ class WinogradAction {
     }
 
     const float* input_row(int64_t plane, int64_t row, int slot, Worker helper) const {
-      if (!ranges_[0].holds(plane) || !ranges_[1].holds(row)) return call_.at<float>(of_.zeros_.place);
+      if (!ranges_[0].holds(plane) || !ranges_[1].holds(row))
+        return call_.at<float>(of_.zeros_.place);
       return of_.input_.read(call_, of_.x_.offset(image_, plane, row, ranges_[2].first_input),
                              run_read(), own(of_.staged_, helper) + (slot * of_.row_stride_));
     }
