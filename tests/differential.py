@@ -225,3 +225,12 @@ def profile(model, folder, *options):
     done = command("bench", folder / "model.onnx", "--runs", 1, "--threads", 1, "--json", *options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)["nodes"]
+
+
+def computing_operators(folder, body, runs, outputs, weights, flags=(), **options):
+    """Checks a model's results, and returns the operators that compute."""
+    check(body, runs, outputs, **options, **weights)
+    np.savez(folder / "feeds.npz", **runs[0])
+    model = model_for(body, runs, outputs, **weights)
+    nodes = profile(model, folder, "--input", folder / "feeds.npz", *flags)
+    return [step["op"] for step in nodes if step["op"] != "Reorder"]

@@ -84,9 +84,12 @@ void DepthwiseWindows::slide(const Call& call, const float* x, int64_t origin, i
     }
     for (simd::Term& row : rows) row.source += rest * x_.strides[0];
     target += rest * y_.strides[0];
+    // The loop goes on to whole groups of results, but memory may end where these stop reading.
+    const int64_t end_read = ((column + count - 1) * last.stride) + last.kernel - last.pad;
     simd::convolve_depthwise(
-        {x, call.at<float>(weights_), rows, channels, x_.shape.back(), last.kernel, last.stride,
-         last.pad - (column * last.stride), y + target, y_.strides.back(), count},
+        {x, call.at<float>(weights_), rows, channels, std::min(x_.shape.back(), end_read),
+         last.kernel, last.stride, last.pad - (column * last.stride), y + target, y_.strides.back(),
+         count},
         epilogue_.in_registers(call, 0, target));
     epilogue_.in_cache(call, y, target, count * channels);
   }

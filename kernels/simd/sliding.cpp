@@ -83,12 +83,13 @@ HWY_INLINE void slide_rows(const DepthwiseRow& row, int64_t origin, int64_t firs
                                     row.weights + weight + (first * row.channels) + channel,
                                     row.channels, inside, access, sums);
   };
-  inside == (uint64_t{1} << span) - 1 ? take_rows.template operator()<true>()
-                                      : take_rows.template operator()<false>();
+  if constexpr (std::is_same_v<Access, Whole>) {
+    if (inside == (uint64_t{1} << span) - 1) return take_rows.template operator()<true>();
+  }
+  take_rows.template operator()<false>();
 }
 
-/// It takes the taps of a row five at a time, and then the last `taps`.
-template <int taps, int stride>
+template <int stride>
 HWY_NOINLINE HWY_FLATTEN void convolve_depthwise_by(DepthwiseRow row, Epilogue epilogue) {
   for (int64_t first = 0; first < row.count; first += results) {
     for_each_vector(row.channels, [&](int64_t channel, auto access) HWY_ATTR {
@@ -96,9 +97,15 @@ HWY_NOINLINE HWY_FLATTEN void convolve_depthwise_by(DepthwiseRow row, Epilogue e
       const V bias = epilogue.bias != nullptr ? access.load(epilogue.bias + channel) : all(0);
       unrolled<results>([&](int i) HWY_ATTR { sums[i] = bias; });
       const int64_t origin = (first * stride) - row.pad;
-      for (int64_t k = 0; k < row.kernel - taps; k += 5)
-        slide_rows<5, stride>(row, origin, k, channel, access, sums);
-      slide_rows<taps, stride>(row, origin, row.kernel - taps, channel, access, sums);
+      for (int64_t k = 0; k < row.kernel; k += 5) {
+        switch (row.kernel - k) {
+          case 1: slide_rows<1, stride>(row, origin, k, channel, access, sums); break;
+          case 2: slide_rows<2, stride>(row, origin, k, channel, access, sums); break;
+          case 3: slide_rows<3, stride>(row, origin, k, channel, access, sums); break;
+          case 4: slide_rows<4, stride>(row, origin, k, channel, access, sums); break;
+          default: slide_rows<5, stride>(row, origin, k, channel, access, sums);
+        }
+      }
       unrolled<results>([&](int i) HWY_ATTR {
         const int64_t offset = ((first + i) * row.y_stride) + channel;
         if (first + i >= row.count) return;
@@ -110,14 +117,9 @@ HWY_NOINLINE HWY_FLATTEN void convolve_depthwise_by(DepthwiseRow row, Epilogue e
   }
 }
 
-template <int stride>
-constexpr std::array by_last_taps = {
-    convolve_depthwise_by<1, stride>, convolve_depthwise_by<2, stride>,
-    convolve_depthwise_by<3, stride>, convolve_depthwise_by<4, stride>,
-    convolve_depthwise_by<5, stride>};
-
 void convolve_depthwise_row(const DepthwiseRow& row, const Epilogue& epilogue) {
-  (row.stride == 1 ? by_last_taps<1> : by_last_taps<2>)[(row.kernel - 1) % 5](row, epilogue);
+  row.stride == 1 ? convolve_depthwise_by<1>(row, epilogue)
+                  : convolve_depthwise_by<2>(row, epilogue);
 }
 
 }  // namespace

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnxrun
-from differential import check, model_for, profile
+from differential import computing_operators, model_for
 from support import load, normal
 
 WEIGHTS = {
@@ -32,14 +32,8 @@ GROUPED = f"r = Reshape(x, groups) n = {NORM}(r, gains, offsets) s = Shape(x) u 
 
 @pytest.fixture
 def operators(tmp_path):
-    """Checks a model's results, and returns the operators that compute."""
-
     def run(body, outputs="y", flags=(), **weights):
-        check(body, VOLUMES, outputs, **WEIGHTS, **weights)
-        np.savez(tmp_path / "feeds.npz", **VOLUMES[0])
-        model = model_for(body, VOLUMES, outputs, **WEIGHTS, **weights)
-        nodes = profile(model, tmp_path, "--input", tmp_path / "feeds.npz", *flags)
-        return [step["op"] for step in nodes if step["op"] != "Reorder"]
+        return computing_operators(tmp_path, body, VOLUMES, outputs, WEIGHTS | weights, flags)
 
     return run
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnxrun
-from differential import check, model_for, profile
+from differential import check, computing_operators, model_for
 from support import assert_close, build, load, normal, reference
 
 WEIGHTS = {
@@ -31,14 +31,8 @@ EXPANSION = "e = Conv(x, widen) r = Relu(e) y = Conv<group = 64, pads = [1, 1, 1
 
 @pytest.fixture
 def operators(tmp_path):
-    """Checks a model's results, and returns the operators that compute."""
-
     def run(body, runs, outputs="y", **options):
-        check(body, runs, outputs, **options, **WEIGHTS)
-        np.savez(tmp_path / "feeds.npz", **runs[0])
-        model = model_for(body, runs, outputs, **WEIGHTS)
-        nodes = profile(model, tmp_path, "--input", tmp_path / "feeds.npz")
-        return [step["op"] for step in nodes if step["op"] != "Reorder"]
+        return computing_operators(tmp_path, body, runs, outputs, WEIGHTS, **options)
 
     return run
 

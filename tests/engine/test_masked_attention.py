@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnxrun
-from differential import THREADS, Draw, check, model_for, profile, seeds
+from differential import THREADS, Draw, check, computing_operators, model_for, seeds
 from support import load, normal
 
 FUSED = ["MaskedAttention"]
@@ -28,14 +28,8 @@ SHIFTED = """b = Add(s, bias) sizes = Shape<start = -2>(b)
 
 @pytest.fixture
 def operators(tmp_path):
-    """Checks a model's results, and returns the operators that compute."""
-
     def run(body, runs, outputs="y", **options):
-        check(body, runs, outputs, **options, **WEIGHTS)
-        np.savez(tmp_path / "feeds.npz", **runs[0])
-        model = model_for(body, runs, outputs, **WEIGHTS)
-        nodes = profile(model, tmp_path, "--input", tmp_path / "feeds.npz")
-        return [step["op"] for step in nodes if step["op"] != "Reorder"]
+        return computing_operators(tmp_path, body, runs, outputs, WEIGHTS, **options)
 
     return run
 
