@@ -174,7 +174,25 @@ Options options_of(const nb::dict& given, Borrower& borrower) {
           .direct_convolution = nb::cast<bool>(given["direct_convolution"]),
           .memory_limit = nb::cast<size_t>(given["memory_limit"]),
           .weights = borrower.feeds(given["weights"], nullptr),
-          .backend = nb::cast<std::string>(given["backend"])};
+          .backend = nb::cast<std::string>(given["backend"]),
+          .precision = nb::cast<std::string>(given["precision"])};
+}
+
+nb::list describe(const std::vector<Difference>& differences) {
+  nb::list all;
+  for (const auto& [tensor, node, op, error, note] : differences)
+    all.append(nb::make_tuple(tensor_name(tensor), text(node), text(op), error, text(note)));
+  return all;
+}
+
+nb::tuple compare_model(const Path& model, nb::handle feeds, const std::optional<Path>& other,
+                        const nb::dict& given, double tolerance) {
+  Borrower borrower;
+  const Feeds borrowed = borrower.feeds(feeds, nullptr);
+  const CompareOptions options{options_of(given, borrower), other.value_or(""), tolerance};
+  const Comparison found = without_gil([&] { return compare(model, borrowed, options); });
+  return nb::make_tuple(found.passed, describe(found.outputs), describe(found.diverging),
+                        found.compared, texts(found.warnings));
 }
 
 Session from_file(const Path& path, const nb::dict& given) {
@@ -229,6 +247,8 @@ void bind(nb::module_& module) {
   module.def("shapes", find_shapes, nb::arg(), nb::arg(), nb::arg().none());
   module.def("check", check_model);
   module.def("repair", repair_model);
+  module.def("compare", compare_model, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
+             nb::arg());
   nb::class_<Session>(module, "Session")
       .def_static("from_file", from_file)
       .def_static("from_bytes", from_bytes)

@@ -81,6 +81,11 @@ def assert_relatively_close(actual, expected, tolerance):
     )
 
 
+def relative_error(actual, expected):
+    """In the 2-norm."""
+    return np.linalg.norm(np.float64(actual) - expected) / np.linalg.norm(np.float64(expected))
+
+
 def cosine(a, b):
     a, b = np.float64(a).ravel(), np.float64(b).ravel()
     return a @ b / np.linalg.norm(a) / np.linalg.norm(b)

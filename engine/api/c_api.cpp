@@ -66,7 +66,8 @@ std::vector<std::string> strings_of(const char* const* list) {
 
 Options parse_options(const char* const* settings) {
   const std::vector<std::string> names = {"threads",  "memory_limit",       "data_folder",
-                                          "optimize", "direct_convolution", "backend"};
+                                          "optimize", "direct_convolution", "backend",
+                                          "precision"};
   Options options;
   for (const std::string& setting : strings_of(settings)) {
     const std::string name = setting.substr(0, setting.find('='));
@@ -85,6 +86,7 @@ Options parse_options(const char* const* settings) {
     if (name == "memory_limit") options.memory_limit = number(SIZE_MAX);
     if (name == "data_folder") options.data_folder = value;
     if (name == "backend") options.backend = value;
+    if (name == "precision") options.precision = value;
     if (name == "optimize") options.optimize = number(1) == 1;
     if (name == "direct_convolution") options.direct_convolution = number(1) == 1;
   }

@@ -81,10 +81,10 @@ class Session::Impl {
 
   /// With no `fetched`, gives the model's outputs.
   Outputs run(const Feeds& feeds, const std::vector<std::string>& fetched,
-              const RunOptions& options) {
+              const RunOptions& options, Observer* observer = nullptr) {
     const ThreadScope scope(options_.threads);
     const std::shared_ptr<Program> program = program_for(feeds, fetched);
-    const auto action = [&] { return program->run(feeds, options); };
+    const auto action = [&] { return program->run(feeds, options, observer); };
     return options.profile != nullptr ? timed(action, *options.profile) : action();
   }
 
@@ -266,6 +266,10 @@ Outputs Session::run(const Feeds& feeds, const std::vector<std::string>& outputs
 }
 
 std::shared_ptr<const Program> Session::program() const { return impl_->program(); }
+
+Outputs Session::observe(const Feeds& feeds, Observer& observer) const {
+  return impl_->run(feeds, {}, {}, &observer);
+}
 
 Profile Session::profile(const Feeds& feeds) const {
   Profile profile;

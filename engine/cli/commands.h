@@ -17,6 +17,7 @@ struct Arguments {
   bool direct_convolution = false;
   size_t memory_limit = 0;
   std::string backend = "auto";
+  std::string precision = "float32";
   bool json = false;
 
   std::string output;
@@ -29,6 +30,9 @@ struct Arguments {
   int runs = 0;
   std::string trace;
 
+  std::string other;
+  double tolerance = 1e-2;
+
   bool strict = false;
   std::vector<DynamicAxis> dynamic;
 };
@@ -38,5 +42,6 @@ int shapes(const Arguments& arguments);
 int check(const Arguments& arguments);
 int repair(const Arguments& arguments);
 int bench(const Arguments& arguments);
+int compare(const Arguments& arguments);
 
 }  // namespace onnxrun::cli

@@ -194,12 +194,17 @@ Tensor random_tensor(DType type, const Shape& shape, std::mt19937& random) {
 
 }  // namespace
 
+Options session_options(const Arguments& arguments) {
+  return {.threads = arguments.threads,
+          .optimize = !arguments.no_optimize,
+          .direct_convolution = arguments.direct_convolution,
+          .memory_limit = arguments.memory_limit,
+          .backend = arguments.backend,
+          .precision = arguments.precision};
+}
+
 Session open_session(const Arguments& arguments) {
-  Session session(arguments.model, {.threads = arguments.threads,
-                                    .optimize = !arguments.no_optimize,
-                                    .direct_convolution = arguments.direct_convolution,
-                                    .memory_limit = arguments.memory_limit,
-                                    .backend = arguments.backend});
+  Session session(arguments.model, session_options(arguments));
   for (const std::string& warning : session.warnings()) print_note(warning);
   return session;
 }

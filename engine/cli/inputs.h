@@ -10,6 +10,7 @@
 
 namespace onnxrun::cli {
 
+Options session_options(const Arguments& arguments);
 Session open_session(const Arguments& arguments);
 
 /// Reads `[NAME=]FILE` arguments. Arrays that name none of `targets` go to the rest in order.

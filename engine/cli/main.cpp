@@ -48,7 +48,6 @@ DynamicAxis parse_dynamic(const std::string& text) {
 }
 
 void add_common_options(CLI::App& app, Arguments& arguments) {
-  app.add_option("model", arguments.model, "The .onnx file")->type_name("")->required();
   repeatable(app.add_option_function<std::vector<std::string>>(
                  "--dim", [&](const auto& texts) { parse_dims(texts, arguments); },
                  "The size of a dynamic axis"),
@@ -69,6 +68,9 @@ void add_session_options(CLI::App& app, Arguments& arguments) {
   app.add_flag("--direct-convolution", arguments.direct_convolution, "Use no Winograd convolution");
   app.add_option("--backend", arguments.backend,
                  "Whose kernels to use: auto (default), onednn or native")
+      ->type_name("NAME");
+  app.add_option("--precision", arguments.precision,
+                 "What to compute products in: float32 (default), fast or bfloat16")
       ->type_name("NAME");
   app.add_option("--memory-limit", arguments.memory_limit,
                  "The most that the tensors of a run may take, as 512MB")
@@ -123,6 +125,13 @@ void describe_bench(CLI::App& app, Arguments& arguments) {
       ->check(CLI::Range(1, 100'000'000).description(""));
 }
 
+void describe_compare(CLI::App& app, Arguments& arguments) {
+  app.add_option("other", arguments.other, "A file to try in the model's place")->type_name("");
+  add_session_options(app, arguments);
+  app.add_option("--tolerance", arguments.tolerance, "Of the relative error (default: 1e-2)")
+      ->check(CLI::NonNegativeNumber.description(""));
+}
+
 struct Command {
   std::string_view name;
   std::string_view summary;
@@ -137,6 +146,8 @@ constexpr auto commands = std::to_array<Command>({
     {"repair", "Write a copy of a model with its shape faults mended.", describe_repair, repair},
     {"bench", "Time a model and each of its nodes. Inputs that are not given are random.",
      describe_bench, bench},
+    {"compare", "Measure how far other settings, or another file, are from the model in float32.",
+     describe_compare, compare},
 });
 
 std::string other_commands() {
@@ -163,6 +174,7 @@ int dispatch(std::vector<std::string> words) {
 
   Arguments arguments;
   CLI::App app(std::string(command.summary), program);
+  app.add_option("model", arguments.model, "The .onnx file")->type_name("")->required();
   command.describe(app, arguments);
   add_common_options(app, arguments);
   if (named == nullptr) app.footer(other_commands());

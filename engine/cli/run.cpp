@@ -95,14 +95,14 @@ Shape coordinates(int64_t position, const Shape& shape) {
   return index;
 }
 
-struct Comparison {
+struct Verdict {
   bool passed;
   std::string text;
   Json worst = nullptr;
 };
 
 /// For the types that cannot be read as numbers.
-Comparison compare_bits(const Tensor& actual, const Tensor& expected) {
+Verdict judge_bits(const Tensor& actual, const Tensor& expected) {
   if (actual.type() != expected.type())
     return {false, format("is {}, but {} was expected", actual.type(), expected.type())};
   const bool same =
@@ -114,13 +114,13 @@ Comparison compare_bits(const Tensor& actual, const Tensor& expected) {
 }
 
 /// Floats may differ by atol + rtol * |expected|, and NaN matches NaN. Integers must be equal.
-Comparison compare(const Tensor& actual, const Tensor& expected, const Arguments& arguments) {
+Verdict judge(const Tensor& actual, const Tensor& expected, const Arguments& arguments) {
   if (actual.shape() != expected.shape()) {
     return {false, format("has shape {}, but {} was expected", actual.shape(), expected.shape())};
   }
   if (actual.size() == 0) return {true, "matches: both are empty"};
   if (!is_arithmetic(actual.type()) || !is_arithmetic(expected.type()))
-    return compare_bits(actual, expected);
+    return judge_bits(actual, expected);
   int64_t outside = 0;
   int64_t worst = 0;
   Number worst_excess = -INFINITY;
@@ -198,15 +198,15 @@ int run(const Arguments& arguments) {
     }
     const Tensor* wanted = expected.find(name);
     if (wanted == nullptr) continue;
-    const Comparison comparison = compare(tensor, *wanted, arguments);
-    passed &= comparison.passed;
+    const Verdict verdict = judge(tensor, *wanted, arguments);
+    passed &= verdict.passed;
     report[name]["expect"] = {
-        {"passed", comparison.passed}, {"message", comparison.text}, {"worst", comparison.worst}};
-    const std::string verdict = format("output {} {}", quote(name), comparison.text);
-    if (!comparison.passed) {
-      print_error(verdict);
+        {"passed", verdict.passed}, {"message", verdict.text}, {"worst", verdict.worst}};
+    const std::string line = format("output {} {}", quote(name), verdict.text);
+    if (!verdict.passed) {
+      print_error(line);
     } else if (!arguments.json) {
-      print_line(verdict);
+      print_line(line);
     }
   }
   if (arguments.json) print_json({{"outputs", report}});

@@ -214,8 +214,25 @@ void Context::execute_step(size_t segment, size_t index) {
   } else {
     deliver(step, run_boundary(index), segment + 1);
   }
+  if (supervisor_->observer() != nullptr && !is_nested_) show_results(segment, index);
   release(step.last_uses);
   if (is_timed) profile_->nodes.push_back(profile_of(*plan_, step, steps_[index].routine, start));
+}
+
+void Context::show_results(size_t segment, size_t index) const {
+  for (const SlotId result : plan_->steps[index].outputs) {
+    const auto show = [&](SlotId id) {
+      supervisor_->observer()->see(plan_->slots[id].value, view(id), plan_->slots[id].layout);
+    };
+    if (!is_arithmetic(fact(result).type)) continue;
+    show(result);
+    const size_t end = std::min(plan_->slots[result].last_step, plan_->segments[segment].end);
+    for (size_t later = index + 1; later < end; ++later) {
+      const Step& step = plan_->steps[later];
+      if (step.kind == Kind::view && plan_->slots[step.outputs[0]].owner == result)
+        show(step.outputs[0]);
+    }
+  }
 }
 
 void Context::require_fitting_buffers(size_t segment) const {

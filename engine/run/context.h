@@ -110,6 +110,8 @@ class Context {
   /// Runs the invariant steps that lead to a kept tensor which is missing.
   void execute_invariants(size_t segment);
   void execute_step(size_t segment, size_t index);
+  /// Shows the observer a step's results, and the views that the segment takes of them.
+  void show_results(size_t segment, size_t index) const;
   /// Refuses buffers that do not fit the outputs which the segment makes, before it runs.
   void require_fitting_buffers(size_t segment) const;
   void call(size_t index, Tensor* results);

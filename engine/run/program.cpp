@@ -18,6 +18,8 @@ Program::Program(Model model, const Options& options)
     : threads_(options.threads), memory_limit_(options.memory_limit) {
   KernelOptions kernels = kernel_options(options.backend);
   kernels.direct_convolution = options.direct_convolution || !options.optimize;
+  if (const auto warning = choose_precision(options.precision, kernels))
+    model.warnings.push_back(*warning);
   const WorkLimit limit(model);
   prune(model);
   require_supported(model);
@@ -29,8 +31,8 @@ Program::Program(Model model, const Options& options)
   loading_work_ = limit.spent();
 }
 
-Outputs Program::run(const Feeds& feeds, const RunOptions& options) {
-  const Supervisor supervisor(options, memory_limit_);
+Outputs Program::run(const Feeds& feeds, const RunOptions& options, Observer* observer) {
+  const Supervisor supervisor(options, memory_limit_, observer);
   const std::vector<Tensor> inputs = match_feeds(outline_, outline_.graph.inputs, feeds);
   std::vector<Buffered> buffers;
   for (size_t i = 0; options.out.size() > 0 && i < outline_.graph.outputs.size(); ++i) {

@@ -31,7 +31,7 @@ class Program {
 
   /// Safe from many threads at once. The caller provides a ThreadScope, and has checked
   /// `options.out`. A result may or may not lie in its buffer.
-  Outputs run(const Feeds& feeds, const RunOptions& options = {});
+  Outputs run(const Feeds& feeds, const RunOptions& options = {}, Observer* observer = nullptr);
 
   void drop_idle_contexts();
 

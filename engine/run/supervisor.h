@@ -5,6 +5,8 @@
 #include <onnxrun/session.h>
 
 #include "graph/core/memory.h"
+#include "graph/ir/ir.h"
+#include "kernels/core/layout.h"
 
 namespace onnxrun {
 
@@ -13,11 +15,21 @@ struct Interruption : Error {
   using Error::Error;
 };
 
+/// Is shown each numeric tensor of the main graph that a kernel makes, while it is there.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  virtual void see(ValueId value, const Tensor& tensor, const Layout& layout) = 0;
+};
+
 /// Lives for one run, on the thread that called it.
 class Supervisor {
  public:
-  Supervisor(const RunOptions& options, size_t memory_limit)
-      : options_(options), memory_limit_(memory_limit), budget_(memory_limit) {}
+  Supervisor(const RunOptions& options, size_t memory_limit, Observer* observer = nullptr)
+      : options_(options),
+        memory_limit_(memory_limit),
+        observer_(observer),
+        budget_(memory_limit) {}
 
   /// Throws if the run has to end.
   void checkpoint() const {
@@ -29,10 +41,13 @@ class Supervisor {
 
   /// 0 if there is none.
   size_t memory_limit() const { return memory_limit_; }
+  /// May be null.
+  Observer* observer() const { return observer_; }
 
  private:
   const RunOptions& options_;
   size_t memory_limit_;
+  Observer* observer_;
   /// Catches what no plan foresees: sizes that depend on data, and all that a Loop collects.
   MemoryBudget budget_;
 };

@@ -6,6 +6,7 @@
 #include "kernels/dispatch/strings.h"
 #include "kernels/onednn/onednn.h"
 #include "kernels/ops/families.h"
+#include "kernels/simd/int16.h"
 
 namespace onnxrun {
 namespace {
@@ -85,6 +86,28 @@ KernelOptions kernel_options(std::string_view backend) {
   if (backend == "auto") return {};
   throw Error(ErrorKind::unsupported,
               "this is the lean build of onnxrun, which has no backend 'onednn'");
+}
+
+std::optional<std::string> choose_precision(std::string_view precision, KernelOptions& options) {
+  if (precision == "float32") return std::nullopt;
+  if (precision != "fast" && precision != "bfloat16")
+    throw Error(
+        ErrorKind::argument,
+        format("precision must be 'float32', 'fast' or 'bfloat16', not {}", quote(precision)));
+  const auto lacking = [&](std::string_view what) {
+    return format("the model runs in float32, since precision '{}' needs {}", precision, what);
+  };
+  if (precision == "fast") {
+    if (!simd::has_fast_int16()) return lacking("an x86 CPU, with VNNI if it has AVX-512");
+    if (options.backend == Backend::onednn) return lacking("the backend 'auto' or 'native'");
+    options.precision = Precision::int16;
+  } else {
+    if (!has_onednn) return lacking("oneDNN, which the lean build does not have");
+    if (options.backend == Backend::native) return lacking("the backend 'auto' or 'onednn'");
+    if (!options.cpu.has_bfloat16) return lacking("a CPU with AVX-512 BF16 or AMX");
+    options.precision = Precision::bfloat16;
+  }
+  return std::nullopt;
 }
 
 void release_generated_code() {

@@ -17,6 +17,8 @@ Formula formula_of(const NodeView& node);
 /// For this CPU, and for the option `backend` as the user spells it. Throws an Error if there is no
 /// such backend in this build.
 KernelOptions kernel_options(std::string_view backend);
+/// Sets the precision that a user names. If that is out of reach, it returns a warning instead.
+std::optional<std::string> choose_precision(std::string_view precision, KernelOptions& options);
 
 /// oneDNN's implementation if the options want that, and else the first native one that suits. Null
 /// if none does, or if the facts do not tell yet.

@@ -105,7 +105,7 @@ void PackedBlocks::add_dequantizing(Routine& routine, const Operand& x, const Op
     product.run(call, [&](const Block& block) {
       float* weights = call.at<float>(buffers) + (block.worker * panel_size);
       simd::dequantize_panel(panel_at(block.panel), weights);
-      product.multiply(call, block, x.place, weights);
+      product.multiply(call, block, product.rows_of(call, block, x.place), weights);
     });
   });
 }

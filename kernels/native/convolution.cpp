@@ -20,8 +20,12 @@ std::optional<Filters> filters_of(const PrepareContext& node,
   if (!data.shape) data.shape.emplace(weights.size(), Dim::unknown());
   const std::array<const Fact*, 2> inputs = {&data, &node.input(1)};
   const auto [window, groups, in_channels, out_channels] = parameters(node.with_inputs(inputs), 1);
-  return Filters{window, groups, in_channels.number() / groups, out_channels.number() / groups,
-                 tap_count(window)};
+  return Filters{window,
+                 groups,
+                 in_channels.number() / groups,
+                 out_channels.number() / groups,
+                 tap_count(window),
+                 groups == 1 && allows_int16(node)};
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // The native implementations of float32 convolutions with up to three spatial axes.
 #pragma once
 
+#include "kernels/native/int16_choice.h"
 #include "kernels/native/product.h"
 
 namespace onnxrun {
@@ -32,6 +33,7 @@ struct Filters {
   int64_t in_channels;
   int64_t out_channels;
   int64_t taps;
+  bool allows_int16 = false;
 
   /// Whether vectors can run across the groups, as in a depthwise convolution.
   bool is_channelwise() const;

@@ -7,16 +7,25 @@ namespace {
 /// With fewer channels than this, it is not worth bringing them side by side.
 constexpr int64_t least_interleaved_channels = 8;
 
+bool takes_int16(const Filters& filters) {
+  auto uses = static_cast<double>(filters.taps);
+  for (const WindowAxis& axis : filters.window) uses /= static_cast<double>(axis.stride);
+  return filters.allows_int16 &&
+         int16_pays(filters.in_channels, filters.out_channels,
+                    is_pointwise(filters.window) ? std::nullopt : std::optional(uses));
+}
+
 class Direct : public NativeConvolution {
  public:
   Direct(const PrepareContext& node, const Filters& filters)
       : in_channels_(filters.in_channels),
         is_planar_(filters.taps > most_masked_taps || (filters.taps > 1 && filters.groups == 1 &&
                                                        in_channels_ < least_interleaved_channels)),
-        layout_(filters.groups, in_channels_ * filters.taps, filters.out_channels) {
+        layout_(PanelLayout::in_runs(filters.groups, filters.taps, in_channels_,
+                                     filters.out_channels, !is_planar_ && takes_int16(filters))) {
     prepack(node, 1,
             panel_packing(
-                layout_, [depth = layout_.depth, columns = layout_.columns,
+                layout_, [depth = layout_.float_depth(), columns = layout_.columns,
                           taps = is_planar_ ? 1 : filters.taps](const void* data, int64_t group) {
                   return MatrixSource{data, 1, depth, taps}.advanced(group * columns * depth);
                 }));
@@ -41,7 +50,8 @@ class Direct : public NativeConvolution {
     }
     const Place weights = packed(node, routine, 1);
     add_panel_product(
-        routine, reads_own_pixel ? "pointwise" : "direct", x.place, weights,
+        routine, reads_own_pixel ? "pointwise" : "direct",
+        reads_own_pixel ? x.place : pixels_for(routine, layout_, x).place, weights,
         {layout_, std::move(rows), y.place, Epilogue(node, routine, node.optional(2), layout)});
   }
 

@@ -25,6 +25,13 @@ PanelLayout::PanelLayout(int64_t groups, int64_t matrix_depth, int64_t matrix_co
   }
 }
 
+PanelLayout PanelLayout::in_runs(int64_t groups, int64_t taps, int64_t length, int64_t columns,
+                                 bool is_int16) {
+  PanelLayout layout(groups, taps * (is_int16 ? simd::int16_words(length) : length), columns);
+  layout.int16_length = is_int16 ? length : 0;
+  return layout;
+}
+
 PanelLayout PanelLayout::quantized(int64_t groups, int64_t depth, int64_t columns) {
   const int64_t width = simd::quantized_panel_vectors * simd::registers().lanes;
   PanelLayout layout(0, depth, columns);
@@ -36,6 +43,27 @@ PanelLayout PanelLayout::quantized(int64_t groups, int64_t depth, int64_t column
     }
   }
   return layout;
+}
+
+int64_t PanelLayout::float_depth() const {
+  return is_int16() ? depth / simd::int16_words(int16_length) * int16_length : depth;
+}
+
+void PanelLayout::fill(const Panel& panel, void* to,
+                       const std::function<void(float*)>& pack) const {
+  if (!is_int16()) return pack(static_cast<float*>(to) + panel.offset);
+  std::vector<float> floats(float_depth() * panel.padded_width);
+  pack(floats.data());
+  convert(panel, floats.data(), to);
+}
+
+void PanelLayout::convert(const Panel& panel, const float* floats, void* to) const {
+  const int64_t width = panel.padded_width;
+  for (int64_t row = 0; row < depth; row += simd::int16_words(int16_length)) {
+    simd::columns_to_int16(floats, int16_length, width,
+                           static_cast<float*>(to) + panel.offset + (row * width));
+    floats += int16_length * width;
+  }
 }
 
 void pack_panel(const MatrixSource& source, int64_t depth, const Panel& panel, float* to) {
@@ -73,8 +101,9 @@ Packing panel_packing(const PanelLayout& layout, Locate locate) {
   return {DType::float32, layout.size * int64_t{sizeof(float)},
           [layout, locate = std::move(locate)](const void* from, std::byte* to) {
             for_each_panel(layout, [&](const Panel& panel) {
-              pack_panel(locate(from, panel.group), layout.depth, panel,
-                         reinterpret_cast<float*>(to) + panel.offset);
+              layout.fill(panel, to, [&](float* floats) {
+                pack_panel(locate(from, panel.group), layout.float_depth(), panel, floats);
+              });
             });
           }};
 }

@@ -8,6 +8,7 @@
 
 #include "graph/core/rounding.h"
 #include "kernels/core/implementation.h"
+#include "kernels/simd/int16.h"
 
 namespace onnxrun {
 
@@ -27,13 +28,29 @@ struct Panel {
 struct PanelLayout {
   PanelLayout() = default;
   PanelLayout(int64_t groups, int64_t matrix_depth, int64_t matrix_columns);
+  /// For matrices with a run of `length` rows for each tap, which may be converted to int16.
+  static PanelLayout in_runs(int64_t groups, int64_t taps, int64_t length, int64_t columns,
+                             bool is_int16);
   /// As quantized weights have them: all padded to one width.
   static PanelLayout quantized(int64_t groups, int64_t depth, int64_t columns);
 
+  bool is_int16() const { return int16_length > 0; }
+  /// That of the matrices before any conversion.
+  int64_t float_depth() const;
+  auto* inner_loop() const { return is_int16() ? simd::multiply_int16 : simd::multiply; }
+
+  /// Fills one of the panels, which begin at `to`, with the floats that `pack` writes.
+  void fill(const Panel& panel, void* to, const std::function<void(float*)>& pack) const;
+  /// Likewise from floats that are packed already, if they are to be int16.
+  void convert(const Panel& panel, const float* floats, void* to) const;
+
+  /// For int16, this and all offsets count words.
   int64_t depth = 0;
   int64_t columns = 0;
   std::vector<Panel> panels;
   int64_t size = 0;  ///< In elements.
+  /// The floats in each run that is converted to int16, or 0.
+  int64_t int16_length = 0;
 };
 
 /// Floats that need not be aligned, as those in a mapped file are not.

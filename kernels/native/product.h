@@ -60,6 +60,7 @@ class TiledProduct {
         tiling_(rows.count, layout, least_rows) {}
 
   int64_t threads() const { return tiling_.threads(); }
+  int64_t block_rows() const { return tiling_.block_rows(); }
   int64_t run_length() const { return layout.depth / std::ssize(rows.run_offsets); }
   simd::Epilogue in_registers(const Call& call, const Block& block) const {
     return epilogue.in_registers(call, block.column, block.target);
@@ -83,9 +84,13 @@ class TiledProduct {
     });
   }
 
-  /// The float32 inner loop. `padding` is a run of zeros, if any window needs one.
-  void multiply(const Call& call, const Block& block, const Place& x, const float* panel,
-                const float* padding = nullptr) const;
+  /// What the inner loop reads of `x`. `padding` is a run of zeros, if any window needs one.
+  simd::Rows rows_of(const Call& call, const Block& block, const Place& x,
+                     const float* padding = nullptr) const;
+  void multiply(const Call& call, const Block& block, const simd::Rows& left,
+                const float* panel) const {
+    layout.inner_loop()(left, panel, block.panel.width, in_registers(call, block));
+  }
 
   PanelLayout layout;
   ProductRows rows;
@@ -98,7 +103,11 @@ class TiledProduct {
   Tiling tiling_;
 };
 
-/// All in float32.
+/// Channels-last float32 pixels as windows read them for these panels. Converted pixels keep their
+/// strides, so that windows lie alike.
+Operand pixels_for(Routine& routine, const PanelLayout& layout, const Operand& x);
+
+/// Of float32 rows, or of windows over what `pixels_for` gives.
 void add_panel_product(Routine& routine, std::string_view implementation, const Place& x,
                        const Place& weights, TiledProduct product);
 

@@ -26,6 +26,7 @@ class Tiling {
   Tiling(int64_t rows, const PanelLayout& layout, int64_t least_rows = row_unit);
 
   int64_t threads() const { return row_parts_ * panel_parts_; }
+  int64_t block_rows() const { return std::min(block_rows_, rows_); }
 
   template <class Body>
   void for_each(const PanelLayout& layout, const Body& body) const {

@@ -19,6 +19,12 @@ std::vector<float> transposed_weights(const void* given, int64_t count, int64_t 
   return result;
 }
 
+/// Each pixel of the input meets every tap.
+bool spreads_in_int16(const Filters& filters) {
+  return filters.allows_int16 && filters.taps <= most_masked_taps &&
+         int16_pays(filters.in_channels, filters.out_channels, static_cast<double>(filters.taps));
+}
+
 /// For windows that do not overlap. Each row of the window is a product of its own, which writes
 /// those pixels of every window.
 class Upsampling : public NativeConvolution {
@@ -26,16 +32,19 @@ class Upsampling : public NativeConvolution {
   Upsampling(const PrepareContext& node, const Filters& filters)
       : NativeConvolution(true),
         row_taps_(filters.window.back().stride),
-        layout_(filters.taps / row_taps_, filters.in_channels, row_taps_ * filters.out_channels) {
+        layout_(PanelLayout::in_runs(filters.taps / row_taps_, 1, filters.in_channels,
+                                     row_taps_ * filters.out_channels, spreads_in_int16(filters))) {
     prepack(node, 1,
             {DType::float32, layout_.size * int64_t{sizeof(float)},
              [this, filters](const void* from, std::byte* to) {
                const int64_t size = filters.taps * filters.out_channels;
-               const std::vector<float> by_tap =
-                   transposed_weights(from, layout_.depth, filters.out_channels, filters.taps);
+               const std::vector<float> by_tap = transposed_weights(
+                   from, filters.in_channels, filters.out_channels, filters.taps);
                for_each_panel(layout_, [&](const Panel& panel) {
-                 pack_panel({&by_tap[panel.group * layout_.columns], size, 1}, layout_.depth, panel,
-                            reinterpret_cast<float*>(to) + panel.offset);
+                 layout_.fill(panel, to, [&](float* floats) {
+                   pack_panel({&by_tap[panel.group * layout_.columns], size, 1},
+                              filters.in_channels, panel, floats);
+                 });
                });
              }});
   }
@@ -56,7 +65,7 @@ class Upsampling : public NativeConvolution {
     std::optional<Operand> bias = node.optional(2);
     if (bias) bias = bias->broadcast_to({row_taps_, y.shape[1]});
     const Place weights = packed(node, routine, 1);
-    add_panel_product(routine, "upsampling", x.place, weights,
+    add_panel_product(routine, "upsampling", pixels_for(routine, layout_, x).place, weights,
                       {layout_, std::move(rows), y.place, Epilogue(routine, bias)});
     add_epilogue(routine, node, y);
   }
@@ -139,13 +148,13 @@ class ByPhases : public NativeConvolution {
   }
 
   PanelLayout layout_of(const Phase& phase) const {
-    return {filters_.groups, std::ssize(phase.taps) * filters_.in_channels, filters_.out_channels};
+    return PanelLayout::in_runs(filters_.groups, std::ssize(phase.taps), filters_.in_channels,
+                                filters_.out_channels, spreads_in_int16(filters_));
   }
 
   void pack_phase(const Phase& phase, const MatrixSource& weights, float* to) const {
-    const auto& [window, groups, in_channels, out_channels, taps] = filters_;
-    const auto pack = [&](const Panel& panel) {
-      float* next = to + panel.offset;
+    const auto& [window, groups, in_channels, out_channels, taps, may_be_int16] = filters_;
+    const auto pack = [&](const Panel& panel, float* next) {
       for (const int64_t tap : phase.taps) {
         const void* matrix =
             weights.advanced((panel.group * in_channels * out_channels * taps) + tap).data;
@@ -153,8 +162,11 @@ class ByPhases : public NativeConvolution {
         next += in_channels * panel.padded_width;
       }
     };
-    is_depthwise_ ? pack({.width = groups, .padded_width = groups})
-                  : for_each_panel(layout_of(phase), pack);
+    if (is_depthwise_) return pack({.width = groups, .padded_width = groups}, to);
+    const PanelLayout layout = layout_of(phase);
+    for_each_panel(layout, [&](const Panel& panel) {
+      layout.fill(panel, to, [&](float* floats) { pack(panel, floats); });
+    });
   }
 
   void convolve(const BindContext& node, Routine& routine, const Operand& y) const override {
@@ -184,7 +196,8 @@ class ByPhases : public NativeConvolution {
 
   void add_phases(const BindContext& node, Routine& routine, const Window& window,
                   const std::optional<Operand>& given_bias, const Operand& y) const {
-    const Operand x = routine.read_as(node.in(0), DType::float32, channels_last(y.rank()));
+    Operand x = routine.read_as(node.in(0), DType::float32, channels_last(y.rank()));
+    if (!is_depthwise_) x = pixels_for(routine, layout_of(phases_[0]), x);
     const Place weights = packed(node, routine, 1);
     const Epilogue bias(routine, given_bias);
     const auto leaves_gaps = [](const WindowAxis& axis) {

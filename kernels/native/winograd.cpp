@@ -195,6 +195,8 @@ class WinogradAction {
     const WinogradAxis& high() const { return of_.axes_[1]; }
     const WinogradAxis& wide() const { return of_.axes_[2]; }
     int64_t lines(size_t i) const { return of_.axes_[i].lines(ranges_[i].tiles); }
+    /// The floats of neighbouring pixels make one run, but in int16 each pixel has its own scale.
+    int64_t run_taps() const { return of_.layout_.is_int16() ? 1 : wide().taps(); }
     int64_t run_read() const { return ranges_[2].inputs * of_.x_.channels; }
     int64_t run_made() const { return ranges_[2].results * of_.y_.channels; }
 
@@ -281,28 +283,40 @@ class WinogradAction {
                                  count_ * of_.y_pixel_};
         }
       }
-      for (int64_t tap = 0; tap < deep().taps() * high().taps(); ++tap)
-        taps_.push_back((tap / high().taps() * deep().dilation * strides[0]) +
-                        (tap % high().taps() * high().dilation * strides[1]));
+      for (int64_t tap = 0; tap < deep().taps() * high().taps(); ++tap) {
+        for (int64_t column = 0; column < wide().taps(); column += run_taps())
+          taps_.push_back((tap / high().taps() * deep().dilation * strides[0]) +
+                          (tap % high().taps() * high().dilation * strides[1]) +
+                          (column * strides[2]));
+      }
     }
 
     void multiply(int64_t depth_point) const {
       const PanelLayout& layout = of_.layout_;
       const float* weights =
           call_.at<float>(of_.weights_) + (depth_point * of_.plane_points() * layout.size);
-      for_each(of_.plane_points(), std::ssize(layout.panels),
-               [&](int64_t point, int64_t i, Worker) {
-                 const Panel& panel = layout.panels[i];
-                 simd::multiply({.x = spread_points() + (point * of_.point_stride_),
+      const auto convert = [&](int64_t point, int64_t = 0, Worker = 0) {
+        float* x = spread_points() + (point * of_.point_stride_);
+        simd::rows_to_int16({x, lines(0) * lines(1) * lines(2), of_.x_pixel_, of_.x_.channels}, x,
+                            of_.x_pixel_);
+      };
+      // A lone thread converts a point just before its products, which then find it in the cache.
+      const bool is_alone = of_.parts_ == of_.threads_;
+      if (layout.is_int16() && !is_alone) for_each(of_.plane_points(), 1, convert);
+      for_each(
+          of_.plane_points(), std::ssize(layout.panels), [&](int64_t point, int64_t i, Worker) {
+            if (layout.is_int16() && is_alone && i == 0) convert(point);
+            const Panel& panel = layout.panels[i];
+            layout.inner_loop()({.x = spread_points() + (point * of_.point_stride_),
                                  .y = own(of_.points_) + (point * of_.point_stride_) + panel.column,
                                  .count = count_,
                                  .positions = own<simd::Position>(of_.positions_),
                                  .tap_offsets = taps_.data(),
                                  .taps = std::ssize(taps_),
-                                 .length = wide().taps() * of_.x_.channels},
+                                 .length = run_taps() * of_.x_.channels},
                                 weights + (point * layout.size) + panel.offset,
                                 wide().is_direct() ? panel.width : panel.padded_width, {});
-               });
+          });
     }
 
     void collect_planes(int64_t point) const {
@@ -403,7 +417,7 @@ class Winograd : public NativeConvolution {
  private:
   void convolve(const BindContext& node, Routine& routine, const Operand& y) const override {
     const WinogradAction action(node, routine, plan_, packed(node, routine, 1), y);
-    routine.add("winograd", action);
+    routine.add(plan_.is_int16 ? "winograd int16" : "winograd", action);
     if (node.has_output(1) && !action.gives_moments()) add_moments(routine, y, node.out(1).place);
   }
 

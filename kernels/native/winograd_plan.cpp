@@ -31,6 +31,10 @@ bool is_affordable(const WinogradPlan& plan, const Filters& filters) {
   constexpr int64_t free_floats = 9 << 18;
   double noise = 1;
   for (const WinogradAxis& axis : plan.axes) noise *= noise_of(*axis.scheme);
+  // In int16, the variance also grows with the length of a block. This allows an error of 5e-4.
+  constexpr double most_int16_noise = 2600;
+  const int64_t block = divide_up(plan.in_channels, simd::int16_blocks(plan.in_channels));
+  if (plan.is_int16 && noise * static_cast<double>(block) > most_int16_noise) return false;
   return noise <= most_noise &&
          plan.points() * plan.depth() * plan.columns() <=
              std::max(most_growth * filters.taps * filters.in_channels * filters.out_channels,
@@ -81,8 +85,11 @@ double cost_of(const WinogradPlan& plan, const Extents& sizes) {
                static_cast<double>(lanes);
     }
   }
-  const auto depth = static_cast<double>(plan.depth());
-  return (transforming * moved) +
+  const double depth = plan.is_int16
+                           ? static_cast<double>(plan.taps()) * int16_product_cost(plan.in_channels)
+                           : static_cast<double>(plan.depth());
+  const double converting = plan.is_int16 ? int16_conversion_cost(plan.in_channels) : 0;
+  return (transforming * moved) + (converting * pixels_read) +
          (vectors(plan.columns()) * ((pixels_made * (depth + finishing)) +
                                      (fetching * static_cast<double>(plan.points()) * depth)));
 }
@@ -110,9 +117,8 @@ std::vector<WinogradAxis> options_for(const WinogradAxis& direct, int64_t most_m
 /// Takes one panel of the filters from their taps to their points, an axis at a time.
 class FilterTransform {
  public:
-  FilterTransform(const WinogradPlan& plan, const PanelLayout& layout, const Panel& panel)
+  FilterTransform(const WinogradPlan& plan, const Panel& panel, int64_t point_stride)
       : axes_(plan.axes), channels_(plan.in_channels), panel_(panel) {
-    int64_t point_stride = layout.size;
     int64_t tap_stride = channels_ * panel.padded_width;
     for (size_t i = 3; i-- > 0;) {
       strides_[i] = axes_[i].is_direct() ? tap_stride : point_stride;
@@ -130,7 +136,7 @@ class FilterTransform {
       buffers_[0].resize(depth * panel_.padded_width);
       pack_panel(MatrixSource{weights, 1, channels_ * taps, taps}.advanced(first * taps), depth,
                  panel_, buffers_[0].data());
-      transform(0, buffers_[0], to + panel_.offset + (first * panel_.padded_width));
+      transform(0, buffers_[0], to + (first * panel_.padded_width));
     }
   }
 
@@ -158,6 +164,16 @@ class FilterTransform {
   Extents strides_{};
   std::array<std::vector<float>, 4> buffers_;
 };
+
+void pack_points(const WinogradPlan& plan, const PanelLayout& layout, const Panel& panel,
+                 const void* weights, float* to) {
+  if (!plan.is_int16) return FilterTransform(plan, panel, layout.size)(weights, to + panel.offset);
+  const int64_t size = plan.depth() * panel.padded_width;
+  std::vector<float> floats(plan.points() * size);
+  FilterTransform(plan, panel, size)(weights, floats.data());
+  for (int64_t point = 0; point < plan.points(); ++point)
+    layout.convert(panel, &floats[point * size], to + (point * layout.size));
+}
 
 /// The filters once for each pixel of a direct tile, each time moved along by the stride.
 std::vector<float> shifted_filters(const WinogradPlan& plan, const void* weights) {
@@ -213,16 +229,24 @@ WinogradPlan WinogradPlan::cheapest(const Filters& filters) {
   const Extents sizes = usual_sizes(filters);
   const int64_t lanes = simd::registers().lanes;
   // The direct convolution is more exact, and so wins a near tie.
+  WinogradPlan rounded = direct;
+  rounded.is_int16 = filters.allows_int16;
+  if (cost_of(rounded, sizes) < cost_of(direct, sizes)) direct = rounded;
   double least = 0.85 * share_inside(filters, sizes[0]) * cost_of(direct, sizes);
   WinogradPlan best = direct;
+  const auto consider = [&](const WinogradPlan& plan) {
+    const double cost = cost_of(plan, sizes);
+    if (cost < least && plan.points() > 1 && is_affordable(plan, filters))
+      std::tie(least, best) = std::pair(cost, plan);
+  };
   for (const WinogradAxis& deep : options_for(direct.axes[0], 1)) {
     for (const WinogradAxis& high : options_for(direct.axes[1], 1)) {
       for (const WinogradAxis& wide :
            options_for(direct.axes[2], std::max<int64_t>(lanes / filters.out_channels, 1))) {
-        const WinogradPlan plan{{deep, high, wide}, filters.in_channels, filters.out_channels};
-        const double cost = cost_of(plan, sizes);
-        if (cost < least && plan.points() > 1 && is_affordable(plan, filters))
-          std::tie(least, best) = std::pair(cost, plan);
+        WinogradPlan plan{{deep, high, wide}, filters.in_channels, filters.out_channels};
+        consider(plan);
+        plan.is_int16 = true;
+        if (filters.allows_int16) consider(plan);
       }
     }
   }
@@ -237,7 +261,7 @@ Packing WinogradPlan::packing() const {
               from = (shifted = shifted_filters(plan, from)).data();
             const PanelLayout layout = plan.layout();
             for_each_panel(layout, [&](const Panel& panel) {
-              FilterTransform(plan, layout, panel)(from, reinterpret_cast<float*>(to));
+              pack_points(plan, layout, panel, from, reinterpret_cast<float*>(to));
             });
           }};
 }

@@ -33,10 +33,13 @@ struct WinogradPlan {
   static WinogradPlan cheapest(const Filters& filters);
 
   int64_t points() const { return axes[0].points() * axes[1].points() * axes[2].points(); }
+  int64_t taps() const { return axes[0].taps() * axes[1].taps() * axes[2].taps(); }
   /// The matrix of each point has a row for each direct tap and channel.
-  int64_t depth() const { return axes[0].taps() * axes[1].taps() * axes[2].taps() * in_channels; }
+  int64_t depth() const { return taps() * in_channels; }
   int64_t columns() const { return (axes[2].is_direct() ? axes[2].tile : 1) * out_channels; }
-  PanelLayout layout() const { return {1, depth(), columns()}; }
+  PanelLayout layout() const {
+    return PanelLayout::in_runs(1, taps(), in_channels, columns(), is_int16);
+  }
   /// The matrices of all points, one after another.
   Packing packing() const;
 
@@ -44,6 +47,7 @@ struct WinogradPlan {
   std::array<WinogradAxis, 3> axes;
   int64_t in_channels;
   int64_t out_channels;
+  bool is_int16 = false;
 };
 
 /// Whether the algorithm is fit for a Conv, and faster than the direct one.

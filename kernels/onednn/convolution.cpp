@@ -119,13 +119,15 @@ bool bind_conv(const BindContext& node, Routine& routine, Weights* weights) {
     Window window = conv_window(node);
     if (!has_plain_padding(window, node.in(0)))
       primitive.x = with_real_padding(routine, primitive.x, window, primitive.layout);
+    primitive.x = Weights::data_for(weights, routine, primitive.x, primitive.layout);
     return add_convolution<dnnl::convolution_forward>(routine, primitive, window, weights, &node);
   });
 }
 
 bool bind_conv_transpose(const BindContext& node, Routine& routine, Weights* weights) {
   return write_convolution(node, routine, node.out(), [&](const Operand& y) {
-    const WeightedPrimitive primitive = operands_of(node, routine, DType::float32, true, y);
+    WeightedPrimitive primitive = operands_of(node, routine, DType::float32, true, y);
+    primitive.x = Weights::data_for(weights, routine, primitive.x, primitive.layout);
     const Window window = conv_transpose_window(node);
     const auto applied = has_plain_padding(window, y)
                              ? add_convolution<dnnl::deconvolution_forward>(routine, primitive,

@@ -45,13 +45,14 @@ bool bind_product(BindProduct bind, const BindContext& node, Routine& routine, W
     const auto in_place = [&](const Operand& operand) {
       return operand.type == DType::float32 && !operand.has_layout({}) ? operand : dense(operand);
     };
-    WeightedPrimitive primitive{
-        .x = in_place(product.a), .weights = in_place(product.b), .y = product.y};
+    WeightedPrimitive primitive{.x = Weights::data_for(weights, routine, in_place(product.a)),
+                                .weights = in_place(product.b),
+                                .y = product.y};
     if (product.bias) primitive.bias = dense(*product.bias);
     applied = add_matmul(routine, primitive, weights, fused);
     if (!applied) {
       // Its fast code takes only some strides.
-      primitive.x = dense(primitive.x);
+      primitive.x = routine.read_as(primitive.x, primitive.x.type);
       if (weights == nullptr) primitive.weights = dense(primitive.weights);
       applied = add_matmul(routine, primitive, weights, fused);
     }

@@ -64,7 +64,7 @@ bool has_plain_bytes(const PrepareContext& node) {
 }
 
 bool never(const PrepareContext& /*node*/) { return false; }
-bool has_wider_vectors(const PrepareContext& node) { return node.options().prefers_onednn(); }
+bool has_wider_vectors(const PrepareContext& node) { return node.options().cpu.sve_bits > 128; }
 bool has_amx(const PrepareContext& node) { return node.options().cpu.has_amx; }
 
 /// The native kernels leave lanes idle on narrow groups.
@@ -127,6 +127,12 @@ bool has_fixed_samples(const Operator& op, const PrepareContext& node) {
   return op.samples != Samples::mixed && (!op.has_weights || are_numbers(node.shape(1)));
 }
 
+bool takes_bfloat16(const Operator& op, const PrepareContext& node) {
+  const Tensor* weights = op.has_weights ? node.constant(1) : nullptr;
+  return node.options().precision == Precision::bfloat16 && weights != nullptr &&
+         weights->type() == DType::float32;
+}
+
 class OnednnImplementation : public Implementation {
  public:
   OnednnImplementation(const Operator& op, const PrepareContext& node, Bind natively,
@@ -135,7 +141,7 @@ class OnednnImplementation : public Implementation {
     const Tensor* constant = op.has_weights ? node.constant(1) : nullptr;
     if (constant != nullptr &&
         (constant->type() == DType::float32 || constant->type() == DType::int8))
-      weights_ = std::make_unique<Weights>(*constant);
+      weights_ = std::make_unique<Weights>(*constant, takes_bfloat16(op, node));
   }
 
   void bind(const BindContext& node, Routine& routine) const override {
@@ -179,7 +185,7 @@ CpuFeatures cpu_features() {
   };
   const int sve_bytes = std::max(prctl(PR_SVE_GET_VL), 0) & PR_SVE_VL_LEN_MASK;
   return {has(dnnl::cpu_isa::avx512_core_vnni) || has(dnnl::cpu_isa::avx2_vnni),
-          has(dnnl::cpu_isa::avx512_core_amx), 8 * sve_bytes};
+          has(dnnl::cpu_isa::avx512_core_amx), 8 * sve_bytes, has(dnnl::cpu_isa::avx512_core_bf16)};
 }
 
 Prepared prepare(const PrepareContext& node, Bind natively) {
@@ -187,7 +193,7 @@ Prepared prepare(const PrepareContext& node, Bind natively) {
   const std::optional<Operator>& op = (*all)[node.node().schema->number];
   const Backend backend = node.options().backend;
   if (backend == Backend::native || !op || !op->is_right(node)) return nullptr;
-  if (backend == Backend::onednn)
+  if (backend == Backend::onednn || takes_bfloat16(*op, node))
     return std::make_shared<OnednnImplementation>(*op, node, natively, false);
   if (node.is_being_bound() || !op->is_faster(node)) return nullptr;
   const bool is_fixed = has_fixed_sizes(node);

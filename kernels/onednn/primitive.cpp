@@ -13,6 +13,7 @@ dnnl::memory::data_type data_type(DType type) {
   using enum dnnl::memory::data_type;
   if (type == DType::int8) return s8;
   if (type == DType::uint8) return u8;
+  if (type == DType::bfloat16) return bf16;
   return type == DType::int32 ? s32 : f32;
 }
 

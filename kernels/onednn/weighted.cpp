@@ -60,8 +60,10 @@ dnnl::primitive_desc choose_format(const WeightedPrimitive& primitive,
   if (primitive.zero_point) attributes.set_zero_points_mask(DNNL_ARG_SRC, 0);
   const Descriptor plain = descriptor(primitive.weights);
   if (packed == nullptr && !primitive.reorders_weights) return describe(plain, attributes);
-  dnnl::primitive_desc favourite = describe(
-      {plain.get_dims(), plain.get_data_type(), dnnl::memory::format_tag::any}, attributes);
+  const auto type =
+      primitive.x.type == DType::bfloat16 ? dnnl::memory::data_type::bf16 : plain.get_data_type();
+  dnnl::primitive_desc favourite =
+      describe({plain.get_dims(), type, dnnl::memory::format_tag::any}, attributes);
   // A format of bytes also holds sums, which serve only one type of data and its zero point.
   if (!favourite || packed == nullptr || primitive.weights.type != DType::float32) return favourite;
   const std::vector<Descriptor> formats = packed->formats();

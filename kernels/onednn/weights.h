@@ -11,7 +11,15 @@ namespace onnxrun::onednn {
 /// format, since later primitives are offered what exists. All callers of a Session share it.
 class Weights {
  public:
-  explicit Weights(Tensor original) : original_(std::move(original)) {}
+  Weights(Tensor original, bool rounds_to_bfloat16)
+      : original_(std::move(original)), rounds_to_bfloat16_(rounds_to_bfloat16) {}
+
+  /// The float32 data that they are multiplied with, in the precision of the product.
+  static Operand data_for(const Weights* weights, Routine& routine, const Operand& x,
+                          const Layout& layout = {}) {
+    const bool rounds = weights != nullptr && weights->rounds_to_bfloat16_;
+    return rounds ? routine.read_as(x, DType::bfloat16, layout) : x;
+  }
 
   /// Copies the constant out of the model's file.
   void detach();
@@ -33,6 +41,7 @@ class Weights {
   /// Float32 is released once it has been packed, and unpacked if it is needed again. Bytes stay,
   /// since their packed forms hold sums too.
   std::optional<Tensor> original_;
+  bool rounds_to_bfloat16_;
   Descriptor plain_;
   /// The first copy stays, and each later one lasts while a routine uses it.
   std::shared_ptr<const Copy> first_;

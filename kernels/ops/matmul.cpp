@@ -2,6 +2,7 @@
 
 #include "kernels/compose/arithmetic.h"
 #include "kernels/native/gathered_product.h"
+#include "kernels/native/int16_choice.h"
 #include "kernels/native/product.h"
 #include "kernels/ops/families.h"
 
@@ -31,7 +32,8 @@ Prepared packed_matrix(const PrepareContext& candidate) {
     return nullptr;
   Operand b = Operand::dense(DType::float32, weights->shape(), {}, {});
   if (candidate.attributes().flag("transB")) b = b.permuted({1, 0});
-  const PanelLayout layout(1, b.shape[0], b.shape[1]);
+  const auto layout = PanelLayout::in_runs(
+      1, 1, b.shape[0], b.shape[1], allows_int16(candidate) && int16_pays(b.shape[0], b.shape[1]));
   const auto locate = [b](const void* data, int64_t) {
     return MatrixSource{data, b.strides[0], b.strides[1]};
   };

@@ -1,5 +1,6 @@
 """A lightweight ONNX inference engine for CPUs."""
 
+from onnxrun._compare import Comparison, Difference, compare
 from onnxrun._core import version as _version
 from onnxrun._error import Error
 from onnxrun._ort_binding import IOBinding
@@ -27,6 +28,8 @@ from onnxrun._stream import Stream
 __all__ = [
     "Change",
     "Checkup",
+    "Comparison",
+    "Difference",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",
@@ -49,6 +52,7 @@ __all__ = [
     "Stream",
     "TensorInfo",
     "check",
+    "compare",
     "disable_telemetry_events",
     "get_all_providers",
     "get_available_providers",

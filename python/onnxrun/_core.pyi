@@ -8,6 +8,7 @@ _Info: TypeAlias = tuple[str, str, _Shape, bool, bool]
 
 _Axis: TypeAlias = tuple[str, int, str]
 _Problem: TypeAlias = tuple[bool, str, str, tuple[str, ...]]
+_Difference: TypeAlias = tuple[str, str, str, float, str]
 
 def version() -> str: ...
 def shapes(
@@ -17,6 +18,14 @@ def check(model: _Path, dims: dict[str, int], /) -> tuple[list[_Problem], list[s
 def repair(
     model: _Path, output: _Path, dynamic: list[_Axis], /
 ) -> tuple[list[tuple[str, str, str]], list[_Problem]]: ...
+def compare(
+    model: _Path,
+    feeds: Mapping[str, Any],
+    other: _Path | None,
+    options: Mapping[str, Any],
+    tolerance: float,
+    /,
+) -> tuple[bool, list[_Difference], list[_Difference], int, list[str]]: ...
 
 class Session:
     @staticmethod

@@ -24,7 +24,7 @@ _ENTRIES_FOR_FILES = (
 )
 
 # For sessions whose own options do not say. `replace_onnxruntime` sets them.
-defaults = {"backend": "auto"}
+defaults = {"backend": "auto", "precision": "float32"}
 
 
 def load(model: Model, options: SessionOptions) -> Session:
@@ -39,6 +39,7 @@ def load(model: Model, options: SessionOptions) -> Session:
                 data_folder=folder,
                 weights=weights,
                 backend=options._entries.get("onnxrun.backend", defaults["backend"]),
+                precision=options._entries.get("onnxrun.precision", defaults["precision"]),
             )
         except Error as error:
             name = error.tensors[0] if error.tensors else None

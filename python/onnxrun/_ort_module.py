@@ -37,7 +37,7 @@ _MODULES = (
 )
 
 
-def replace_onnxruntime(*, backend: str | None = None) -> None:
+def replace_onnxruntime(*, backend: str | None = None, precision: str | None = None) -> None:
     """Make `import onnxruntime` give onnxrun from now on, whether or not the other is installed.
 
     Call it before importing the libraries that are to use onnxrun. It also holds in the workers
@@ -45,9 +45,12 @@ def replace_onnxruntime(*, backend: str | None = None) -> None:
 
     Args:
         backend: The backend of the sessions that have no config entry `onnxrun.backend`.
+        precision: Likewise for `onnxrun.precision`.
     """
     if backend is not None:
         defaults["backend"] = backend
+    if precision is not None:
+        defaults["precision"] = precision
     if present := sys.modules.get("onnxruntime"):
         if getattr(present, "InferenceSession", None) is onnxrun.InferenceSession:
             return

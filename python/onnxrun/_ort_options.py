@@ -86,9 +86,9 @@ class SessionOptions:
         return value.numpy()
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """One entry names the folder of external data, and `onnxrun.backend` the backend.
+        """`onnxrun.backend` and `onnxrun.precision` set those options of `onnxrun.Session`.
 
-        Those that ask for files get a warning.
+        One more entry names the folder of external data. Those that ask for files get a warning.
         """
         self._entries[key] = value
 

@@ -82,6 +82,7 @@ class Session:
         memory_limit: int = 0,
         weights: Mapping[str, Any] | None = None,
         backend: str = "auto",
+        precision: str = "float32",
     ) -> None:
         """Load a model from a file or from memory.
 
@@ -99,15 +100,13 @@ class Session:
                 types and shapes they must have. They are copied.
             backend: Whose kernels run the model. "auto" takes the faster for each node, "onednn"
                 takes oneDNN wherever that gives the right answer, and "native" never does.
+            precision: What products with weights are computed in. "fast" is 16-bit integers, about
+                as accurate as float16, and "bfloat16" is oneDNN's. Where one is out of reach, there
+                is a warning and float32.
         """
-        self._options: dict[str, Any] = {
-            "threads": _count("threads", threads, 2**31),
-            "optimize": bool(optimize),
-            "direct_convolution": bool(direct_convolution),
-            "memory_limit": _count("memory_limit", memory_limit, 2**63),
-            "weights": copy.deepcopy(as_dict(weights or {})),
-            "backend": str(backend).encode(errors="backslashreplace").decode(),
-        }
+        self._options = session_options(
+            threads, optimize, direct_convolution, memory_limit, weights, backend, precision
+        )
         if hasattr(model, "SerializeToString") and hasattr(model, "graph"):
             model = model.SerializeToString()
         if isinstance(model, bytes | bytearray | memoryview):
@@ -133,7 +132,7 @@ class Session:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._options = {"weights": {}, "backend": "auto"} | self._options  # 0.1 has neither.
+        self._options = session_options() | self._options  # An older pickle has fewer.
         model, external_data = state["_session"]
         self._session = _core.Session.from_bytes(model, external_data, "", self._options)
 
@@ -190,6 +189,31 @@ class Session:
     def release_memory(self) -> None:
         """Give back the memory that is kept from run to run, as after one huge request."""
         self._session.release_memory()
+
+
+def session_options(
+    threads: int = 0,
+    optimize: bool = True,
+    direct_convolution: bool = False,
+    memory_limit: int = 0,
+    weights: Mapping[str, Any] | None = None,
+    backend: str = "auto",
+    precision: str = "float32",
+) -> dict[str, Any]:
+    """As the extension takes them, and as a pickle holds them."""
+    return {
+        "threads": _count("threads", threads, 2**31),
+        "optimize": bool(optimize),
+        "direct_convolution": bool(direct_convolution),
+        "memory_limit": _count("memory_limit", memory_limit, 2**63),
+        "weights": copy.deepcopy(as_dict(weights or {})),
+        "backend": _name(backend),
+        "precision": _name(precision),
+    }
+
+
+def _name(value: str) -> str:
+    return str(value).encode(errors="backslashreplace").decode()
 
 
 def _count(option: str, value: int, beyond: int) -> int:

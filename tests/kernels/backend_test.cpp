@@ -3,10 +3,12 @@
 
 #include <algorithm>
 
-#include "engine/compile/plan.h"
+#include "engine/api/sketch.h"
 #include "engine/rewrite/passes.h"
+#include "engine/run/context.h"
 #include "graph/core/text.h"
 #include "graph/onnx/import.h"
+#include "kernels/core/threads.h"
 #include "kernels/simd/product.h"
 #include "tests/support.h"
 
@@ -53,6 +55,28 @@ TEST_F(Auto, KeepsTheNativeKernelsWhereOnednnHasNoBetterInstructions) {
     EXPECT_FALSE(takes_onednn(nodes, {})) << nodes;
     EXPECT_FALSE(takes_onednn(nodes, {.has_vnni = true})) << nodes;
     EXPECT_FALSE(takes_onednn(nodes, {.sve_bits = 128})) << nodes;
+  }
+}
+
+/// oneDNN emulates bfloat16 on any CPU with AVX-512, so this runs where users would get float32.
+TEST_F(Auto, RoundsProductsWithWeightsToBfloat16IfAsked) {
+  const NamedTensors weights{{"w", test::normal({16, 16, 3, 3, 3})}, {"m", test::normal({8, 32})}};
+  const Tensor x = test::normal({2, 16, 8, 8, 8});
+  for (const std::string_view nodes : {float_conv, float_matmul, {"y = ConvTranspose(x, w)"}}) {
+    const ModelFiles files{test::model_bytes(
+        format("g (float[n, 16, h, 8, 8] x) => (y) {{ {} }}", nodes), 19, weights)};
+    const Plans plans =
+        make_plans(import_model_bytes(files).model, true,
+                   {.backend = Backend::automatic, .precision = Precision::bfloat16});
+    Profile profile;
+    const ThreadScope threads(2);
+    const Tensor y = Context(plans.plain).run(std::vector{x}, Supervisor({}, 0), &profile)[0];
+    Difference difference;
+    measure(y, test::open_bytes(files.model).run({{"x", x}})[0], difference);
+    const bool is_onednn = std::ranges::count(profile.nodes, "onednn", &NodeProfile::backend) > 0;
+    EXPECT_TRUE(is_onednn || !kernel_options("auto").cpu.has_bfloat16) << nodes;
+    EXPECT_EQ(difference.error > 1e-3, is_onednn) << nodes << ": " << difference.error;
+    EXPECT_LT(difference.error, 4e-3) << nodes;
   }
 }
 

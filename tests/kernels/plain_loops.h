@@ -8,6 +8,7 @@
 
 #include "graph/core/text.h"
 #include "kernels/core/layout.h"
+#include "kernels/simd/int16.h"
 #include "shape/facts/node_view.h"
 #include "tests/kernels/targets.h"
 #include "tests/support.h"
@@ -61,14 +62,16 @@ inline void expect_everywhere(const std::string& body, const Feeds& feeds,
   float largest = 0;
   for (const float value : wanted)
     largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  const bool is_int16 = options.precision == "fast";
   for_each_target([&] {
+    if (is_int16 && !simd::has_fast_int16()) return;
     for (const int threads : {1, 2, 5, 16}) {
       options.threads = threads;
       const Session session = open_bytes(bytes, options);
       const Tensor y = session.run(feeds)[0];
       ASSERT_EQ(y.shape(), expected.shape());
       const auto is_close = [&](float a, float b) {
-        return a == b || std::abs(a - b) <= 2e-5F * largest;
+        return a == b || std::abs(a - b) <= (is_int16 ? 1e-3F : 2e-5F) * largest;
       };
       const auto [got, want] = std::ranges::mismatch(y.values<float>(), wanted, is_close);
       ASSERT_TRUE(want == wanted.end())

@@ -73,7 +73,7 @@ ONNXRUN_C_API const char* onnxrun_version(void);
 ONNXRUN_C_API const char* onnxrun_error_message(void);
 
 /* `options` is NULL, or a list of "NAME=VALUE" up to a NULL. The names are threads, memory_limit,
- * data_folder, backend, and with 0 or 1, optimize and direct_convolution. */
+ * data_folder, backend, precision, and with 0 or 1, optimize and direct_convolution. */
 ONNXRUN_C_API onnxrun_status onnxrun_session_open(const char* path, const char* const* options,
                                                   onnxrun_session** session);
 /* Copies the bytes. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <onnxrun/arrays.h>
+#include <onnxrun/compare.h>
 #include <onnxrun/dtype.h>
 #include <onnxrun/error.h>
 #include <onnxrun/model.h>

@@ -42,6 +42,10 @@ struct Options {
   /// Whose kernels run the model. "auto" takes the faster for each node, "onednn" takes oneDNN
   /// wherever that gives the right answer, and "native" never does.
   std::string backend = "auto";
+  /// What products with weights are computed in. "fast" is 16-bit integers, about as accurate as
+  /// float16, and "bfloat16" is oneDNN's. Where one is out of reach, there is a warning and
+  /// float32.
+  std::string precision = "float32";
 };
 
 struct NodeProfile {
@@ -83,6 +87,7 @@ struct RunOptions {
   Profile* profile = nullptr;
 };
 
+class Observer;
 class Program;
 
 /// A loaded model. Any number of threads may run it at once, each with shapes of its own.
@@ -127,7 +132,9 @@ class ONNXRUN_API Session {
 
  private:
   friend class Stream;
+  friend class ObservedRun;
   std::shared_ptr<const Program> program() const;
+  Outputs observe(const Feeds& feeds, Observer& observer) const;
 
   class Impl;
   std::unique_ptr<Impl> impl_;

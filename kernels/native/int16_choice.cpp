@@ -1,0 +1,31 @@
+#include "kernels/native/int16_choice.h"
+
+#include "kernels/simd/int16.h"
+
+namespace onnxrun {
+
+bool allows_int16(const PrepareContext& node, size_t weights) {
+  const Tensor* constant = node.constant(weights);
+  return node.options().precision == Precision::int16 && constant != nullptr &&
+         constant->type() == DType::float32;
+}
+
+double int16_product_cost(int64_t length) {
+  return (0.55 * static_cast<double>(length)) + static_cast<double>(5 * simd::int16_blocks(length));
+}
+
+double int16_conversion_cost(int64_t length) {
+  return static_cast<double>(12 + (6 * divide_up(length, simd::registers().lanes)));
+}
+
+bool int16_pays(int64_t length, int64_t columns, std::optional<double> uses) {
+  constexpr double through_memory = 3;
+  const double vectors =
+      uses.value_or(1) * static_cast<double>(divide_up(columns, simd::registers().lanes));
+  const double cost = (vectors * int16_product_cost(length)) +
+                      ((uses ? through_memory : 1) * int16_conversion_cost(length));
+  // Floats are more exact, and so win a near tie.
+  return cost < 0.9 * vectors * static_cast<double>(length);
+}
+
+}  // namespace onnxrun

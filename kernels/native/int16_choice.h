@@ -1,0 +1,21 @@
+// Where products in int16 are allowed, and where they repay the conversion of their left operand.
+// Costs are in multiply-adds of whole vectors of floats.
+#pragma once
+
+#include "kernels/core/contexts.h"
+
+namespace onnxrun {
+
+/// Whether the user has asked for them, and that input is weights that can be converted at load.
+bool allows_int16(const PrepareContext& node, size_t weights = 1);
+
+/// Of one run of so many elements, for one vector of results.
+double int16_product_cost(int64_t length);
+/// Of converting such a run while it is in the cache.
+double int16_conversion_cost(int64_t length);
+
+/// For runs that are each multiplied by a panel of `columns`, and converted as they are read.
+/// Windows overlap, so their pixels are converted in a pass before, and then have so many `uses`.
+bool int16_pays(int64_t length, int64_t columns, std::optional<double> uses = {});
+
+}  // namespace onnxrun
