@@ -19,8 +19,8 @@ from workloads import WORKLOADS, Arrays
 Runner = Callable[[Arrays], NDArray[Any]]
 
 
-def open_onnxrun(module: Any, path: Path, threads: int, _: Arrays, backend: str = "auto") -> Runner:
-    session = module.Session(path, threads=threads, backend=backend)
+def open_onnxrun(module: Any, path: Path, threads: int, _: Arrays, **options: str) -> Runner:
+    session = module.Session(path, threads=threads, **options)
     return lambda feeds: session.run(feeds)["output"]
 
 
@@ -36,15 +36,15 @@ def open_onnxruntime(module: Any, path: Path, threads: int, _: Arrays) -> Runner
     return lambda feeds: session.run(None, feeds)[0]
 
 
-def open_openvino(module: Any, path: Path, threads: int, example: Arrays) -> Runner:
+def open_openvino(
+    module: Any, path: Path, threads: int, example: Arrays, precision: str = "float32"
+) -> Runner:
     core = module.Core()
     model = core.read_model(path)
     model.reshape({name: list(array.shape) for name, array in example.items()})
-    settings = {
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",  # It would choose bfloat16 where the CPU has that.
-        "PERFORMANCE_HINT": "LATENCY",
-    }
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    if precision == "float32":
+        settings["INFERENCE_PRECISION_HINT"] = "f32"  # It chooses bfloat16 where the CPU has that.
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda feeds: request.infer(feeds, share_inputs=True)[0]
 
@@ -82,8 +82,10 @@ def main() -> None:
     parser.add_argument("--batch", type=int, required=True)
     parser.add_argument("--seconds", type=float, required=True)
     parser.add_argument("--backend", required=True)
+    parser.add_argument("--precision")
     options = parser.parse_args()
     own = {"backend": options.backend} if options.engine == "onnxrun" else {}
+    own |= {"precision": options.precision} if options.precision else {}
     workload = WORKLOADS[options.workload]
     feeds, *later = workload.feeds(options.batch)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +38,9 @@ class Decoder:
 
 
 class StreamDecoder(Decoder):
-    def __init__(self, path: Path, threads: int) -> None:
+    def __init__(self, path: Path, threads: int, precision: str = "float32") -> None:
         onnxrun = importlib.import_module("onnxrun")
-        session = onnxrun.Session(path, threads=threads)
+        session = onnxrun.Session(path, threads=threads, precision=precision)
         self.inputs = {info.name for info in session.inputs}
         self.stream = onnxrun.Stream(session)
 
@@ -87,4 +89,8 @@ class BindingDecoder(Decoder):
         return outputs[len(self.presents)].numpy()
 
 
-DECODERS = {"onnxrun": StreamDecoder, "onnxruntime": BindingDecoder}
+DECODERS: dict[str, Callable[[Path, int], Decoder]] = {
+    "onnxrun": StreamDecoder,
+    "fast": partial(StreamDecoder, precision="fast"),
+    "onnxruntime": BindingDecoder,
+}

@@ -74,12 +74,15 @@ def time_decoder(engine: str, path: Path, threads: int) -> list[Decoding]:
 
 
 def race(
-    measure: Callable[[str, Path, int], T], name: str, options: argparse.Namespace
+    measure: Callable[[str, Path, int], T],
+    name: str,
+    options: argparse.Namespace,
+    engines: tuple[str, ...] = ENGINES,
 ) -> list[list[T]]:
     """The rounds of each engine. Each is a process of its own, since idle thread pools spin."""
-    results: list[list[T]] = [[] for _ in ENGINES]
+    results: list[list[T]] = [[] for _ in engines]
     for _ in range(options.rounds):
-        for engine, rounds in zip(ENGINES, results, strict=True):
+        for engine, rounds in zip(engines, results, strict=True):
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 rounds.append(
                     pool.apply(measure, (engine, options.hub / f"{name}.onnx", options.threads))
@@ -124,24 +127,28 @@ def report_decoders(names: list[str], options: argparse.Namespace) -> None:
     print(f"\nMemory is read at {bandwidth / 1e9:.1f} GB/s.\n")
     print(
         "| Model | Context | Tokens/s | ONNX Runtime's | Ratio | Of bandwidth "
-        "| Prompt, tokens/s | ONNX Runtime's | Ratio |"
+        "| Prompt, tokens/s | ONNX Runtime's | Ratio | Gain of `fast` |"
     )
-    print("|---|" + "--:|" * 8)
+    print("|---|" + "--:|" * 9)
     for name in names:
-        engines = race(time_decoder, name, options)
+        with_fast = (*ENGINES, "fast") if "32" in name else ENGINES
+        engines = race(time_decoder, name, options, with_fast)
         for i, context in enumerate(CONTEXTS):
-            if not np.corrcoef([rounds[0][i].logits for rounds in engines])[0, 1] > 0.99:
+            if not np.corrcoef([rounds[0][i].logits for rounds in engines]).min() > 0.99:
                 raise SystemExit(f"{name}: the engines disagree on the logits")
-            ours, theirs = (1 / min(x[i].token_seconds for x in rounds) for rounds in engines)
+            ours, theirs, *fast = (
+                1 / min(x[i].token_seconds for x in rounds) for rounds in engines
+            )
             share = ours * bytes_per_token(options.hub / f"{name}.onnx", context) / bandwidth
             prompt, their_prompt = (
                 (context - TIMED_TOKENS) / min(x[i].prompt_seconds for x in rounds)
-                for rounds in engines
+                for rounds in engines[:2]
             )
+            gain = f"{fast[0] / ours:.2f}" if fast else ""
             print(
                 f"| {name.removesuffix('/model')} | {context} | {ours:.1f} | {theirs:.1f} "
                 f"| {ours / theirs:.2f} | {share:.0%} | {prompt:.0f} "
-                f"| {their_prompt:.0f} | {prompt / their_prompt:.2f} |",
+                f"| {their_prompt:.0f} | {prompt / their_prompt:.2f} | {gain} |",
                 flush=True,
             )
 

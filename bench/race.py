@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import json
 import subprocess
 import sys
@@ -13,10 +14,11 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from contestant import ENGINES
 from workloads import GROUPS, WORKLOADS
 
 TOLERANCE = 1e-4
+# A contestant is an engine, and after a colon its precision, unless that is float32.
+FLOAT32_RACE = ("onnxrun", "onnxruntime", "openvino")
 
 
 @dataclass
@@ -25,6 +27,7 @@ class Result:
     ms: float
     start_ms: float
     memory_mb: float
+    error: float = 0  # In the 2-norm, relative to ONNX Runtime's output.
 
     def best(self, other: Result) -> Result:
         return Result(
@@ -38,50 +41,80 @@ class Result:
 Standings = dict[str, Result]
 
 
-def compete(engine: str, workload: str, options: argparse.Namespace, scratch: Path) -> Result:
+def race_as_installed() -> tuple[str, ...]:
+    """Where OpenVINO chooses float32 by itself, one measurement of it serves both races."""
+    openvino = importlib.import_module("openvino")
+    chosen = openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+    return "onnxrun:fast", "onnxruntime", "openvino" if chosen == "f32" else f"openvino:{chosen}"
+
+
+def compete(contestant: str, workload: str, options: argparse.Namespace, scratch: Path) -> Result:
+    engine, _, precision = contestant.partition(":")
     command = [sys.executable, str(Path(__file__).with_name("contestant.py")), engine, workload]
-    command += [str(options.models), str(scratch / f"{engine}.npy")]
+    command += [str(options.models), str(scratch / f"{contestant}.npy"), f"--precision={precision}"]
     command += [
         f"--{name}={getattr(options, name)}" for name in ("threads", "batch", "seconds", "backend")
     ]
     return Result(**json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
 
 
-def check_outputs(workload: str, scratch: Path) -> None:
-    reference = np.load(scratch / "onnxruntime.npy")
-    for path in scratch.iterdir():
-        error = np.abs(np.load(path) - reference).max() / np.abs(reference).max()
-        if not error <= TOLERANCE:
-            sys.exit(f"{workload}: {path.stem} is {error:.1e} of the largest output off")
+def check_outputs(workload: str, standings: Standings, scratch: Path) -> None:
+    reference = np.load(scratch / "onnxruntime.npy").astype(np.float64)
+    for contestant, result in standings.items():
+        difference = np.load(scratch / f"{contestant}.npy") - reference
+        result.error = float(np.linalg.norm(difference) / np.linalg.norm(reference))
+        error = np.abs(difference).max() / np.abs(reference).max()
+        if contestant in FLOAT32_RACE and not error <= TOLERANCE:
+            sys.exit(f"{workload}: {contestant} is {error:.1e} of the largest output off")
 
 
-def race(workload: str, options: argparse.Namespace) -> Standings:
+def race(workload: str, contestants: list[str], options: argparse.Namespace) -> Standings:
     # OpenVINO is always given its shape, so it sits out where that changes.
-    engines = [e for e in ENGINES if e != "openvino" or not WORKLOADS[workload].changes_shape]
+    if WORKLOADS[workload].changes_shape:
+        contestants = [name for name in contestants if not name.startswith("openvino")]
     standings: Standings = {}
     with tempfile.TemporaryDirectory() as folder:
         for round_number in range(1, options.rounds + 1):
-            for engine in engines:
-                result = compete(engine, workload, options, Path(folder))
-                standings[engine] = result.best(standings.get(engine, result))
-            check_outputs(workload, Path(folder))
-            times = ", ".join(f"{engine} {best.ms:.4g}" for engine, best in standings.items())
+            for name in contestants:
+                result = compete(name, workload, options, Path(folder))
+                standings[name] = result.best(standings.get(name, result))
+            check_outputs(workload, standings, Path(folder))
+            times = ", ".join(f"{name} {best.ms:.4g}" for name, best in standings.items())
             print(f"{workload}, round {round_number}/{options.rounds}: {times} ms", file=sys.stderr)
     return standings
 
 
-def ratio(standings: Standings) -> float:
-    peers = [result.ms for engine, result in standings.items() if engine != "onnxrun"]
-    return min(peers) / standings["onnxrun"].ms
+def ratio(standings: Standings, field: tuple[str, ...] = FLOAT32_RACE) -> float:
+    ours, *peers = field
+    return min(standings[peer].ms for peer in peers if peer in standings) / standings[ours].ms
 
 
 def report_latency(results: dict[str, Standings]) -> None:
     print("\n| Workload | onnxrun, ms | ONNX Runtime, ms | OpenVINO, ms | Ratio |")
     print("|---|--:|--:|--:|--:|")
     for name, standings in results.items():
-        times = " | ".join(f"{standings[e].ms:.4g}" if e in standings else "" for e in ENGINES)
+        times = " | ".join(f"{standings[e].ms:.4g}" if e in standings else "" for e in FLOAT32_RACE)
         print(f"| {name} | {times} | {ratio(standings):.2f} |")
     print(f"| geometric mean | | | | {geometric_mean(map(ratio, results.values())):.2f} |")
+
+
+def report_as_installed(results: dict[str, Standings], field: tuple[str, ...]) -> None:
+    print(f"\nAs installed: {', '.join(field)}\n")
+    print(
+        "| Workload | `fast`, ms | Error | ONNX Runtime, ms | OpenVINO, ms | Error "
+        "| Gain over float32 | Ratio |"
+    )
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    ratios = []
+    for name, standings in results.items():
+        ours, reference, peer = (standings[contestant] for contestant in field)
+        ratios.append((standings["onnxrun"].ms / ours.ms, ratio(standings, field)))
+        print(
+            f"| {name} | {ours.ms:.4g} | {ours.error:.0e} | {reference.ms:.4g} | {peer.ms:.4g} "
+            f"| {peer.error:.0e} | {ratios[-1][0]:.2f} | {ratios[-1][1]:.2f} |"
+        )
+    gain, lead = (geometric_mean(column) for column in zip(*ratios, strict=True))
+    print(f"| geometric mean | | | | | | {gain:.2f} | {lead:.2f} |")
 
 
 def report_costs(results: dict[str, Standings]) -> None:
@@ -101,9 +134,13 @@ def report_costs(results: dict[str, Standings]) -> None:
         print(f"| geometric mean, without mlp | | | {start:.2f} | | | {memory:.2f} |")
 
 
-def report(results: dict[str, Standings], options: argparse.Namespace) -> None:
+def report(
+    results: dict[str, Standings], installed: tuple[str, ...], options: argparse.Namespace
+) -> None:
     cpu = Path("/proc/cpuinfo").read_text().split("model name")[-1].split(":")[1].splitlines()[0]
-    versions = {f"{e} {result.version}" for each in results.values() for e, result in each.items()}
+    versions = {
+        f"{e} {each[e].version}" for each in results.values() for e in each if e in FLOAT32_RACE
+    }
     settings = (f"{name}: {getattr(options, name)}" for name in ("threads", "batch", "backend"))
     print(f"\n{cpu.strip()}; {'; '.join(settings)}")
     print(", ".join(sorted(versions)))
@@ -115,6 +152,8 @@ def report(results: dict[str, Standings], options: argparse.Namespace) -> None:
         print(
             f"\nOver all {len(fixed)} workloads of a fixed shape, the geometric mean is {mean:.2f}."
         )
+        if installed:
+            report_as_installed(fixed, installed)
         report_costs(fixed)
 
 
@@ -130,9 +169,14 @@ def main() -> None:
     parser.add_argument("--backend", choices=["auto", "onednn", "native"], default="auto")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1, help="of timed runs in each round")
+    parser.add_argument("--float32", action="store_true", help="leave out the race as installed")
     options = parser.parse_args()
+    installed = () if options.float32 or options.backend == "onednn" else race_as_installed()
+    contestants = sorted({*FLOAT32_RACE, *installed})
     chosen = [workload for name in options.only for workload in GROUPS.get(name, [name])]
-    report({workload: race(workload, options) for workload in chosen}, options)
+    report(
+        {workload: race(workload, contestants, options) for workload in chosen}, installed, options
+    )
 
 
 if __name__ == "__main__":

@@ -32,6 +32,18 @@ def kokoro_feeds(tokenizer):
     return {"input_ids": tokens, "style": style, "speed": np.float32([1])}
 
 
+def ct_scan(size, seed):
+    """In Hounsfield units: a body in air, with fat, organs and bone. Also each voxel's tissue."""
+    random = np.random.default_rng(seed)
+    frequencies = np.linalg.norm(np.meshgrid(*[np.fft.fftfreq(size)] * 3), axis=0)
+    noise = np.fft.fftn(random.standard_normal([size] * 3))
+    field = np.fft.ifftn(noise * np.exp(-((frequencies * 16) ** 2))).real
+    radius = np.linalg.norm(np.meshgrid(*[np.linspace(-1, 1, size)] * 3)[:2], axis=0)
+    tissue = np.where(radius < 0.9, 1 + np.digitize(field / field.std(), [-0.5, 1.2]), 0)
+    scan = np.array([-1000, -100, 50, 1200])[tissue] + random.normal(0, 40, tissue.shape)
+    return np.float32(scan)[None, None], tissue[None]
+
+
 def photographs(count, seed):
     """Noise with the spectrum and the range of normalised photographs."""
     random = np.random.default_rng(seed)

@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 from unittest import mock
 
+import monai
 import numpy as np
 import onnx
 import onnxruntime
@@ -14,7 +15,7 @@ import timm
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
-from inputs import SENTENCES, photographs, piper_feeds
+from inputs import SENTENCES, ct_scan, photographs, piper_feeds
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers import float16, optimizer
@@ -141,10 +142,67 @@ def samples(folder):
     np.save(folder / "whisper_heard.npy", heard.detach().float().numpy())
 
 
+class FirstOutput(torch.nn.Module):
+    def __init__(self, network):
+        super().__init__()
+        self.network = network
+
+    def forward(self, x):
+        return self.network(x)[0]
+
+
+def segmenter():
+    """The hub has no 3-D network, so a small one learns the tissues of made-up scans."""
+    torch.manual_seed(0)
+    network = monai.networks.nets.BasicUNet(3, 1, 4, (32, 32, 64, 128, 128, 32))
+    optimiser = torch.optim.Adam(network.parameters(), 2e-3)
+    for seed in range(30):
+        scan, tissue = map(torch.from_numpy, ct_scan(32, seed))
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(network(scan), tissue).backward()
+        optimiser.step()
+    return network
+
+
+def trained(folder):
+    """Networks with a sample each, to judge precisions on."""
+
+    def export(name, network, x):
+        target, example = folder / f"{name}.onnx", (torch.from_numpy(x),)
+        torch.onnx.export(network.eval(), example, target, input_names=["x"], dynamo=False)
+        np.savez(folder / f"{name}.npz", x=x)
+
+    image = photographs(1, seed=3)
+    export("unet3d", segmenter(), ct_scan(64, seed=100)[0])
+    export("resnet50", timm.create_model("resnet50.a1_in1k", pretrained=True), image)
+    vit = transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    export("vit", FirstOutput(vit), image)
+    for name, kind, repository in (
+        ("minilm", transformers.AutoModel, "sentence-transformers/all-MiniLM-L6-v2"),
+        ("bert", transformers.AutoModel, "google-bert/bert-base-uncased"),
+        ("t5", transformers.T5EncoderModel, "google/flan-t5-small"),
+    ):
+        tokens = transformers.AutoTokenizer.from_pretrained(repository).encode(" ".join(SENTENCES))
+        network = kind.from_pretrained(repository)
+        export(name, FirstOutput(network), np.int64([tokens]))
+
+    (folder / "distilgpt2.onnx").unlink(missing_ok=True)
+    (folder / "distilgpt2.onnx").symlink_to("../distilgpt2/float32.onnx")
+    tokens = np.load(folder.parent / "samples/distilgpt2.npy")
+    empty = np.zeros((1, 12, 0, 64), np.float32)
+    np.savez(
+        folder / "distilgpt2.npz",
+        input_ids=tokens,
+        attention_mask=np.ones_like(tokens),
+        position_ids=np.arange(tokens.size)[None],
+        **{f"past_key_values.{i}.{part}": empty for i in range(6) for part in ("key", "value")},
+    )
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    for prepare in (speech, minilm, resnet50, whisper, distilgpt2, smollm2, samples):
+    for prepare in (speech, minilm, resnet50, whisper, distilgpt2, smollm2, samples, trained):
         folder = Path(sys.argv[1], prepare.__name__)
         folder.mkdir(exist_ok=True)
         prepare(folder)
