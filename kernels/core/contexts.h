@@ -40,9 +40,15 @@ class PrepareContext : public NodeView {
 /// A node at concrete sizes. Its rule has accepted them, and some output is not empty.
 class BindContext : public NodeView {
  public:
-  BindContext(const NodeView& view, std::vector<Operand> inputs, std::vector<Operand> outputs)
-      : NodeView(view), inputs_(std::move(inputs)), outputs_(std::move(outputs)) {}
+  BindContext(const NodeView& view, std::vector<Operand> inputs, std::vector<Operand> outputs,
+              Precision precision = Precision::float32)
+      : NodeView(view),
+        inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)),
+        precision_(precision) {}
 
+  /// For products without weights. The others have chosen theirs when they were prepared.
+  Precision precision() const { return precision_; }
   const Operand& in(size_t i) const { return inputs_.at(i); }
   const Operand& out(size_t i = 0) const { return outputs_.at(i); }
   std::optional<Operand> optional(size_t i) const {
@@ -63,6 +69,7 @@ class BindContext : public NodeView {
  private:
   std::vector<Operand> inputs_;
   std::vector<Operand> outputs_;
+  Precision precision_;
 };
 
 }  // namespace onnxrun

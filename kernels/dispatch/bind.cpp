@@ -51,7 +51,8 @@ Routine bind_kernel(const Dispatch& dispatch, const Node& node, std::span<const 
   Routine routine;
   if (!kernel.allocates && std::ranges::all_of(out, [](const Operand& y) { return y.size() == 0; }))
     return routine;
-  const BindContext context(NodeView(node, inputs), std::move(in), std::move(out));
+  const BindContext context(NodeView(node, inputs), std::move(in), std::move(out),
+                            dispatch.options.precision);
   if (dispatch.implementation) {
     dispatch.implementation->bind(context, routine);
   } else {

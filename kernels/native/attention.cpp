@@ -9,26 +9,32 @@
 #include "kernels/compose/softmax.h"
 #include "kernels/core/threads.h"
 #include "kernels/native/attention_batch.h"
+#include "kernels/native/int16_choice.h"
 #include "kernels/native/matrices.h"
 #include "kernels/native/streaming_attention.h"
 
 namespace onnxrun {
 namespace {
 
-/// In float32, a few rows at a time, so that the scores never leave the cache.
+/// A few rows at a time, so that the scores never leave the cache. Only the scores may be products
+/// in int16: values would share their scales with those that a mask hides.
 class BlockedAttention : AttentionBatch {
  public:
-  BlockedAttention(Routine& routine, Attention attention)
+  BlockedAttention(Routine& routine, Attention attention, Precision precision)
       : AttentionBatch(routine, std::move(attention), DType::float32),
         keys_(1, of.q.shape.back(), of.most_keys),
         values_(1, of.most_keys, of.y.shape.back()),
         score_stride_(round_up(of.most_keys, simd::most_lanes)),
-        narrow_rows_(of.cap > 0 ? 0 : simd::narrow_rows(std::max(keys_.depth, values_.columns))) {
+        narrow_rows_(of.cap > 0 ? 0 : simd::narrow_rows(std::max(keys_.depth, values_.columns))),
+        is_int16_(precision == Precision::int16 && narrow_rows_ == 0 &&
+                  int16_scores_pay(keys_.depth, rows, keys_.columns)) {
     routine.flops = 2.0 * static_cast<double>(heads() * rows) *
                     static_cast<double>(keys_.columns * (keys_.depth + values_.columns));
     parts_ = threads_worth(routine.flops);
     buffers_ = routine.temporary(DType::float32, {parts_, buffer_size()}).place;
   }
+
+  std::string_view name() const { return is_int16_ ? "attention int16" : "attention"; }
 
   void operator()(const Call& call) const {
     // Heads are split only where they are too few, since each part packs its keys and values.
@@ -44,8 +50,8 @@ class BlockedAttention : AttentionBatch {
 
  private:
   int64_t buffer_size() const {
-    return round_up(keys_.size + values_.size + (score_block_rows * score_stride_),
-                    simd::most_lanes);
+    const int64_t row = score_stride_ + (is_int16_ ? keys_.depth : 0);
+    return round_up(keys_.size + values_.size + (score_block_rows * row), simd::most_lanes);
   }
 
   /// The top left corner of a matrix, as far as it is needed.
@@ -102,6 +108,11 @@ class BlockedAttention : AttentionBatch {
     float* packed_values = packed_keys + keys_.size;
     const int64_t needed = visible(call, head, first + count - 1);
     pack(call, of.k, head, keys_, keys_.depth, needed, packed_keys);
+    for (const Panel& panel : keys_.panels) {
+      float* data = packed_keys + panel.offset;
+      if (is_int16_ && panel.column < needed)
+        simd::columns_to_int16(data, keys_.depth, panel.padded_width, data);
+    }
     if (needed > 0) pack(call, of.v, head, values_, needed, values_.columns, packed_values);
 
     const float* queries = row_of<float>(call, of.q, head, first);
@@ -116,8 +127,10 @@ class BlockedAttention : AttentionBatch {
         for (int64_t i = 0; i < height; ++i) std::fill_n(y + (i * y_stride), values_.columns, 0);
         continue;
       }
-      block.score({queries + (row * row_stride(of.q)), height, row_stride(of.q), keys_.depth},
-                  keys_, packed_keys);
+      const simd::Strip few{queries + (row * row_stride(of.q)), height, row_stride(of.q),
+                            keys_.depth};
+      is_int16_ ? score_in_int16(block, few, packed_keys, packed_values + values_.size)
+                : block.score(few, keys_, packed_keys);
       std::array<float, score_block_rows> totals;
       block.exponentiate(totals.data());
       for (const Panel& panel : values_.panels) {
@@ -133,11 +146,28 @@ class BlockedAttention : AttentionBatch {
     }
   }
 
+  void score_in_int16(const ScoreBlock& block, const simd::Strip& queries, const float* panels,
+                      float* converted) const {
+    simd::rows_to_int16(queries, converted, queries.length);
+    for (const Panel& panel : keys_.panels) {
+      if (panel.column >= block.scores().keys()) break;
+      simd::multiply_int16({.x = converted,
+                            .y = block.scores().data + panel.column,
+                            .count = queries.count,
+                            .x_stride = queries.length,
+                            .y_stride = score_stride_,
+                            .length = queries.length},
+                           panels + panel.offset, panel.padded_width, {});
+    }
+    block.score_products();
+  }
+
   PanelLayout keys_;
   PanelLayout values_;
   int64_t score_stride_;
   /// 0 unless the heads are narrow. Their keys and values then take the place of a block's scores.
   int64_t narrow_rows_;
+  bool is_int16_;
   int64_t parts_;
   Place buffers_;
 };
@@ -189,7 +219,7 @@ void add_plain_attention(Routine& routine, const Attention& attention) {
 
 }  // namespace
 
-void add_attention(Routine& routine, Attention attention) {
+void add_attention(Routine& routine, Attention attention, Precision precision) {
   const Operand y = attention.y;
   if (y.type == DType::float64) return add_plain_attention<double>(routine, attention);
   if (attention.scores) return add_plain_attention<float>(routine, attention);
@@ -200,7 +230,8 @@ void add_attention(Routine& routine, Attention attention) {
                      attention.y = result;
                      if (suits_streaming(attention))
                        return add_streaming_attention(routine, attention);
-                     routine.add("attention", BlockedAttention(routine, attention));
+                     const BlockedAttention blocked(routine, attention, precision);
+                     routine.add(blocked.name(), blocked);
                    });
 }
 

@@ -49,6 +49,6 @@ struct Attention {
   Stage stage = Stage::scaled;
 };
 
-void add_attention(Routine& routine, Attention attention);
+void add_attention(Routine& routine, Attention attention, Precision precision);
 
 }  // namespace onnxrun

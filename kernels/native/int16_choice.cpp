@@ -11,7 +11,8 @@ bool allows_int16(const PrepareContext& node, size_t weights) {
 }
 
 double int16_product_cost(int64_t length) {
-  return (0.55 * static_cast<double>(length)) + static_cast<double>(5 * simd::int16_blocks(length));
+  return (simd::int16_time() * static_cast<double>(length)) +
+         static_cast<double>(5 * simd::int16_blocks(length));
 }
 
 double int16_conversion_cost(int64_t length) {
@@ -26,6 +27,16 @@ bool int16_pays(int64_t length, int64_t columns, std::optional<double> uses) {
                       ((uses ? through_memory : 1) * int16_conversion_cost(length));
   // Floats are more exact, and so win a near tie.
   return cost < 0.9 * vectors * static_cast<double>(length);
+}
+
+bool int16_scores_pay(int64_t depth, int64_t queries, int64_t keys) {
+  if (queries == 0 || keys == 0) return false;
+  // Float scores get their scale and masks in registers, and these in a pass of their own.
+  constexpr double finishing = 16;
+  const auto vectors = static_cast<double>(divide_up(keys, simd::registers().lanes));
+  const double converting = (int16_conversion_cost(depth) / vectors) +
+                            (6 * static_cast<double>(depth) / static_cast<double>(queries));
+  return int16_product_cost(depth) + finishing + converting < 0.9 * static_cast<double>(depth);
 }
 
 }  // namespace onnxrun

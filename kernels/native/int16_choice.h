@@ -18,4 +18,7 @@ double int16_conversion_cost(int64_t length);
 /// Windows overlap, so their pixels are converted in a pass before, and then have so many `uses`.
 bool int16_pays(int64_t length, int64_t columns, std::optional<double> uses = {});
 
+/// For one head of an attention, whose queries and keys are both converted in each run.
+bool int16_scores_pay(int64_t depth, int64_t queries, int64_t keys);
+
 }  // namespace onnxrun

@@ -31,8 +31,8 @@ bool is_affordable(const WinogradPlan& plan, const Filters& filters) {
   constexpr int64_t free_floats = 9 << 18;
   double noise = 1;
   for (const WinogradAxis& axis : plan.axes) noise *= noise_of(*axis.scheme);
-  // In int16, the variance also grows with the length of a block. This allows an error of 5e-4.
-  constexpr double most_int16_noise = 2600;
+  // In int16, the variance also grows with the length of a block. This allows an error of 1e-3.
+  constexpr double most_int16_noise = 12000;
   const int64_t block = divide_up(plan.in_channels, simd::int16_blocks(plan.in_channels));
   if (plan.is_int16 && noise * static_cast<double>(block) > most_int16_noise) return false;
   return noise <= most_noise &&
@@ -112,6 +112,27 @@ std::vector<WinogradAxis> options_for(const WinogradAxis& direct, int64_t most_m
       options.push_back({&scheme, scheme.tile, direct.kernel, direct.stride});
   }
   return options;
+}
+
+/// Among the plans in the precision of the direct one, with its cost.
+std::pair<WinogradPlan, double> cheapest_from(const WinogradPlan& direct, const Filters& filters) {
+  const Extents sizes = usual_sizes(filters);
+  const int64_t most_merged = std::max<int64_t>(simd::registers().lanes / filters.out_channels, 1);
+  std::pair best(direct, share_inside(filters, sizes[0]) * cost_of(direct, sizes));
+  // The direct convolution is more exact, and so wins a near tie.
+  double least = 0.85 * best.second;
+  for (const WinogradAxis& deep : options_for(direct.axes[0], 1)) {
+    for (const WinogradAxis& high : options_for(direct.axes[1], 1)) {
+      for (const WinogradAxis& wide : options_for(direct.axes[2], most_merged)) {
+        WinogradPlan plan = direct;
+        plan.axes = {deep, high, wide};
+        const double cost = cost_of(plan, sizes);
+        if (cost < least && plan.points() > 1 && is_affordable(plan, filters))
+          best = {plan, least = cost};
+      }
+    }
+  }
+  return best;
 }
 
 /// Takes one panel of the filters from their taps to their points, an axis at a time.
@@ -226,31 +247,11 @@ WinogradPlan WinogradPlan::cheapest(const Filters& filters) {
     direct.axes[i++] = {
         .kernel = axis.kernel.number(), .stride = axis.stride, .dilation = axis.dilation};
   }
-  const Extents sizes = usual_sizes(filters);
-  const int64_t lanes = simd::registers().lanes;
-  // The direct convolution is more exact, and so wins a near tie.
-  WinogradPlan rounded = direct;
-  rounded.is_int16 = filters.allows_int16;
-  if (cost_of(rounded, sizes) < cost_of(direct, sizes)) direct = rounded;
-  double least = 0.85 * share_inside(filters, sizes[0]) * cost_of(direct, sizes);
-  WinogradPlan best = direct;
-  const auto consider = [&](const WinogradPlan& plan) {
-    const double cost = cost_of(plan, sizes);
-    if (cost < least && plan.points() > 1 && is_affordable(plan, filters))
-      std::tie(least, best) = std::pair(cost, plan);
-  };
-  for (const WinogradAxis& deep : options_for(direct.axes[0], 1)) {
-    for (const WinogradAxis& high : options_for(direct.axes[1], 1)) {
-      for (const WinogradAxis& wide :
-           options_for(direct.axes[2], std::max<int64_t>(lanes / filters.out_channels, 1))) {
-        WinogradPlan plan{{deep, high, wide}, filters.in_channels, filters.out_channels};
-        consider(plan);
-        plan.is_int16 = true;
-        if (filters.allows_int16) consider(plan);
-      }
-    }
-  }
-  return best;
+  const auto [exact, exact_cost] = cheapest_from(direct, filters);
+  if (!filters.allows_int16) return exact;
+  direct.is_int16 = true;
+  const auto [rounded, rounded_cost] = cheapest_from(direct, filters);
+  return rounded_cost < 0.95 * exact_cost ? rounded : exact;
 }
 
 Packing WinogradPlan::packing() const {

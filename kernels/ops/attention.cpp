@@ -31,7 +31,7 @@ void fused(const BindContext& node, Routine& routine) {
     attention.k = transposed(attention.k);
     if (attention.mask) attention.mask = grouped(attention.mask->with_rank(4), groups);
   }
-  add_attention(routine, attention);
+  add_attention(routine, attention, node.precision());
 }
 
 Operand additive_mask(Routine& routine, const Operand& mask) {
@@ -92,7 +92,7 @@ void attention(const BindContext& node, Routine& routine) {
     attention.scores = grouped(node.out(3), groups);
     attention.stage = static_cast<Attention::Stage>(mode);
   }
-  add_attention(routine, attention);
+  add_attention(routine, attention, node.precision());
 }
 
 void scores(const BindContext& node, Routine& routine) {

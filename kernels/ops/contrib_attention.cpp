@@ -94,7 +94,7 @@ void multi_head_attention(const BindContext& node, Routine& routine) {
     attention.scores = grouped(node.out(3), keys.shape[1]);
     attention.stage = Attention::Stage::masked;
   }
-  add_attention(routine, attention);
+  add_attention(routine, attention, node.precision());
 }
 
 /// Each row of `positions` counts up from the first element of `given`.
@@ -144,7 +144,7 @@ class GroupQueryAttention {
                              }));
       attention.zeroing = Attention::Zeroing::fully_masked;
     }
-    add_attention(routine_, attention);
+    add_attention(routine_, attention, node_.precision());
   }
 
  private:

@@ -55,7 +55,7 @@ class MaskedAttention {
     }
   }
 
-  void bind(Routine& routine) && {
+  void bind(Routine& routine, Precision precision) && {
     if (element_count(weights_) == 0) return routine.copy(routine.scalar(of_.y.type, 0), of_.y);
     if (!keeps_matrices()) return bind_step_by_step(routine);
     const auto batched = [&](const Operand& x) {
@@ -64,7 +64,7 @@ class MaskedAttention {
     of_.q = batched(of_.q);
     of_.k = batched(of_.k);
     for (size_t i = 0; i < of_.terms.size(); ++i) of_.terms[i].batch = batch_of(after_term(i));
-    add_attention(routine, std::move(of_));
+    add_attention(routine, std::move(of_), precision);
   }
 
  private:
@@ -130,7 +130,7 @@ class MaskedAttention {
 }  // namespace
 
 void bind_masked_attention(const BindContext& node, Routine& routine) {
-  MaskedAttention(node).bind(routine);
+  MaskedAttention(node).bind(routine, node.precision());
 }
 
 }  // namespace onnxrun

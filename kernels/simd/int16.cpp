@@ -165,12 +165,16 @@ void columns_to_int16(const float* panel, int64_t length, int64_t width, float* 
   });
 }
 
-bool has_fast_int16() {
+double int16_time() {
+  [[maybe_unused]] constexpr double with_vnni = 0.55;
+  [[maybe_unused]] constexpr double without = 0.7;
 #if HWY_TARGET == HWY_AVX3
   // Without VNNI, a pair takes both of the ports that two floats would.
-  return __builtin_cpu_supports("avx512vnni") != 0;
+  return __builtin_cpu_supports("avx512vnni") ? with_vnni : 1;
+#elif HWY_TARGET == HWY_AVX2
+  return __builtin_cpu_supports("avxvnni") ? with_vnni : without;
 #else
-  return HWY_ARCH_X86 != 0;
+  return HWY_ARCH_X86 ? without : 1;
 #endif
 }
 
@@ -190,9 +194,17 @@ HWY_INLINE void add_pairs(VInt x, VInt weights, VInt& sum) {
     return;
   }
 #endif
-  sum = hn::Add(
-      sum, hn::WidenMulPairwiseAdd(ints, hn::BitCast(shorts, x), hn::BitCast(shorts, weights)));
+  const VInt products =
+      hn::WidenMulPairwiseAdd(ints, hn::BitCast(shorts, x), hn::BitCast(shorts, weights));
+#if HWY_TARGET == HWY_AVX2
+  // GCC would add into the products, and then move most of the sums back.
+  auto total = sum.raw;
+  asm("vpaddd %1, %0, %0" : "+x"(total) : "x"(products.raw));
+  sum.raw = total;
+#else
+  sum = hn::Add(sum, products);
   pin(sum);
+#endif
 }
 
 /// It goes over all rows for one block of the panel, and adds that block's share to the results.
@@ -366,8 +378,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace onnxrun::simd {
 
-HWY_EXPORT(has_fast_int16);
-bool has_fast_int16() { return HWY_DYNAMIC_DISPATCH(has_fast_int16)(); }
+HWY_EXPORT(int16_time);
+double int16_time() { return HWY_DYNAMIC_DISPATCH(int16_time)(); }
 
 HWY_EXPORT(rows_to_int16);
 void rows_to_int16(const Strip& rows, float* to, int64_t to_stride) {

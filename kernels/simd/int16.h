@@ -19,15 +19,16 @@ constexpr int64_t int16_words(int64_t length) {
   return divide_up(length, 2) + int16_blocks(length);
 }
 
-/// Whether this CPU multiplies pairs of int16 faster than floats. Nothing below may be called
-/// unless it does.
-bool has_fast_int16();
+/// What a long product takes on this CPU, as a share of its time in floats.
+double int16_time();
+/// Nothing below may be called unless this holds.
+inline bool has_fast_int16() { return int16_time() < 1; }
 
 /// Converts each row of a left operand. `to` may be the rows themselves. A block that has a NaN or
 /// an infinity gets a scale of NaN.
 void rows_to_int16(const Strip& rows, float* to, int64_t to_stride);
 
-/// Likewise for each column of `length` rows of a panel, whose `width` is whole vectors.
+/// Likewise, in place too, for each column of `length` rows of a panel of whole vectors.
 void columns_to_int16(const float* panel, int64_t length, int64_t width, float* to);
 
 /// Like `multiply`, for operands that are converted run by run. `rows.length` counts floats, and

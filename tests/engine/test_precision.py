@@ -19,18 +19,18 @@ needs_int16 = pytest.mark.skipif(not HAS_INT16, reason="the CPU has no fast prod
 DENSE = build("g (float[n, 200] x) => (y) { y = MatMul(x, w) }", w=normal(200, 96))
 ROWS = {"x": normal(9, 200)}
 NETWORK = build(
-    """g (float[n, 64, 8, 12, 12] x) => (y) {
+    """g (float[n, 128, 8, 12, 12] x) => (y) {
     a = Conv<pads = [1, 1, 1, 1, 1, 1]>(x, w)
     r = Relu(a)
     b = Conv<strides = [2, 2, 2]>(r, down)
     c = ConvTranspose<strides = [2, 2, 2]>(b, down)
     y = Conv(c, mix)
 }""",
-    w=normal(64, 64, 3, 3, 3),
-    down=normal(128, 64, 2, 2, 2),
-    mix=normal(64, 64, 1, 1, 1),
+    w=normal(128, 128, 3, 3, 3),
+    down=normal(256, 128, 2, 2, 2),
+    mix=normal(128, 128, 1, 1, 1),
 )
-VOLUMES = normal(3, 64, 8, 12, 12)
+VOLUMES = normal(3, 128, 8, 12, 12)
 
 
 def kernel_of(session):
@@ -75,6 +75,25 @@ def test_an_outlier_does_not_cost_distant_voxels_their_digits():
 )
 def test_fast_keeps_float32_where_it_would_not_pay(model):
     assert_same(load(model, precision="fast").run(ROWS)["y"], load(model).run(ROWS)["y"])
+
+
+@needs_int16
+@pytest.mark.parametrize(("depth", "is_causal"), [(256, 0), (256, 1), (255, 0), (450, 1)])
+def test_the_scores_of_an_attention_are_fast_and_ignore_hidden_keys(depth, is_causal):
+    model = build(
+        f"""g (float[1, 2, n, {depth}] q, float[1, 2, n, {depth}] k, float[1, 2, n, 40] v,
+        bool[1, 1, n, n] m) => (y) {{ y = Attention<is_causal = {is_causal}>(q, k, v, m) }}""",
+        opset=23,
+    )
+    q, k = normal(2, 1, 2, 211, depth)
+    mask = np.broadcast_to(np.arange(211) != 7, (1, 1, 211, 211))
+    feeds = {"q": q, "k": k, "v": normal(1, 2, 211, 40), "m": mask}
+    fast = load(model, precision="fast")
+    assert any("attention int16" in node.kernel for node in fast.profile(feeds).nodes)
+    y = fast.run(feeds)["y"]
+    assert 1e-6 < relative_error(y, load(model).run(feeds)["y"]) < 3e-4
+    feeds["k"][:, :, 7] = feeds["v"][:, :, 7] = 1e12
+    assert_same(fast.run(feeds)["y"], y)
 
 
 def test_bfloat16_is_onednns_or_else_float32_with_a_warning():

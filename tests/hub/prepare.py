@@ -154,7 +154,7 @@ class FirstOutput(torch.nn.Module):
 def segmenter():
     """The hub has no 3-D network, so a small one learns the tissues of made-up scans."""
     torch.manual_seed(0)
-    network = monai.networks.nets.BasicUNet(3, 1, 4, (32, 32, 64, 128, 128, 32))
+    network = monai.networks.nets.BasicUNet(3, 1, 4, (64, 128, 128, 128, 128, 64))
     optimiser = torch.optim.Adam(network.parameters(), 2e-3)
     for seed in range(30):
         scan, tissue = map(torch.from_numpy, ct_scan(32, seed))

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "graph/core/memory.h"
+#include "kernels/simd/int16.h"
 #include "tests/kernels/targets.h"
 
 namespace onnxrun {
@@ -34,7 +35,8 @@ class AttentionCase {
     for (float& value : bias_.mutable_values<float>()) value += by;
   }
 
-  void check(bool is_causal, double cap, Attention::Zeroing zeroing) const {
+  void check(bool is_causal, double cap, Attention::Zeroing zeroing,
+             Precision precision = Precision::float32) const {
     Routine routine;
     Tensor y(DType::float32, {heads, queries_, width_});
     add_attention(
@@ -49,7 +51,10 @@ class AttentionCase {
          .cap = cap,
          .zeroing = zeroing,
          .causal_offsets =
-             is_causal ? std::optional(routine.scalar(DType::int64, offset)) : std::nullopt});
+             is_causal ? std::optional(routine.scalar(DType::int64, offset)) : std::nullopt},
+        precision);
+    const bool is_int16 = precision == Precision::int16;
+    ASSERT_EQ(routine.implementation().ends_with("int16"), is_int16);
     routine.run({.scratch = allocate(routine.scratch_bytes()).get()});
 
     for (int64_t row = 0; row < heads * queries_; ++row) {
@@ -59,7 +64,7 @@ class AttentionCase {
         if (std::isnan(expected) && zeroing == Attention::Zeroing::none) {
           ASSERT_TRUE(std::isnan(actual)) << row;
         } else {
-          ASSERT_NEAR(actual, std::isnan(expected) ? 0 : expected, 2e-5) << row;
+          ASSERT_NEAR(actual, std::isnan(expected) ? 0 : expected, is_int16 ? 5e-3 : 2e-5) << row;
         }
       }
     }
@@ -126,6 +131,15 @@ TEST(Attention, EqualsPlainLoops) {
         }
       }
     }
+  });
+}
+
+TEST(Attention, IsCloseWithScoresInInt16) {
+  test::for_each_target([] {
+    if (!simd::has_fast_int16()) return;
+    AttentionCase(151, 133, 255, 20).check(false, 0, Attention::Zeroing::none, Precision::int16);
+    AttentionCase(149, 170, 450, 7)
+        .check(true, 30, Attention::Zeroing::every_nan, Precision::int16);
   });
 }
 
