@@ -38,9 +38,6 @@ class Bands {
     const int64_t lines =
         std::min(((band_ - 1) * axis_.stride) + axis_.span().number(), x_.shape[2]);
     buffers_ = routine.temporary(DType::float32, {threads_, round_up(lines * line_size(), 16)});
-    const int64_t words = expansion_.layout.is_int16() ? expansion_.layout.depth : 0;
-    converted_ =
-        routine.temporary(DType::float32, {threads_, round_up(lines * x_.size(3) * words, 16)});
   }
 
   void operator()(const Call& call) const {
@@ -57,7 +54,7 @@ class Bands {
       const Lines needed{line_at(first * axis_.stride),
                          line_at((last * axis_.stride) + axis_.span().number())};
       float* buffer = call.at<float>(buffers_.place) + (worker * buffers_.strides[0]);
-      expand(call, std::exchange(held[worker], needed), needed, buffer, worker);
+      expand(call, std::exchange(held[worker], needed), needed, buffer);
       const int64_t top = image * y_.shape[2];
       depthwise_.convolve(call, buffer, needed.begin * line_size(), (top + first) * y_.size(3),
                           (top + last + 1) * y_.size(3));
@@ -75,7 +72,7 @@ class Bands {
     return Operand::dense(DType::float32, shape, channels_last(shape.size()), {});
   }
 
-  void expand(const Call& call, Lines held, Lines needed, float* buffer, Worker worker) const {
+  void expand(const Call& call, Lines held, Lines needed, float* buffer) const {
     // Neighbouring bands overlap, and moving those lines is cheaper than computing them again.
     // Which lines a thread holds depends on timing, so a line's bits must not depend on that.
     const int64_t kept =
@@ -88,22 +85,16 @@ class Bands {
     const int64_t pixels = (needed.end - needed.begin - kept) * x_.size(3);
     const float* x = call.at<float>(x_.place) + ((needed.begin + kept) * x_.size(3) * x_.shape[1]);
     float* wide = buffer + (kept * line_size());
-    const PanelLayout& layout = expansion_.layout;
-    if (layout.is_int16()) {
-      float* words = call.at<float>(converted_.place) + (worker * converted_.strides[0]);
-      simd::rows_to_int16({x, pixels, x_.shape[1], x_.shape[1]}, words, layout.depth);
-      x = words;
-    }
-    for (const Panel& panel : layout.panels) {
-      layout.inner_loop()({.x = x,
-                           .y = wide + panel.column,
-                           .count = pixels,
-                           .x_stride = layout.depth,
-                           .y_stride = channels(),
-                           .length = x_.shape[1],
-                           .sums_in_order = true},
-                          call.at<float>(expansion_.data) + panel.offset, panel.width,
-                          epilogue_.in_registers(call, panel.column));
+    for (const Panel& panel : expansion_.layout.panels) {
+      simd::multiply({.x = x,
+                      .y = wide + panel.column,
+                      .count = pixels,
+                      .x_stride = x_.shape[1],
+                      .y_stride = channels(),
+                      .length = x_.shape[1],
+                      .sums_in_order = true},
+                     call.at<float>(expansion_.data) + panel.offset, panel.width,
+                     epilogue_.in_registers(call, panel.column));
     }
     epilogue_.in_cache(call, wide, 0, pixels * channels());
   }
@@ -117,20 +108,16 @@ class Bands {
   int64_t threads_;
   int64_t band_;  ///< In lines of the result.
   Operand buffers_;
-  /// For int16: the pixels that a thread is expanding.
-  Operand converted_;
 };
 
 class Expanded : public NativeConvolution {
  public:
-  Expanded(const PrepareContext& node, const Filters& depthwise) {
-    const int64_t narrow = node.weights_shape(3)[1];
-    expansion_ =
-        PanelLayout::in_runs(1, 1, narrow, depthwise.groups,
-                             allows_int16(node, 3) && int16_pays(narrow, depthwise.groups));
+  Expanded(const PrepareContext& node, const Filters& depthwise)
+      : expansion_(1, node.weights_shape(3)[1], depthwise.groups) {
     prepack(node, 1, channelwise_packing(depthwise));
-    prepack(node, 3, panel_packing(expansion_, [narrow](const void* data, int64_t) {
-              return MatrixSource{data, 1, narrow};
+    prepack(node, 3,
+            panel_packing(expansion_, [depth = expansion_.depth](const void* data, int64_t) {
+              return MatrixSource{data, 1, depth};
             }));
   }
 
@@ -138,8 +125,7 @@ class Expanded : public NativeConvolution {
   void convolve(const BindContext& node, Routine& routine, const Operand& y) const override {
     const Place filters = packed(node, routine, 1);
     const Place expansion = packed(node, routine, 3);
-    routine.add(expansion_.is_int16() ? "pointwise int16 + depthwise" : "pointwise + depthwise",
-                Bands(node, routine, {expansion_, expansion}, filters, y));
+    routine.add("pointwise + depthwise", Bands(node, routine, {expansion_, expansion}, filters, y));
   }
 
   PanelLayout expansion_;

@@ -72,7 +72,8 @@ void fuzz_run(std::string_view bytes) {
                         {.threads = 1,
                          .optimize = random() % 4 != 0,
                          .memory_limit = memory_limit,
-                         .backend = random() % 4 == 0 ? "onednn" : "auto"});
+                         .backend = random() % 4 == 0 ? "onednn" : "auto",
+                         .precision = random() % 3 == 0 ? "fast" : "float32"});
   for (const int64_t free_size : {3, 0, 8}) {
     attempt([&] {
       Feeds feeds;

@@ -55,23 +55,12 @@ TEST_P(NativeInt16, ConvTranspose) {
   const bool overlaps = GetParam() % 2 == 0;
   Sliding window{Shape(rank, overlaps ? 3 : 2), Shape(rank, 2)};
   if (overlaps) window.pads = draw.several(2 * rank, 0, 1);
-  const Tensor x = draw.tensor(joined({2, 77}, draw.several(rank, 2, 4)));
-  const NamedTensors weights{{"w", draw.tensor(joined({77, 52}, window.kernel))},
-                             {"b", draw.tensor({52})}};
+  const Tensor x = draw.tensor(joined({2, 117}, draw.several(rank, 2, 4)));
+  const NamedTensors weights{{"w", draw.tensor(joined({117, 68}, window.kernel))},
+                             {"b", draw.tensor({68})}};
   expect_everywhere(format("y = ConvTranspose<{}>(x, w, b)", window.attributes()), {{"x", x}},
                     weights, convolve_transposed(x, weights["w"], weights["b"], window),
                     overlaps ? "phases int16" : "upsampling int16", fast);
-}
-
-TEST_P(NativeInt16, ExpandedDepthwise) {
-  const Tensor x = draw.tensor({1, 41, draw.between(40, 50), 40});
-  const NamedTensors weights{{"e", draw.tensor({200, 41, 1, 1})},
-                             {"w", draw.tensor({200, 1, 3, 3})},
-                             {"b", draw.tensor({200})}};
-  const Tensor wide = convolve(x, weights["e"], weights["b"], {{1, 1}});
-  expect_everywhere("c = Conv(x, e, b) y = Conv<group = 200>(c, w, b)", {{"x", x}}, weights,
-                    convolve(wide, weights["w"], weights["b"], {{3, 3}}),
-                    "pointwise int16 + depthwise", fast);
 }
 
 /// Each result must be within the documented bound, which no overflow could meet.
@@ -116,7 +105,7 @@ Tensor hard_rows(int64_t count, int64_t depth, float magnitude) {
 }
 
 TEST(Int16, RowsThatAreParallelToColumnsDoNotOverflow) {
-  for (const int64_t depth : {64, 255, 256, 1000, 40'001})
+  for (const int64_t depth : {80, 255, 256, 1000, 40'001})
     expect_bounded(hard_rows(6, depth, 1), hard_rows(50, depth, 1));
 }
 
