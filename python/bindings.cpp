@@ -188,8 +188,12 @@ nb::list describe(const std::vector<Difference>& differences) {
 nb::tuple compare_model(const Path& model, nb::handle feeds, const std::optional<Path>& other,
                         const nb::dict& given, double tolerance) {
   Borrower borrower;
-  const Feeds borrowed = borrower.feeds(feeds, nullptr);
   const CompareOptions options{options_of(given, borrower), other.value_or(""), tolerance};
+  const Feeds borrowed = [&] {
+    // Lists take the types of the model's inputs.
+    const Session session = without_gil([&] { return Session(model, {.optimize = false}); });
+    return borrower.feeds(feeds, &session);
+  }();
   const Comparison found = without_gil([&] { return compare(model, borrowed, options); });
   return nb::make_tuple(found.passed, describe(found.outputs), describe(found.diverging),
                         found.compared, texts(found.warnings));

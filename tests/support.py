@@ -19,6 +19,9 @@ ENDLESS = """g (bool go) => (count) <int64 zero = {0}> {
     count = Loop("", go, zero) <body = b (int64 i, bool more, int64 n) => (more, i) {}>
 }"""
 
+CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+HAS_INT16 = "sse2" in CPU_FLAGS and ("avx512_vnni" in CPU_FLAGS or "avx512bw" not in CPU_FLAGS)
+
 
 def build(graph, opset=17, **weights):
     """A model from a graph in ONNX's text syntax. Each keyword adds a weight."""

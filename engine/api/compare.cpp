@@ -7,6 +7,7 @@
 #include "engine/run/program.h"
 #include "graph/core/text.h"
 #include "graph/core/types.h"
+#include "kernels/dispatch/registry.h"
 
 namespace onnxrun {
 
@@ -14,13 +15,27 @@ namespace onnxrun {
 class ObservedRun : Observer {
  public:
   ObservedRun(const Session& session, const Feeds& feeds)
-      : model_(session.program()->outline()), outputs_(session.observe(feeds, *this)) {}
+      : model_(session.program()->outline()), outputs_(session.observe(feeds, *this)) {
+    std::unordered_map<ValueId, ValueId> quantized_from;
+    for (const Node& node : model_.graph.nodes) {
+      if (node.is("QuantizeLinear")) quantized_from.emplace(node.output(0), node.inputs[0]);
+      if (node.is("DequantizeLinear") && quantized_from.contains(node.inputs[0]))
+        dequantized_.emplace(model_.name(quantized_from.at(node.inputs[0])),
+                             model_.name(node.output(0)));
+    }
+  }
 
   const Model& model() const { return model_; }
   const Outputs& outputs() const { return outputs_; }
   const Sketch* sketch(const std::string& name) const {
     const auto found = sketches_.find(name);
     return found != sketches_.end() ? &found->second : nullptr;
+  }
+  /// The sketch to hold against the reference's. Where this file alone quantizes the tensor, it is
+  /// that of the dequantized one: quantizers drop a Relu, and give its name to the tensor before.
+  const Sketch* counterpart(const std::string& name, const ObservedRun& reference) const {
+    const bool is_rounded = dequantized_.contains(name) && !reference.dequantized_.contains(name);
+    return sketch(is_rounded ? dequantized_.at(name) : name);
   }
 
  private:
@@ -32,6 +47,7 @@ class ObservedRun : Observer {
 
   Model model_;
   std::unordered_map<std::string, Sketch> sketches_;
+  std::unordered_map<std::string, std::string> dequantized_;
   Outputs outputs_;
 };
 
@@ -56,11 +72,20 @@ Feeds in_declared_types(const Feeds& feeds, const Session& session) {
 
 ObservedRun run_trial(const std::filesystem::path& model, const Feeds& feeds,
                       const CompareOptions& given) {
+  KernelOptions kernels = kernel_options(given.options.backend);
+  if (const auto lack = choose_precision(given.options.precision, kernels))
+    throw Error(ErrorKind::argument, "there is nothing to compare: " + *lack);
   if (given.other.empty()) return {Session(model, given.options), feeds};
   Options options = given.options;
   options.optimize = false;
-  const Session session(given.other, options);
-  return {session, in_declared_types(feeds, session)};
+  try {
+    const Session session(given.other, options);
+    return {session, in_declared_types(feeds, session)};
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::file) throw;  // It names the file.
+    throw Error(error.kind(), format("in {}: {}", quote(given.other.string()), error.what()),
+                error.node(), error.tensors());
+  }
 }
 
 Comparison compare_runs(const ObservedRun& reference, const ObservedRun& trial, double tolerance) {
@@ -82,7 +107,7 @@ Comparison compare_runs(const ObservedRun& reference, const ObservedRun& trial, 
       const auto output =
           std::ranges::find(comparison.outputs, difference.tensor, &Difference::tensor);
       const Sketch* wanted = reference.sketch(difference.tensor);
-      const Sketch* result = trial.sketch(difference.tensor);
+      const Sketch* result = trial.counterpart(difference.tensor, reference);
       if (output != comparison.outputs.end()) {
         std::tie(output->node, output->op) = std::tie(difference.node, difference.op);
         difference = *output;

@@ -26,8 +26,13 @@ uint64_t scrambled(uint64_t bits) {
 
 /// Sums of squares, and what keeps them from being taken.
 struct Distance {
-  double squares = 0;
-  double reference_squares = 0;
+  /// The squares of doubles need the wider range.
+  long double squares = 0;
+  long double reference_squares = 0;
+  /// Of the elements that were measured one by one: all, the finite, and the integers that differ.
+  int64_t count = 0;
+  int64_t finite = 0;
+  int64_t unequal = 0;
   std::string note;
 
   bool has_same_shape(const Shape& shape, const Shape& reference) {
@@ -55,12 +60,19 @@ struct Distance {
   }
 
   void add_numbers(const Tensor& tensor, const Tensor& reference) {
+    // The fill of masked logits would dwarf the others in the norm.
+    constexpr double highest_fill = -1e4;
+    const bool are_integers = !is_floating(tensor.type()) && !is_floating(reference.type());
+    count += tensor.size();
     for (int64_t i = 0; i < tensor.size(); ++i) {
-      const auto value = read_element<double>(tensor.type(), tensor.data(), i);
-      const auto wanted = read_element<double>(reference.type(), reference.data(), i);
+      unequal += are_integers && read_element<int64_t>(tensor.type(), tensor.data(), i) !=
+                                     read_element<int64_t>(reference.type(), reference.data(), i);
+      const long double value = read_element<double>(tensor.type(), tensor.data(), i);
+      const long double wanted = read_element<double>(reference.type(), reference.data(), i);
       if (std::isfinite(value) && std::isfinite(wanted)) {
+        ++finite;
         squares += (value - wanted) * (value - wanted);
-        reference_squares += wanted * wanted;
+        if (value != wanted || wanted > highest_fill) reference_squares += wanted * wanted;
       } else if (value != wanted && !(std::isnan(value) && std::isnan(wanted))) {
         note = irregular_note;
         return;
@@ -73,11 +85,17 @@ struct Distance {
     if (note.empty() && squares > 0 && reference_squares == 0) difference.note = "is not all zeros";
     if (note.empty() && squares != 0 && !std::isfinite(squares + reference_squares))
       difference.note = "differs, and is too large to be measured";
-    if (!difference.note.empty()) {
-      difference.error = INFINITY;
-    } else {
-      difference.error = squares > 0 ? std::sqrt(squares / reference_squares) : 0;
-    }
+    if (note.empty() && count > 0 && finite == 0)
+      difference.note = "has no finite element, in the reference too";
+    difference.error = difference.note.empty() ? error() : INFINITY;
+  }
+
+  double error() const {
+    // Integers may be labels or tokens, for which a near miss is a miss.
+    const double share =
+        unequal > 0 ? static_cast<double>(unequal) / static_cast<double>(count) : 0;
+    return std::max(share,
+                    squares > 0 ? static_cast<double>(std::sqrt(squares / reference_squares)) : 0);
   }
 };
 

@@ -66,7 +66,7 @@ int compare(const Arguments& arguments) {
   if (!diverging.empty())
     print_differences("the first",
                       std::span(diverging).first(std::min(diverging.size(), diverging_shown)));
-  if (!passed) print_error("an output is past the tolerance");
+  if (!passed) print_error("an output is past the tolerance, or cannot be measured");
   return passed ? 0 : 1;
 }
 

@@ -126,7 +126,10 @@ void describe_bench(CLI::App& app, Arguments& arguments) {
 }
 
 void describe_compare(CLI::App& app, Arguments& arguments) {
-  app.add_option("other", arguments.other, "A file to try in the model's place")->type_name("");
+  app.add_option("other", arguments.other, "A file to try in the model's place")
+      ->type_name("")
+      ->check(
+          [](const std::string& name) { return name.empty() ? "the file's name is empty" : ""; });
   add_session_options(app, arguments);
   app.add_option("--tolerance", arguments.tolerance, "Of the relative error (default: 1e-2)")
       ->check(CLI::NonNegativeNumber.description(""));

@@ -19,7 +19,8 @@ class Difference:
         node: The name of the model's node that makes it, or "".
         op: That node's operator, or "".
         error: The 2-norm of the difference over that of the reference. It is exact for outputs, and
-            within a few percent for other tensors.
+            within a few percent for other tensors. For an output of integers, it is at least the
+            share that differ.
         note: Why no error can be measured, such as that the shapes differ. It is then infinite.
     """
 
@@ -56,7 +57,7 @@ def compare(
     tolerance: float = 1e-2,
     **options: Any,
 ) -> Comparison:
-    """Hold a trial against the model in float32 without rewrites, tensor by tensor.
+    """Hold a trial against the model as it is written, tensor by tensor.
 
     Args:
         model: The path of an .onnx file.
@@ -66,8 +67,10 @@ def compare(
         tolerance: Of the relative error.
         **options: Those of a `Session` to try, such as `precision` and `backend`.
     """
+    if other == "":
+        raise ValueError("the name of the other file is empty")
     passed, outputs, diverging, compared, notes = _core.compare(
-        model, feeds, other, session_options(**options), tolerance
+        model, feeds, other, session_options(**options), float(tolerance)
     )
     for note in notes:
         warnings.warn(note, stacklevel=2)

@@ -8,7 +8,7 @@ import pytest
 import onnxrun
 from differential import Draw, model_for, seeds
 from random_graph import Graph
-from support import build, command, load, normal, relative_error, saved
+from support import HAS_INT16, build, command, load, normal, relative_error, saved
 
 CHAIN = """g (float[1, 8, 40, 40] x) => (y) {
     [stem] a = Conv(x, w)
@@ -68,7 +68,7 @@ def test_one_element_of_a_large_tensor_is_enough(value, tmp_path):
 
 
 def test_the_same_infinities_are_no_difference(tmp_path):
-    model = chain(tmp_path, text=CHAIN.replace("Softsign", "Log"), gain=np.inf)
+    model = chain(tmp_path, text=CHAIN.replace("Softsign", "Log"))
     found = onnxrun.compare(model, FEEDS, other=model, tolerance=0)
     assert (found.passed, found.diverging, found.compared) == (True, [], 5)
 
@@ -108,11 +108,61 @@ def test_strings_and_sequences(tmp_path):
     assert (found["s"].error, found["q"].error) == (np.inf, pytest.approx(2**0.5))
 
 
-def test_a_precision_is_measured_or_else_warned_of(tmp_path):
+def judge(folder, reference, trial):
+    """The verdict on two files whose outputs are those arrays."""
+    paths = [
+        saved(build("g () => (y) { y = Identity(w) }", w=array), folder, f"{i}.onnx")
+        for i, array in enumerate((reference, trial))
+    ]
+    return onnxrun.compare(paths[0], {}, paths[1])
+
+
+@pytest.mark.parametrize(
+    ("reference", "trial", "error"),
+    [
+        (np.float32([np.nan, np.inf]), np.float32([np.nan, np.inf]), np.inf),
+        (np.float32([-1e9, 3, 4]), np.float32([-1e9, -3, -4]), 2),
+        (np.int64([50256, 50000, 464, 1]), np.int64([50256, 50000, 11, 1]), 0.25),
+        (np.int64([2**53]), np.int64([2**53 + 1]), 1),
+        (np.arange(1000) == 0, np.arange(1000) < 0, 1),
+        (np.float64([1e-170]), np.float64([-1e-170]), 2),
+        (np.float64([1e200]), np.float64([-1e200]), 2),
+    ],
+    ids=["nothing finite", "masked", "tokens", "large", "sparse", "tiny", "huge"],
+)
+def test_what_a_plain_norm_would_hide_fails(reference, trial, error, tmp_path):
+    found = judge(tmp_path, reference, trial)
+    assert (found.passed, found.outputs["y"].error) == (False, pytest.approx(error))
+
+
+def test_a_quantized_tensor_is_judged_as_its_readers_see_it(tmp_path):
+    model = build("g (float[n] x) => (y) { a = Neg(x) r = Relu(a) y = Sqrt(r) }")
+    quantized = build(
+        """g (float[n] x) => (y) {
+        r = Neg(x) q = QuantizeLinear(r, step) d = DequantizeLinear(q, step) y = Sqrt(d) }""",
+        step=np.float32(1),
+    )
+    paths = saved(model, tmp_path), saved(quantized, tmp_path, "other.onnx")
+    found = onnxrun.compare(paths[0], {"x": [-4, 9]}, paths[1], tolerance=0)
+    assert (found.passed, found.diverging, found.compared) == (True, [], 2)
+
+
+def test_a_fault_of_the_other_file_names_it(tmp_path):
+    model, other = chain(tmp_path), chain(tmp_path, "other.onnx", CHAIN.replace("x", "z"))
+    with pytest.raises(onnxrun.Error, match=r"in '.*other\.onnx': .*'x'"):
+        onnxrun.compare(model, FEEDS, other)
+    with pytest.raises(ValueError, match="empty"):
+        onnxrun.compare(model, FEEDS, "")
+    assert command("compare", model, "").returncode == 2
+
+
+def test_a_precision_is_measured_or_else_refused(tmp_path):
     model = build("g (float[9, 200] x) => (y) { y = MatMul(x, w) }", w=normal(200, 96))
     path, feeds = saved(model, tmp_path), {"x": normal(9, 200)}
-    with pytest.warns(UserWarning, match="runs in float32"):
-        assert onnxrun.compare(path, feeds, precision="bfloat16", backend="native").passed
+    with pytest.raises(onnxrun.Error, match="nothing to compare: the model runs in float32"):
+        onnxrun.compare(path, feeds, precision="bfloat16", backend="native")
+    if not HAS_INT16:
+        return
     exact = relative_error(*(load(model, precision=p).run(feeds)["y"] for p in ("fast", "float32")))
     assert onnxrun.compare(path, feeds, precision="fast").outputs["y"].error == pytest.approx(exact)
 

@@ -4,16 +4,23 @@ import pickle
 import subprocess
 import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import onnxrun
-from support import assert_same, build, command, load, normal, relative_error, saved
+from support import (
+    CPU_FLAGS,
+    HAS_INT16,
+    assert_same,
+    build,
+    command,
+    load,
+    normal,
+    relative_error,
+    saved,
+)
 
-FLAGS = set(Path("/proc/cpuinfo").read_text().split())
-HAS_INT16 = "sse2" in FLAGS and ("avx512_vnni" in FLAGS or "avx512bw" not in FLAGS)
 needs_int16 = pytest.mark.skipif(not HAS_INT16, reason="the CPU has no fast products of int16")
 
 DENSE = build("g (float[n, 200] x) => (y) { y = MatMul(x, w) }", w=normal(200, 96))
@@ -98,7 +105,7 @@ def test_the_scores_of_an_attention_are_fast_and_ignore_hidden_keys(depth, is_ca
 
 def test_bfloat16_is_onednns_or_else_float32_with_a_warning():
     exact = load(NETWORK).run({"x": VOLUMES})["y"]
-    if "avx512_bf16" in FLAGS:
+    if "avx512_bf16" in CPU_FLAGS:
         session = load(NETWORK, precision="bfloat16")
         assert 1e-4 < relative_error(session.run({"x": VOLUMES})["y"], exact) < 2e-2
         return

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 import onnxrun
+from support import HAS_INT16
 
 TRAINED = Path(os.environ["ONNXRUN_HUB"], "trained")
 
 
+@pytest.mark.skipif(not HAS_INT16, reason="the CPU has no fast products of int16")
 @pytest.mark.parametrize(
     "name", ["resnet50", "vit", "minilm", "bert", "t5", "distilgpt2", "unet3d"]
 )

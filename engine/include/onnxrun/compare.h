@@ -25,7 +25,8 @@ struct Difference {
   std::string node;
   std::string op;
   /// The 2-norm of the difference over that of the reference. It is exact for outputs, and within a
-  /// few percent for other tensors.
+  /// few percent for other tensors. For an output of integers, it is at least the share that
+  /// differ.
   double error = 0;
   /// Why no error can be measured, such as that the shapes differ. `error` is then infinite.
   std::string note = {};
@@ -39,12 +40,12 @@ struct Comparison {
   std::vector<Difference> diverging;
   /// How many tensors both runs have made. Those inside a fusion or a subgraph are not among them.
   size_t compared = 0;
-  /// Those of loading, such as that a precision is out of reach.
+  /// Those of loading the trial.
   std::vector<std::string> warnings;
 };
 
-/// Runs the model in float32 without rewrites, and then what is to be tried. It holds one Session
-/// at a time, and a few kilobytes for each tensor. Throws `Error`.
+/// Runs what is to be tried, and the model as it is written. It holds one Session at a time, and a
+/// few kilobytes for each tensor. Throws `Error`, also if the precision is out of reach.
 ONNXRUN_API Comparison compare(const std::filesystem::path& model, const Feeds& feeds,
                                const CompareOptions& options = {});
 
