@@ -159,6 +159,8 @@ Fusion upsampling_fusion(Editor& editor) {
                       x.zero_point(), for_each_tap(w.zero_point(), is_per_filter),
                       for_each_tap(main.input(2), true), root.input(1), root.input(2)});
     pointwise.name = main.name;
+    // This pads nothing, but accepts an empty axis, as the ConvTranspose does.
+    pointwise.attributes.set("auto_pad", std::string("SAME_UPPER"));
     Node fused = successor_of(root, "onnxrun.Interleave", {editor.insert_before(root, pointwise)});
     fused.name = main.name;
     fused.attributes.set("blocks", blocks);

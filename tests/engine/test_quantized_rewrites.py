@@ -285,6 +285,13 @@ def test_a_conv_transpose_whose_windows_tile_is_an_integer_product(operators, se
     assert operators(*upsampling(draw, draw.ints(1 + seed % 3, 1, 3))) == [CONV, "Interleave"]
 
 
+def test_such_a_conv_transpose_takes_an_empty_axis():
+    body, runs, weights = upsampling(Draw(0), [2, 3])
+    empty = {"x": runs[0]["x"][:, :, :0]}
+    session = load(model_for(body, [*runs, empty], "y", 25, **weights))
+    assert session.run(empty)["y"].shape[2:] == (0, 3 * empty["x"].shape[3])
+
+
 @pytest.mark.parametrize(
     "attributes",
     [
