@@ -149,7 +149,7 @@ constexpr auto commands = std::to_array<Command>({
     {"repair", "Write a copy of a model with its shape faults mended.", describe_repair, repair},
     {"bench", "Time a model and each of its nodes. Inputs that are not given are random.",
      describe_bench, bench},
-    {"compare", "Measure how far other settings, or another file, are from the model in float32.",
+    {"compare", "Measure how far other settings, or another file, are from the model as written.",
      describe_compare, compare},
 });
 

@@ -8,11 +8,7 @@ namespace {
 constexpr int64_t least_interleaved_channels = 8;
 
 bool takes_int16(const Filters& filters) {
-  auto uses = static_cast<double>(filters.taps);
-  for (const WindowAxis& axis : filters.window) uses /= static_cast<double>(axis.stride);
-  return filters.allows_int16 &&
-         int16_pays(filters.in_channels, filters.out_channels,
-                    is_pointwise(filters.window) ? std::nullopt : std::optional(uses));
+  return filters.allows_int16 && int16_pays(filters.in_channels, filters.out_channels);
 }
 
 class Direct : public NativeConvolution {
@@ -50,8 +46,7 @@ class Direct : public NativeConvolution {
     }
     const Place weights = packed(node, routine, 1);
     add_panel_product(
-        routine, reads_own_pixel ? "pointwise" : "direct",
-        reads_own_pixel ? x.place : pixels_for(routine, layout_, x).place, weights,
+        routine, reads_own_pixel ? "pointwise" : "direct", x.place, weights,
         {layout_, std::move(rows), y.place, Epilogue(node, routine, node.optional(2), layout)});
   }
 

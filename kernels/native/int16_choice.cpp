@@ -3,9 +3,15 @@
 #include "kernels/simd/int16.h"
 
 namespace onnxrun {
+namespace {
 
-bool allows_int16(const PrepareContext& node, size_t weights) {
-  const Tensor* constant = node.constant(weights);
+/// Floats are more exact, and so win a near tie.
+bool beats_floats(double cost, int64_t length) { return cost < 0.9 * static_cast<double>(length); }
+
+}  // namespace
+
+bool allows_int16(const PrepareContext& node) {
+  const Tensor* constant = node.constant(1);
   return node.options().precision == Precision::int16 && constant != nullptr &&
          constant->type() == DType::float32;
 }
@@ -19,14 +25,10 @@ double int16_conversion_cost(int64_t length) {
   return static_cast<double>(12 + (6 * divide_up(length, simd::registers().lanes)));
 }
 
-bool int16_pays(int64_t length, int64_t columns, std::optional<double> uses) {
-  constexpr double through_memory = 3;
-  const double vectors =
-      uses.value_or(1) * static_cast<double>(divide_up(columns, simd::registers().lanes));
-  const double cost = (vectors * int16_product_cost(length)) +
-                      ((uses ? through_memory : 1) * int16_conversion_cost(length));
-  // Floats are more exact, and so win a near tie.
-  return cost < 0.9 * vectors * static_cast<double>(length);
+bool int16_pays(int64_t length, int64_t columns) {
+  const auto vectors = static_cast<double>(divide_up(columns, simd::registers().lanes));
+  return beats_floats(int16_product_cost(length) + (int16_conversion_cost(length) / vectors),
+                      length);
 }
 
 bool int16_scores_pay(int64_t depth, int64_t queries, int64_t keys) {
@@ -36,7 +38,7 @@ bool int16_scores_pay(int64_t depth, int64_t queries, int64_t keys) {
   const auto vectors = static_cast<double>(divide_up(keys, simd::registers().lanes));
   const double converting = (int16_conversion_cost(depth) / vectors) +
                             (6 * static_cast<double>(depth) / static_cast<double>(queries));
-  return int16_product_cost(depth) + finishing + converting < 0.9 * static_cast<double>(depth);
+  return beats_floats(int16_product_cost(depth) + finishing + converting, depth);
 }
 
 }  // namespace onnxrun

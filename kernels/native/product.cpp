@@ -3,27 +3,66 @@
 namespace onnxrun {
 namespace {
 
-/// Each thread converts a block of rows as it comes to it, and keeps that for the next panels.
-void add_int16_product(Routine& routine, std::string_view implementation, const Place& x,
-                       const Place& weights, TiledProduct product) {
-  const int64_t words = product.layout.depth;
-  const Operand buffers = routine.temporary(
-      DType::float32, {product.threads(), round_up(product.block_rows() * words, 16)});
-  routine.add(implementation, [=, product = std::move(product)](const Call& call) {
-    std::vector<int64_t> held(product.threads(), -1);
-    product.run(call, [&](const Block& block) {
-      simd::Rows rows = product.rows_of(call, block, x);
-      float* buffer = call.at<float>(buffers.place) + (block.worker * buffers.strides[0]);
-      if (held[block.worker] != block.first) {
-        simd::rows_to_int16({rows.x, rows.count, rows.x_stride, rows.length}, buffer, words);
-        held[block.worker] = block.first;
-      }
-      rows.x = buffer;
-      rows.x_stride = words;
-      product.multiply(call, block, rows, call.at<float>(weights) + block.panel.offset);
-    });
-  });
+/// Converts what one tap of some windows reads, into a run of `words` for each window. A tap that
+/// is outside is left out, since the inner loop reads the padding for it.
+void tap_to_int16(const simd::Rows& windows, int64_t tap, float* to, int64_t words) {
+  const simd::Position* at = windows.positions;
+  const auto is_inside = [&](int64_t row) {
+    return row < windows.count && (windows.padding == nullptr || (at[row].outside >> tap & 1) == 0);
+  };
+  for (int64_t first = 0, end = 1; first < windows.count; first = end++) {
+    if (!is_inside(first)) continue;
+    const int64_t stride = is_inside(end) ? at[end].source - at[first].source : 0;
+    while (is_inside(end) && at[end].source - at[end - 1].source == stride) ++end;
+    simd::rows_to_int16({windows.x + at[first].source + windows.tap_offsets[tap], end - first,
+                         stride, windows.length},
+                        to + (first * words), words);
+  }
 }
+
+/// Packs a thread's block of rows as int16, tap by tap, and keeps that for the next panels.
+class Int16Rows {
+ public:
+  Int16Rows(Routine& routine, const TiledProduct& product)
+      : words_(product.run_length()), block_rows_(product.block_rows()) {
+    for (int64_t at = 0; at < product.layout.depth; at += words_)
+      tap_offsets_.push_back(at * block_rows_);
+    constexpr int64_t line = 16;
+    buffers_ = routine.temporary(
+        DType::float32, {product.threads(), round_up(block_rows_ * product.layout.depth, line)});
+  }
+
+  /// What a thread has packed last.
+  struct Held {
+    int64_t first = -1;
+    std::vector<simd::Position> positions;
+  };
+
+  simd::Rows operator()(const Call& call, const Block& block, simd::Rows rows, Held& held) const {
+    float* buffer = call.at<float>(buffers_.place) + (block.worker * buffers_.strides[0]);
+    if (std::exchange(held.first, block.first) != block.first) pack(rows, buffer, held.positions);
+    rows.x = buffer;
+    rows.x_stride = words_;
+    rows.tap_offsets = tap_offsets_.data();
+    if (rows.positions != nullptr) rows.positions = held.positions.data();
+    return rows;
+  }
+
+ private:
+  void pack(const simd::Rows& rows, float* to, std::vector<simd::Position>& positions) const {
+    if (rows.positions == nullptr)
+      return simd::rows_to_int16({rows.x, rows.count, rows.x_stride, rows.length}, to, words_);
+    for (int64_t tap = 0; tap < rows.taps; ++tap)
+      tap_to_int16(rows, tap, to + tap_offsets_[tap], words_);
+    positions.assign(rows.positions, rows.positions + rows.count);
+    for (int64_t row = 0; row < rows.count; ++row) positions[row].source = row * words_;
+  }
+
+  int64_t words_;
+  int64_t block_rows_;
+  std::vector<int64_t> tap_offsets_;
+  Operand buffers_;
+};
 
 }  // namespace
 
@@ -51,35 +90,22 @@ void TiledProduct::finish(const Call& call, const Tile& tile) const {
                     rows.y_stride);
 }
 
-Operand pixels_for(Routine& routine, const PanelLayout& layout, const Operand& x) {
-  if (!layout.is_int16()) return x;
-  const Operand converted = routine.temporary(DType::float32, x.shape, channels_last(x.rank()));
-  const int64_t channels = x.shape[1];
-  routine.add("conversion", [=, pixels = x.size() / channels](const Call& call) {
-    parallel_for(pixels, channels, [&](int64_t begin, int64_t end) {
-      simd::rows_to_int16(
-          {call.at<float>(x.place) + (begin * channels), end - begin, channels, channels},
-          call.at<float>(converted.place) + (begin * channels), channels);
-    });
-  });
-  return converted;
-}
-
 void add_panel_product(Routine& routine, std::string_view implementation, const Place& x,
                        const Place& weights, TiledProduct product) {
-  const std::string name =
-      std::string(implementation) + (product.layout.is_int16() ? " int16" : "");
-  if (product.layout.is_int16() && !product.rows.windows)
-    return add_int16_product(routine, name, x, weights, std::move(product));
   const bool meets_padding = product.rows.windows && product.rows.windows->meets_padding();
   const Place zeros = meets_padding
                           ? routine.constant(Tensor(DType::float32, {product.run_length()})).place
                           : Place{};
+  std::optional<Int16Rows> to_int16;
+  if (product.layout.is_int16()) to_int16.emplace(routine, product);
+  const std::string name = std::string(implementation) + (to_int16 ? " int16" : "");
   routine.add(name, [=, product = std::move(product)](const Call& call) {
     const float* padding = meets_padding ? call.at<float>(zeros) : nullptr;
+    std::vector<Int16Rows::Held> held(to_int16 ? product.threads() : 0);
     product.run(call, [&](const Block& block) {
-      product.multiply(call, block, product.rows_of(call, block, x, padding),
-                       call.at<float>(weights) + block.panel.offset);
+      simd::Rows rows = product.rows_of(call, block, x, padding);
+      if (to_int16) rows = (*to_int16)(call, block, rows, held[block.worker]);
+      product.multiply(call, block, rows, call.at<float>(weights) + block.panel.offset);
     });
   });
 }

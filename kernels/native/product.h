@@ -103,11 +103,7 @@ class TiledProduct {
   Tiling tiling_;
 };
 
-/// Channels-last float32 pixels as windows read them for these panels. Converted pixels keep their
-/// strides, so that windows lie alike.
-Operand pixels_for(Routine& routine, const PanelLayout& layout, const Operand& x);
-
-/// Of float32 rows, or of windows over what `pixels_for` gives.
+/// Of float32 rows. For panels in int16, all groups must read the same rows.
 void add_panel_product(Routine& routine, std::string_view implementation, const Place& x,
                        const Place& weights, TiledProduct product);
 

@@ -19,12 +19,6 @@ std::vector<float> transposed_weights(const void* given, int64_t count, int64_t 
   return result;
 }
 
-/// Each pixel of the input meets every tap.
-bool spreads_in_int16(const Filters& filters) {
-  return filters.allows_int16 && filters.taps <= most_masked_taps &&
-         int16_pays(filters.in_channels, filters.out_channels, static_cast<double>(filters.taps));
-}
-
 /// For windows that do not overlap. Each row of the window is a product of its own, which writes
 /// those pixels of every window.
 class Upsampling : public NativeConvolution {
@@ -32,8 +26,10 @@ class Upsampling : public NativeConvolution {
   Upsampling(const PrepareContext& node, const Filters& filters)
       : NativeConvolution(true),
         row_taps_(filters.window.back().stride),
-        layout_(PanelLayout::in_runs(filters.taps / row_taps_, 1, filters.in_channels,
-                                     row_taps_ * filters.out_channels, spreads_in_int16(filters))) {
+        layout_(PanelLayout::in_runs(
+            filters.taps / row_taps_, 1, filters.in_channels, row_taps_ * filters.out_channels,
+            filters.allows_int16 &&
+                int16_pays(filters.in_channels, filters.taps * filters.out_channels))) {
     prepack(node, 1,
             {DType::float32, layout_.size * int64_t{sizeof(float)},
              [this, filters](const void* from, std::byte* to) {
@@ -65,7 +61,7 @@ class Upsampling : public NativeConvolution {
     std::optional<Operand> bias = node.optional(2);
     if (bias) bias = bias->broadcast_to({row_taps_, y.shape[1]});
     const Place weights = packed(node, routine, 1);
-    add_panel_product(routine, "upsampling", pixels_for(routine, layout_, x).place, weights,
+    add_panel_product(routine, "upsampling", x.place, weights,
                       {layout_, std::move(rows), y.place, Epilogue(routine, bias)});
     add_epilogue(routine, node, y);
   }
@@ -148,8 +144,9 @@ class ByPhases : public NativeConvolution {
   }
 
   PanelLayout layout_of(const Phase& phase) const {
-    return PanelLayout::in_runs(filters_.groups, std::ssize(phase.taps), filters_.in_channels,
-                                filters_.out_channels, spreads_in_int16(filters_));
+    return PanelLayout::in_runs(
+        filters_.groups, std::ssize(phase.taps), filters_.in_channels, filters_.out_channels,
+        filters_.allows_int16 && int16_pays(filters_.in_channels, filters_.out_channels));
   }
 
   void pack_phase(const Phase& phase, const MatrixSource& weights, float* to) const {
@@ -196,8 +193,7 @@ class ByPhases : public NativeConvolution {
 
   void add_phases(const BindContext& node, Routine& routine, const Window& window,
                   const std::optional<Operand>& given_bias, const Operand& y) const {
-    Operand x = routine.read_as(node.in(0), DType::float32, channels_last(y.rank()));
-    if (!is_depthwise_) x = pixels_for(routine, layout_of(phases_[0]), x);
+    const Operand x = routine.read_as(node.in(0), DType::float32, channels_last(y.rank()));
     const Place weights = packed(node, routine, 1);
     const Epilogue bias(routine, given_bias);
     const auto leaves_gaps = [](const WindowAxis& axis) {

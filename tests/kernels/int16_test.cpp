@@ -9,11 +9,7 @@ namespace {
 
 const Options fast = {.precision = "fast"};
 
-class NativeInt16 : public testing::TestWithParam<unsigned> {
- protected:
-  Draw draw{GetParam()};
-  size_t rank = 1 + (GetParam() % 3);
-};
+using NativeInt16 = Seeded;
 
 INSTANTIATE_TEST_SUITE_P(Seeds, NativeInt16, testing::Range(0U, 9U));
 

@@ -5,11 +5,7 @@
 namespace onnxrun::test {
 namespace {
 
-class Native : public testing::TestWithParam<unsigned> {
- protected:
-  Draw draw{GetParam()};
-  size_t rank = 1 + (GetParam() % 3);
-};
+using Native = Seeded;
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Native, testing::Range(0U, 12U));
 

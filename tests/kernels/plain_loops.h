@@ -41,6 +41,12 @@ class Draw {
   std::mt19937 random_;
 };
 
+class Seeded : public testing::TestWithParam<unsigned> {
+ protected:
+  Draw draw{GetParam()};
+  size_t rank = 1 + (GetParam() % 3);
+};
+
 inline Shape joined(Shape front, const Shape& back) {
   front.insert(front.end(), back.begin(), back.end());
   return front;
