@@ -97,7 +97,7 @@ nb::tuple repair_model(const Path& model, const Path& output,
   for (const auto& [node, description, reason] : repairs.changes) {
     changes.append(nb::make_tuple(text(node), text(description), text(reason)));
   }
-  return nb::make_tuple(changes, describe(repairs.remaining));
+  return nb::make_tuple(changes, describe(repairs.remaining), texts(repairs.evidence));
 }
 
 nb::dict to_dict(const NamedTensors& tensors) {

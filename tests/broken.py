@@ -31,6 +31,10 @@ def runs(*shapes):
     return [{"x": normal(*shape)} for shape in shapes]
 
 
+def checked(model, folder):
+    return "\n".join(problem.message for problem in onnxrun.check(saved(model, folder)).problems)
+
+
 def refusal(model, folder, **options):
     with pytest.raises(onnxrun.Error, match="nothing was written") as failure:
         onnxrun.repair(saved(model, folder), folder / "fixed.onnx", **options)

@@ -26,6 +26,7 @@ LAYERS = {
         "match",
         "sizes",
         "search",
+        "conform",
         "diagnose",
         "repair",
     ),

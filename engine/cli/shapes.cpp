@@ -95,18 +95,19 @@ int repair(const Arguments& arguments) {
         ErrorKind::argument,
         "a repair holds for all sizes; to fix a size, use `onnxrun shapes --dim NAME=SIZE --save`");
   }
-  const auto [changes, remaining] =
+  const auto [changes, remaining, evidence] =
       onnxrun::repair(arguments.model, arguments.output, {arguments.dynamic});
   if (arguments.json) {
     Json listed = Json::array();
     for (const auto& [node, description, reason] : changes) {
       listed.push_back({{"node", node}, {"description", description}, {"reason", reason}});
     }
-    print_json({{"changes", listed}, {"remaining", to_json(remaining)}});
+    print_json({{"changes", listed}, {"remaining", to_json(remaining)}, {"evidence", evidence}});
     return 0;
   }
   for (const Change& change : changes)
     print_line(change.description + detail_line("because", change.reason));
+  print_line("tried on random inputs:\n  " + join(evidence, "\n  "));
   for (const Problem& problem : remaining) print_problem(problem);
   print_line(
       format("wrote {} with {}", quote(arguments.output), count_of(std::ssize(changes), "change")));

@@ -6,7 +6,7 @@
 
 #include "engine/rewrite/editor.h"
 #include "engine/rewrite/verify.h"
-#include "shape/diagnose/corrections.h"
+#include "shape/conform/corrections.h"
 
 namespace onnxrun {
 namespace {

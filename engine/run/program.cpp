@@ -22,8 +22,6 @@ Program::Program(Model model, const Options& options)
     model.warnings.push_back(*warning);
   const WorkLimit limit(model);
   prune(model);
-  require_supported(model);
-
   require_runnable(model);
   outline_ = without_weights(model);
   if (options.optimize) missed_fusions_ = optimize(model, kernels);

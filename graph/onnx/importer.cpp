@@ -13,7 +13,9 @@
 #include "graph/onnx/declarations.h"
 #include "graph/onnx/functions.h"
 #include "graph/onnx/lower.h"
+#include "graph/onnx/names.h"
 #include "graph/onnx/tensor_proto.h"
+#include "graph/operators/standard.h"
 
 namespace onnxrun {
 namespace {
@@ -63,6 +65,11 @@ class Importer {
   Importer&& borrowing(const SharedBytes& bytes, SkippedData skipped) && {
     bytes_ = bytes;
     skipped_ = std::move(skipped);
+    return std::move(*this);
+  }
+
+  Importer&& lenient(bool is_lenient) && {
+    is_lenient_ = is_lenient;
     return std::move(*this);
   }
 
@@ -127,7 +134,7 @@ class Importer {
     // All names come first, since nodes need not be sorted.
     for (const auto& node : proto.node()) {
       for (const std::string& name : node.output()) {
-        if (!name.empty()) define(name);
+        if (!name.empty()) define(name, &node);
       }
     }
     for (auto& node_proto : *proto.mutable_node()) {
@@ -311,8 +318,11 @@ class Importer {
       for (const auto& attribute : proto.attribute()) {
         if (!seen.insert(attribute.name()).second)
           throw Fault::malformed(format("has the attribute {} twice", quote(attribute.name())));
-        if (!is_call && node.schema != nullptr)
-          node.schema->check_attribute(attribute.name(), node.opset);
+        if (is_call || node.schema == nullptr) continue;
+        const bool may_be_mended = is_lenient_ && !node.is_inlined &&
+                                   node.opset >= oldest_mended_opset &&
+                                   node.schema->has_in_some_opset(attribute.name());
+        if (!may_be_mended) node.schema->check_attribute(attribute.name(), node.opset);
       }
     } catch (const Fault& fault) {
       throw Error(fault.kind, format("{} {}", describe(node, model_), fault.what()), node.name);
@@ -397,16 +407,17 @@ class Importer {
     }
   }
 
-  ValueId define(const std::string& name) {
+  ValueId define(const std::string& name, const onnx::NodeProto* maker = nullptr) {
     if (name.empty()) refuse_model("an input or a weight has no name");
     const ValueId id = model_.add_value(prefixed(name));
     model_.values[id].is_nested = scopes_.size() > 1;
     model_.values[id].is_hidden = !calls_.empty();
     if (index_ != nullptr) index_->value_graphs.push_back(graph_);
-    if (!scopes_.back().emplace(name, id).second) {
-      throw Error(ErrorKind::model, format("two tensors are named {}", quote(name)), {}, {name});
-    }
-    return id;
+    if (scopes_.back().emplace(name, id).second) return id;
+    const std::string second =
+        maker != nullptr ? ", and the second is made by " + describe(*maker) : "";
+    throw Error(ErrorKind::model, format("two tensors are named {}{}", quote(name), second),
+                maker != nullptr ? maker->name() : "", {name});
   }
 
   /// `no_value` for an input that the call of a function has left out.
@@ -419,6 +430,7 @@ class Importer {
 
   ExternalData& external_;
   ProtoIndex* index_;
+  bool is_lenient_ = false;
   SharedBytes bytes_;
   SkippedData skipped_;
   onnx::GraphProto* graph_ = nullptr;
@@ -475,9 +487,10 @@ Model take_model(onnx::ModelProto& proto, ExternalData& external) {
   return Importer(proto, external, nullptr).import(*proto.mutable_graph());
 }
 
-Model outline_model(onnx::ModelProto& proto, ExternalData& external, ProtoIndex& index) {
+Model outline_model(onnx::ModelProto& proto, ExternalData& external, ProtoIndex& index,
+                    bool is_lenient) {
   index = {};
-  return Importer(proto, external, &index).import(*proto.mutable_graph());
+  return Importer(proto, external, &index).lenient(is_lenient).import(*proto.mutable_graph());
 }
 
 }  // namespace onnxrun

@@ -34,6 +34,8 @@ Model borrow_model(const SharedBytes& bytes, const std::string& subject, Externa
 Model take_model(onnx::ModelProto& proto, ExternalData& external);
 
 /// Leaves `proto` as it is, and large weights borrow their data from there, or have none.
-Model outline_model(onnx::ModelProto& proto, ExternalData& external, ProtoIndex& index);
+/// If it `is_lenient`, nodes may have the attributes of other opsets.
+Model outline_model(onnx::ModelProto& proto, ExternalData& external, ProtoIndex& index,
+                    bool is_lenient);
 
 }  // namespace onnxrun

@@ -6,7 +6,9 @@
 
 #include "graph/core/text.h"
 #include "graph/onnx/export.h"
+#include "graph/onnx/functions.h"
 #include "graph/onnx/importer.h"
+#include "graph/onnx/names.h"
 #include "graph/onnx/traversal.h"
 
 namespace onnxrun {
@@ -40,17 +42,29 @@ Names names_in(onnx::GraphProto& graph, Mention wanted) {
 }
 
 void write_attributes(const Attributes& attributes, onnx::NodeProto& node) {
+  using Proto = onnx::AttributeProto;
+  remove_from(*node.mutable_attribute(),
+              [&](const Proto& old) { return !old.has_g() && !attributes.has(old.name()); });
   for (const auto& [name, entry] : attributes.all()) {
-    remove_from(*node.mutable_attribute(), [&](const auto& old) { return old.name() == name; });
-    onnx::AttributeProto& proto = *node.add_attribute();
+    Proto proto;
     proto.set_name(name);
-    if (const auto* list = std::get_if<std::vector<int64_t>>(&entry)) {
-      proto.set_type(onnx::AttributeProto::INTS);
+    if (const auto* integer = std::get_if<int64_t>(&entry)) {
+      proto.set_type(Proto::INT);
+      proto.set_i(*integer);
+    } else if (const auto* real = std::get_if<float>(&entry)) {
+      proto.set_type(Proto::FLOAT);
+      proto.set_f(*real);
+    } else if (const auto* text = std::get_if<std::string>(&entry)) {
+      proto.set_type(Proto::STRING);
+      proto.set_s(*text);
+    } else if (const auto* list = std::get_if<std::vector<int64_t>>(&entry)) {
+      proto.set_type(Proto::INTS);
       proto.mutable_ints()->Assign(list->begin(), list->end());
     } else {
-      proto.set_type(onnx::AttributeProto::INT);
-      proto.set_i(std::get<int64_t>(entry));
+      continue;
     }
+    remove_from(*node.mutable_attribute(), [&](const Proto& old) { return old.name() == name; });
+    *node.add_attribute() = std::move(proto);
   }
 }
 
@@ -94,6 +108,7 @@ void drop_nodes(onnx::GraphProto& graph, Names& used,
 struct ModelFile::State {
   std::filesystem::path path;
   onnx::ModelProto proto;
+  bool is_to_be_mended;
   /// What the file used when it was read. Whatever was unused even then is not ours to drop.
   Names once_used;
   ProtoIndex index;
@@ -126,21 +141,22 @@ struct ModelFile::State {
   }
 };
 
-ModelFile::ModelFile(const std::filesystem::path& path)
+ModelFile::ModelFile(const std::filesystem::path& path, bool is_to_be_mended)
     : state_(std::make_unique<State>(
-          path, parse_model(InputFile(path).read_all(), quote(path.native())))) {
+          path, parse_model(InputFile(path).read_all(), quote(path.native())), is_to_be_mended)) {
   state_->once_used = names_in(*state_->proto.mutable_graph(), Mention::use);
 }
 
 ModelFile::ModelFile(const ModelFile& other) : state_(std::make_unique<State>(*other.state_)) {
-  outline();
+  // The index points into the other's messages.
+  if (!state_->index.nodes.empty() || !state_->index.value_graphs.empty()) outline();
 }
 
 ModelFile::~ModelFile() = default;
 
 Model ModelFile::outline() {
   ExternalData external = ExternalData::beside(state_->path);
-  Model model = outline_model(state_->proto, external, state_->index);
+  Model model = outline_model(state_->proto, external, state_->index, state_->is_to_be_mended);
   model.path = state_->path;
   state_->definitions.clear();
   for (const Value& value : model.values) ++state_->definitions[value.name];
@@ -153,14 +169,46 @@ Model ModelFile::load() const {
   return take_model(copy, external);
 }
 
-std::string ModelFile::add_constant(const std::string& hint, const std::vector<int64_t>& values,
-                                    const Shape& shape) {
+std::vector<Breach> ModelFile::mend_names() {
+  std::vector<Breach> breaches = onnxrun::mend_names(state_->proto);
+  // An annotation may be that of either tensor.
+  Names reused;
+  for (const Breach& breach : breaches) reused.insert(breach.tensors.begin(), breach.tensors.end());
+  for_each_graph_proto(*state_->proto.mutable_graph(), [&](onnx::GraphProto& graph) {
+    remove_from(*graph.mutable_value_info(),
+                [&](const auto& info) { return reused.contains(info.name()); });
+  });
+  return breaches;
+}
+
+int64_t ModelFile::ir_version() const { return state_->proto.ir_version(); }
+
+std::optional<int64_t> ModelFile::opset() const {
+  std::optional<int64_t> version;
+  for (const auto& opset : state_->proto.opset_import()) {
+    if (normalized_domain(opset.domain()).empty()) version = opset.version();
+  }
+  return version;
+}
+
+void ModelFile::set_opset(int64_t version) {
+  remove_from(*state_->proto.mutable_opset_import(),
+              [](const auto& opset) { return normalized_domain(opset.domain()).empty(); });
+  onnx::OperatorSetIdProto& opset = *state_->proto.add_opset_import();
+  opset.set_domain("");
+  opset.set_version(version);
+}
+
+bool ModelFile::has_functions() const { return state_->proto.functions_size() > 0; }
+
+std::string ModelFile::add_constant(const std::string& hint, const Tensor& value) {
   state_->allow_plain_weights();
   onnx::TensorProto& tensor = *state_->proto.mutable_graph()->add_initializer();
   tensor.set_name(state_->fresh_name(hint));
-  tensor.set_data_type(onnx::TensorProto::INT64);
-  tensor.mutable_dims()->Assign(shape.begin(), shape.end());
-  tensor.mutable_int64_data()->Assign(values.begin(), values.end());
+  tensor.set_data_type(static_cast<int32_t>(value.type()));
+  tensor.mutable_dims()->Assign(value.shape().begin(), value.shape().end());
+  tensor.mutable_raw_data()->assign(
+      std::string_view(static_cast<const char*>(value.data()), value.bytes()));
   return tensor.name();
 }
 
@@ -180,8 +228,31 @@ void ModelFile::set_input(const Node& node, size_t index, const std::string& ten
   state_->index.nodes[node.origin].node->set_input(static_cast<int>(index), tensor);
 }
 
-void ModelFile::set_attributes(const Node& node, const Attributes& attributes) {
-  write_attributes(attributes, *state_->index.nodes[node.origin].node);
+void ModelFile::rewrite(const Node& node, const std::vector<std::string>& inputs) {
+  onnx::NodeProto& proto = *state_->index.nodes[node.origin].node;
+  proto.set_op_type(node.op);
+  proto.set_domain(node.domain);
+  proto.mutable_input()->Assign(inputs.begin(), inputs.end());
+  write_attributes(node.attributes, proto);
+}
+
+void ModelFile::cast_output(const Model& outline, ValueId output, DType type) {
+  onnx::GraphProto& graph = *state_->proto.mutable_graph();
+  const std::string& name = outline.name(output);
+  const std::string inner = state_->fresh_name(name);
+  for_each_name(graph, [&](std::string& each, Mention mention) {
+    if (each == name && mention != Mention::annotation) each = inner;
+  });
+  for (auto& info : *graph.mutable_output()) {
+    if (info.name() == inner) info.set_name(name);
+  }
+  onnx::NodeProto& cast = *graph.add_node();
+  cast.set_op_type("Cast");
+  cast.add_input(inner);
+  cast.add_output(name);
+  Attributes to;
+  to.set("to", static_cast<int64_t>(type));
+  write_attributes(to, cast);
 }
 
 void ModelFile::inline_branch(const Node& node, std::string_view role) {

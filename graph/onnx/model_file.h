@@ -8,12 +8,14 @@
 #include <vector>
 
 #include "graph/ir/ir.h"
+#include "graph/onnx/breach.h"
 
 namespace onnxrun {
 
 class ModelFile {
  public:
-  explicit ModelFile(const std::filesystem::path& path);
+  /// The outlines of one that `is_to_be_mended` may have attributes of other opsets.
+  explicit ModelFile(const std::filesystem::path& path, bool is_to_be_mended = false);
   ModelFile(const ModelFile& other);
   ModelFile& operator=(const ModelFile&) = delete;
   ~ModelFile();
@@ -25,16 +27,28 @@ class ModelFile {
   /// With all its weights.
   Model load() const;
 
+  /// See names.h. It needs no outline.
+  std::vector<Breach> mend_names();
+
+  int64_t ir_version() const;
+  /// That of the standard operators, if the file names one.
+  std::optional<int64_t> opset() const;
+  /// Changes the number, and no node.
+  void set_opset(int64_t version);
+  bool has_functions() const;
+
   /// These return the name of the new tensor, which resembles `hint`.
-  std::string add_constant(const std::string& hint, const std::vector<int64_t>& values,
-                           const Shape& shape);
+  std::string add_constant(const std::string& hint, const Tensor& value);
   /// Adds a node with one output to the graph of `neighbour`.
   std::string add_node(const Node& neighbour, const std::string& hint, std::string_view op,
                        const std::vector<std::string>& inputs, const Attributes& attributes = {});
 
   void set_input(const Node& node, size_t index, const std::string& tensor);
-  /// Of integers, or of lists of them.
-  void set_attributes(const Node& node, const Attributes& attributes);
+  /// Gives the file's node of that origin this operator and these attributes. Those that hold
+  /// graphs, tensors or types stay as they are.
+  void rewrite(const Node& node, const std::vector<std::string>& inputs);
+  /// Puts a Cast to `type` behind one of the model's outputs.
+  void cast_output(const Model& outline, ValueId output, DType type);
   /// Puts the nodes of a branch in the place of its If. Nodes inside it then need a new outline.
   void inline_branch(const Node& node, std::string_view role);
 

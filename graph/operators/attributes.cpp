@@ -16,8 +16,12 @@ void Attributes::take_defaults_from(const Schema* schema, int64_t opset) {
 }
 
 void Attributes::set(std::string_view name, Entry entry) {
-  std::erase_if(entries_, [&](const auto& old) { return old.first == name; });
+  erase(name);
   entries_.emplace_back(name, std::move(entry));
+}
+
+void Attributes::erase(std::string_view name) {
+  std::erase_if(entries_, [&](const auto& old) { return old.first == name; });
 }
 
 const Attributes::Entry* Attributes::given(std::string_view name) const {

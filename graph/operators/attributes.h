@@ -25,6 +25,7 @@ class Attributes {
 
   // These know only what the node itself states.
   void set(std::string_view name, Entry entry);
+  void erase(std::string_view name);
   const Entry* given(std::string_view name) const;
   bool has(std::string_view name) const { return given(name) != nullptr; }
   const std::vector<std::pair<std::string, Entry>>& all() const { return entries_; }

@@ -135,6 +135,12 @@ const AttributeSchema* Schema::attribute(std::string_view attribute_name, int64_
   return later;
 }
 
+bool Schema::has_in_some_opset(std::string_view attribute_name) const {
+  return std::ranges::any_of(attributes, [&](const AttributeSchema& each) {
+    return each.name == attribute_name && !each.is_implied;
+  });
+}
+
 void Schema::check_attribute(std::string_view attribute_name, int64_t opset) const {
   if (has(Trait::any_attribute) || is_without_meaning(attribute_name)) return;
   const AttributeSchema* of_other_opset = nullptr;
@@ -150,7 +156,7 @@ void Schema::check_attribute(std::string_view attribute_name, int64_t opset) con
                                   suggest(attribute_name, allowed)));
   throw Fault::malformed(format(
       "takes the attribute {} only {}, but the model has opset {}; a model's opset changes by "
-      "exporting it again, not by editing the number",
+      "exporting it again, not by editing the number, but `onnxrun repair` may mend it",
       quote(attribute_name),
       opset < of_other_opset->first_opset ? format("from opset {} on", of_other_opset->first_opset)
                                           : format("before opset {}", of_other_opset->end_opset),

@@ -95,6 +95,7 @@ struct Schema {
   /// default that means what the operator did before. Null if there is neither.
   const AttributeSchema* attribute(std::string_view attribute_name, int64_t opset) const;
 
+  bool has_in_some_opset(std::string_view attribute_name) const;
   /// Throws a Fault unless a file may state that attribute. One that nothing read would leave its
   /// node running with a default, and silently wrong.
   void check_attribute(std::string_view attribute_name, int64_t opset) const;

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnxrun import _core
 from onnxrun._session import TensorInfo
@@ -66,10 +66,17 @@ class Change:
 
 @dataclass(frozen=True)
 class Repairs:
-    """The result of `repair`: its changes, and the warnings that the new file still gets."""
+    """The result of `repair`.
+
+    Attributes:
+        changes: What it did.
+        remaining: The warnings that the new file still gets.
+        evidence: The runs on random inputs that were made to test it, and how each went.
+    """
 
     changes: list[Change]
     remaining: list[Problem]
+    evidence: list[str] = field(default_factory=list)
 
 
 def shapes(
@@ -122,5 +129,7 @@ def repair(
         dynamic: Axes to free although they are declared fixed, as `{("input", 0): "batch"}`.
     """
     axes = [(source, axis, name) for (source, axis), name in (dynamic or {}).items()]
-    changes, remaining = _core.repair(model, output, axes)
-    return Repairs([Change(*fields) for fields in changes], [Problem(*each) for each in remaining])
+    changes, remaining, evidence = _core.repair(model, output, axes)
+    return Repairs(
+        [Change(*fields) for fields in changes], [Problem(*each) for each in remaining], evidence
+    )

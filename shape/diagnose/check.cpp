@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include "graph/onnx/import.h"
+#include "shape/conform/conform.h"
 #include "shape/diagnose/annotations.h"
 #include "shape/diagnose/explain.h"
 #include "shape/diagnose/lapses.h"
 #include "shape/dim/work_limit.h"
 #include "shape/rules/rule.h"
 #include "shape/search/frozen_values.h"
+#include "shape/search/order.h"
 #include "shape/search/search.h"
 
 namespace onnxrun {
@@ -49,12 +50,16 @@ class Examiner {
         analysis_(model, dims),
         solution_(search_edits(model, Effort::diagnosis).best[0]) {}
 
-  Checkup examine() && {
-    checkup_.problems = find_errors(analysis_);
-    for (Problem& problem : checkup_.problems) add_help(problem);
+  Checkup examine(const std::vector<Breach>& breaches) && {
+    for (const Breach& breach : breaches) {
+      if (!breach.is_side_effect) checkup_.problems.push_back(problem_of(breach, model_));
+    }
+    for (Problem& problem : find_errors(analysis_))
+      add_help(checkup_.problems.emplace_back(std::move(problem)));
     add_hidden_faults();
     add_lesser_faults();
     add_frozen_constants();
+    add(find_suspect_values(*solution_));
     add(find_lapses(analysis_));
     add_annotations();
     add_rules();
@@ -134,7 +139,10 @@ class Examiner {
     std::erase_if(culprits, [&](const Site* site) { return failing_.contains(site->node); });
     std::map<std::string, std::vector<const Site*>> by_reason;
     for (const Site* site : culprits) {
-      if (site->edit().kind != Edit::Kind::perm) by_reason[site->edit().reason].push_back(site);
+      const Edit& edit = site->edit();
+      if (edit.kind == Edit::Kind::perm) continue;
+      const bool is_traced = edit.kind != Edit::Kind::unmerge;
+      by_reason[is_traced ? traced_symbols(edit.sizes()) : edit.reason].push_back(site);
     }
     const auto values =
         by_reason.empty() ? std::vector<Problem>{} : find_frozen_values(*solution_, false);
@@ -152,12 +160,25 @@ class Examiner {
     }
   }
 
+  std::string traced_symbols(const Dims& sizes) const {
+    std::set<std::string> names;
+    for (const Dim& size : sizes) {
+      for (const Dim& symbol : size.symbols()) {
+        if (solution_->hypothesis().trace.affects(symbol)) names.insert(to_string(symbol));
+      }
+    }
+    return enumerate({names.begin(), names.end()});
+  }
+
   void add_culprits(const std::vector<const Site*>& sites, bool can_be_repaired) {
     const Edit& edit = sites[0]->edit();
+    Dims sizes;
+    for (const Site* site : sites)
+      std::ranges::copy(site->edit().sizes(), std::back_inserter(sizes));
     Problem problem{.node = sites[0]->node->name};
     problem.message = edit.kind != Edit::Kind::unmerge
                           ? format("the model is declared dynamic, but is right only for {}",
-                                   solution_->hypothesis().trace.describe(edit.entries))
+                                   solution_->hypothesis().trace.describe(sizes))
                           : format("{} runs, but not as it was meant to: {}",
                                    describe(*sites[0]->node, model_), edit.reason);
     for (size_t i = 0; i < std::min(sites.size(), most_culprits_listed); ++i) {
@@ -165,7 +186,7 @@ class Examiner {
       problem.message +=
           detail_line(i == 0 ? "cause" : "",
                       format("{} has the constant {}, where {} would fit", describe(node, model_),
-                             solution_->describe_written(*sites[i]), sites[i]->edit().entries));
+                             solution_->describe_written(*sites[i]), sites[i]->edit().describe()));
       problem.tensors.push_back(model_.name(node.input(sites[i]->edit().input)));
     }
     if (sites.size() > most_culprits_listed)
@@ -275,13 +296,24 @@ Problem frozen_problem(const SizeRule& rule, const Analysis& analysis) {
       rule.node->name};
 }
 
-Checkup examine(const Model& model, const Sizes& dims) {
+Problem problem_of(const Breach& breach, const Model& model) {
+  std::string message = format("{} {}", breach.subject, breach.complaint);
+  if (!breach.stops_every_run && !breach.is_correction)
+    message += detail_line("note", "other runtimes may refuse the model");
+  if (breach.is_mended())
+    message += detail_line("help", format("{}: {}", breach.remedy, repair_command(model)));
+  return {breach.stops_every_run, message, breach.node, breach.tensors};
+}
+
+Checkup examine(ModelFile file, const Sizes& dims) {
+  const std::vector<Breach> breaches = conform(file);
+  const Model model = with_late_resizes(file.outline());
   const WorkLimit limit(model);
-  return Examiner(model, dims).examine();
+  return Examiner(model, dims).examine(breaches);
 }
 
 Checkup check(const std::filesystem::path& model, const CheckOptions& options) {
-  return guarded([&] { return examine(import_model_file(model).model, options.dims); });
+  return guarded([&] { return examine(ModelFile(model, true), options.dims); });
 }
 
 }  // namespace onnxrun

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "graph/onnx/model_file.h"
 #include "shape/sizes/analysis.h"
 
 namespace onnxrun {
@@ -13,7 +14,9 @@ std::vector<Problem> find_errors(const Analysis& analysis);
 /// The warning for a rule of kind `frozen`.
 Problem frozen_problem(const SizeRule& rule, const Analysis& analysis);
 
-/// The public `check`.
-Checkup examine(const Model& model, const Sizes& dims = {});
+Problem problem_of(const Breach& breach, const Model& model);
+
+/// The public `check`. It mends the file's breaches to see what lies behind them.
+Checkup examine(ModelFile file, const Sizes& dims = {});
 
 }  // namespace onnxrun

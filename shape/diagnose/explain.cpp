@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "graph/core/types.h"
+#include "shape/conform/conform.h"
 #include "shape/dim/work_limit.h"
 #include "shape/infer/history.h"
 #include "shape/infer/input_facts.h"
@@ -210,6 +211,21 @@ std::shared_ptr<const Trial> quick_repair(const Model& model) {
   return search_edits(model, Effort::hint).best[0];
 }
 
+void require_supported(const Model& model) {
+  const auto missing = unsupported_operators(model);
+  if (missing.empty()) return;
+
+  std::string message = format("the model uses {} that onnxrun does not support",
+                               count_of(std::ssize(missing), "operator"));
+  for (const auto& [op, nodes] : missing) {
+    message += format("\n  {} in {}", op, describe(*nodes[0], model));
+    if (nodes.size() > 1) message += format(" and {} more", nodes.size() - 1);
+  }
+  const Node& first = *missing.begin()->second[0];
+  if (can_conform(model, first)) message += detail_line("help", repair_command(model));
+  throw Error(ErrorKind::unsupported, message, first.name);
+}
+
 /// Even in a branch that is never taken: rewrites and plans count on a node's inputs being there.
 void require_inputs(const Model& model) {
   for_each_graph(model.graph, [&](const Graph& graph) {
@@ -241,8 +257,8 @@ std::string repair_advice(const Trial& trial, const Node& node) {
   for (const Site* site : changes | std::views::reverse) {
     if (!ancestry[site->node->output(0)]) continue;
     const std::string where = site->node == &node ? "" : " in " + describe(*site->node, model);
-    return detail_line(
-        "help", format("{} would fit{}: {}", site->edit().entries, where, repair_command(model)));
+    return detail_line("help", format("{} would fit{}: {}", site->edit().describe(), where,
+                                      repair_command(model)));
   }
   return {};
 }
@@ -288,6 +304,7 @@ std::string Explainer::advice(const Observations& observed, const Node& node) {
 }
 
 void require_runnable(const Model& model) {
+  require_supported(model);
   Inference any(model, any_inputs(model).facts);
   const Finding* finding = any.run().fatal_finding();
   if (finding == nullptr) return require_inputs(model);
@@ -299,7 +316,9 @@ void require_runnable(const Model& model) {
   const bool is_same = same != findings.end();
   throw Explanation(model, *finding->node, is_same ? same->fault : finding->fault,
                     is_same ? intended : any, intended)
-      .to_error(repair_advice(*quick_repair(model), *finding->node));
+      .to_error(can_conform(model, *finding->node)
+                    ? detail_line("help", repair_command(model))
+                    : repair_advice(*quick_repair(model), *finding->node));
 }
 
 }  // namespace onnxrun

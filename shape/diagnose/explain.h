@@ -56,7 +56,8 @@ std::string repair_command(const Model& model);
 /// A line of help if the trial mends the node, or one that leads to it. Else empty.
 std::string repair_advice(const Trial& trial, const Node& node);
 
-/// Throws an explained Error if no input at all could run the model, or if a node lacks an input.
+/// Throws an explained Error if no input at all could run the model, if an operator is not
+/// supported, or if a node lacks an input.
 void require_runnable(const Model& model);
 
 }  // namespace onnxrun

@@ -101,7 +101,7 @@ bool Inference::visit(const Node& node, Reach reach) {
   Ledger ledger{.takes_sizes_literally = takes_sizes_literally_};
   bool proved = false;
   try {
-    check_inputs(node);
+    check_inputs(judged);
     if (typed) {
       proved = apply_rule(judged, inputs, outputs, &ledger) && ledger.open.empty();
       if (node.is("If")) visit_if(node, reach, outputs);

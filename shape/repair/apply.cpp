@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "shape/search/tables.h"
+
 namespace onnxrun {
 namespace {
 
@@ -15,31 +17,44 @@ class InputBuilder {
         file_(file),
         hint_((node.name.empty() ? model_.name(node.output(0)) : node.name) + "/sizes") {}
 
-  std::string range(const Dims& shape) {
-    const Dim count = product(shape);
-    const std::string zero = file_.add_constant(hint_, {0}, {});
-    const std::string limit = file_.add_node(node_, hint_, "Gather", {compute(count), zero});
-    const std::string range =
-        file_.add_node(node_, hint_, "Range", {zero, limit, file_.add_constant(hint_, {1}, {})});
-    Shape target;
-    for (const Dim& size : shape) target.push_back(size == count ? -1 : 1);
-    return file_.add_node(node_, hint_, "Reshape", {range, list(target)});
+  /// The constant that an edit replaces, at the sizes of each run.
+  std::string table(const Edit& edit) {
+    const Tensor& constant = *model_.constant(node_.input(edit.input));
+    const size_t rank = edit.entries.size();
+    if (edit.kind == Edit::Kind::triangle) {
+      const std::string rows = range(edit.entries, rank - 2);
+      const std::string side = add("Sign", {add("Sub", {range(edit.entries, rank - 1), rows})});
+      return add("Gather", {file_.add_constant(hint_, triangle_values(constant).value()),
+                            add("Add", {side, scalar(1)})});
+    }
+    if (edit.kind == Edit::Kind::range) {
+      const size_t axis =
+          std::ranges::find(edit.entries, product(edit.entries)) - edit.entries.begin();
+      return range(edit.entries, axis, constant.type());
+    }
+    std::string table = add(
+        "Expand",
+        {collapse(model_.name(node_.input(edit.input)), edit.collapsed), computed(edit.entries)});
+    for (const size_t axis : edit.collapsed) {
+      if (repeats_along(constant, axis)) continue;
+      const std::string steps =
+          collapse(file_.add_constant(hint_, steps_along(constant, axis).value()), edit.collapsed);
+      table = add("Add", {table, add("Mul", {range(edit.entries, axis, constant.type()), steps})});
+    }
+    return table;
   }
 
-  /// The first slice of an input along each of the axes.
-  std::string collapse(size_t input, const std::vector<size_t>& axes) {
-    std::string tensor = model_.name(node_.input(input));
-    for (const size_t axis : axes)
-      tensor = file_.add_node(node_, hint_, "Gather", {tensor, list({0})}, along(axis));
+  /// The first slice of a tensor along each of the axes.
+  std::string collapse(std::string tensor, const std::vector<size_t>& axes) {
+    for (const size_t axis : axes) tensor = add("Gather", {tensor, list({0})}, along(axis));
     return tensor;
   }
 
-  std::string repeat(const Edit& edit) {
-    std::vector<std::string> sizes;
-    for (const Dim& size : edit.entries) sizes.push_back(compute(size));
-    return file_.add_node(node_, hint_, "Expand",
-                          {collapse(edit.input, edit.collapsed),
-                           file_.add_node(node_, hint_, "Concat", sizes, along(0))});
+  std::string computed(const Dims& sizes) {
+    if (are_numbers(sizes)) return list(numbers(sizes));
+    std::vector<std::string> parts;
+    for (const Dim& size : sizes) parts.push_back(compute(size));
+    return add("Concat", parts, along(0));
   }
 
   std::string size_list(Dims entries) {
@@ -52,10 +67,27 @@ class InputBuilder {
       parts.push_back(is_kept ? pick(model_.name(node_.input(size_list_input(node_).value())), i)
                               : compute(entries[i]));
     }
-    return file_.add_node(node_, hint_, "Concat", parts, along(0));
+    return add("Concat", parts, along(0));
   }
 
  private:
+  std::string add(std::string_view op, const std::vector<std::string>& inputs,
+                  const Attributes& attributes = {}) {
+    return file_.add_node(node_, hint_, op, inputs, attributes);
+  }
+
+  /// 0, 1, 2... along one axis of that shape. The other axes have size 1.
+  std::string range(const Dims& shape, size_t axis, DType type = DType::int64) {
+    const std::string limit = add("Gather", {compute(shape[axis]), scalar(0)});
+    Shape target(shape.size(), 1);
+    target[axis] = -1;
+    const std::string range =
+        add("Reshape", {add("Range", {scalar(0), limit, scalar(1)}), list(target)});
+    Attributes to;
+    to.set("to", static_cast<int64_t>(type));
+    return type == DType::int64 ? range : add("Cast", {range}, to);
+  }
+
   static Attributes along(size_t axis) {
     Attributes attributes;
     attributes.set("axis", static_cast<int64_t>(axis));
@@ -79,7 +111,7 @@ class InputBuilder {
   std::string compute(const Dim& size) {
     if (size.is_number()) return list({size.number()});
     if (const auto at = find_axis(size)) {
-      return pick(file_.add_node(node_, hint_, "Shape", {model_.name(at->value)}), at->axis);
+      return pick(add("Shape", {model_.name(at->value)}), at->axis);
     }
     const auto operation = decompose(size);
     if (!operation)
@@ -90,18 +122,21 @@ class InputBuilder {
     constexpr std::array operators = {"Add", "Mul", "Div", "Min", "Max", "Max"};
     std::string result = compute(operation->operands[0]);
     for (const Dim& operand : std::span(operation->operands).subspan(1)) {
-      result = file_.add_node(node_, hint_, operators.at(static_cast<size_t>(operation->kind)),
-                              {result, compute(operand)});
+      result = add(operators.at(static_cast<size_t>(operation->kind)), {result, compute(operand)});
     }
     return result;
   }
 
   std::string list(const Shape& values) {
-    return file_.add_constant(hint_, values, {std::ssize(values)});
+    return file_.add_constant(hint_, Tensor::of({std::ssize(values)}, values));
+  }
+
+  std::string scalar(int64_t value) {
+    return file_.add_constant(hint_, Tensor::of<int64_t>({}, {value}));
   }
 
   std::string pick(const std::string& sizes, size_t index) {
-    return file_.add_node(node_, hint_, "Gather", {sizes, list({static_cast<int64_t>(index)})});
+    return add("Gather", {sizes, list({static_cast<int64_t>(index)})});
   }
 
   /// An axis of that size in a tensor that exists by the time the node runs.
@@ -145,29 +180,27 @@ class InputBuilder {
 }  // namespace
 
 std::vector<Change> apply_edits(const Trial& trial, ModelFile& file) {
+  const Model& model = trial.history().model();
   std::vector<Change> changes;
   for (const Site* site : trial.changes()) {
     const Node& node = *site->node;
     const Edit& edit = site->edit();
-    if (edit.kind == Edit::Kind::perm) {
-      Attributes attributes;
-      attributes.set("perm", numbers(edit.entries));
-      file.set_attributes(node, attributes);
+    InputBuilder builder(trial, node, file);
+    if (edit.kind == Edit::Kind::perm || edit.kind == Edit::Kind::rewrite) {
+      std::vector<std::string> inputs;
+      for (const ValueId id : node.inputs) inputs.push_back(id != no_value ? model.name(id) : "");
+      file.rewrite(trial.facts().as_judged(node), inputs);
+    } else if (edit.replaces_constant()) {
+      file.set_input(node, edit.input, builder.table(edit));
     } else {
-      InputBuilder builder(trial, node, file);
-      if (edit.replaces_constant()) {
-        file.set_input(
-            node, edit.input,
-            edit.kind == Edit::Kind::range ? builder.range(edit.entries) : builder.repeat(edit));
-      } else {
-        file.set_input(node, edit.input, builder.size_list(edit.entries));
-        if (!edit.collapsed.empty()) file.set_input(node, 0, builder.collapse(0, edit.collapsed));
-      }
+      file.set_input(node, edit.input, builder.size_list(edit.entries));
+      if (!edit.starts.empty()) file.set_input(node, 1, builder.computed(edit.starts));
+      if (!edit.collapsed.empty())
+        file.set_input(node, 0, builder.collapse(model.name(node.input(0)), edit.collapsed));
     }
-    changes.push_back(
-        {node.name,
-         format("{}: {}", describe(node, trial.history().model()), trial.describe_change(*site)),
-         edit.reason});
+    changes.push_back({node.name,
+                       format("{}: {}", describe(node, model), trial.describe_change(*site)),
+                       edit.reason});
   }
   return changes;
 }

@@ -9,7 +9,7 @@ namespace {
 
 /// Whether one of its operands is learnt, and so has its sizes for good.
 bool has_weights(const Node& node, const Trial& trial) {
-  return std::ranges::any_of(node.inputs, [&](ValueId id) {
+  return !has_output_shape(node) && std::ranges::any_of(node.inputs, [&](ValueId id) {
     return id != no_value && trial.facts()[id].type != DType::int64 &&
            trial.facts()[id].shape != Dims{} && trial.facts()[id].shape != Dims{0} &&
            trial.history().inputs_behind(id).empty();
@@ -35,7 +35,7 @@ std::vector<Problem> find_objections(const Trial& trial) {
   };
   for (const auto& [name, pin] : trial.hypothesis().pinned) {
     if (pin.obstacle == nullptr || !has_weights(*pin.obstacle, trial))
-      found.push_back(pin_problem(pin, name, trial.history().model()));
+      found.push_back(pin_problem(pin, trial.history().model()));
   }
   for (const Defect& defect : trial.defects()) {
     const Node* node = trial.history().producer(defect.value);

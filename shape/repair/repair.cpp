@@ -3,15 +3,16 @@
 #include <algorithm>
 
 #include "graph/files/file.h"
+#include "shape/conform/conform.h"
 #include "shape/diagnose/annotations.h"
 #include "shape/diagnose/check.h"
 #include "shape/diagnose/promises.h"
 #include "shape/dim/work_limit.h"
 #include "shape/repair/apply.h"
 #include "shape/repair/branches.h"
-#include "shape/repair/conform.h"
 #include "shape/repair/objections.h"
 #include "shape/search/frozen_values.h"
+#include "shape/search/order.h"
 #include "shape/search/search.h"
 
 namespace onnxrun {
@@ -31,6 +32,13 @@ std::string indented(std::string text) {
   throw Error(ErrorKind::shape, message, problems.empty() ? "" : problems[0].node);
 }
 
+/// "Erfc 'tail' is spelled..." reads better than "Erfc 'tail': it is spelled...".
+std::string described(const Breach& breach) {
+  const std::string_view remedy = breach.remedy;
+  return remedy.starts_with("it ") ? breach.subject + std::string(remedy.substr(2))
+                                   : format("{}: {}", breach.subject, remedy);
+}
+
 /// Whether a node's weights leave room for one size only, as they do for channels.
 bool is_fixed_by_weights(const SizeRule& rule, const Analysis& analysis) {
   constexpr std::array<std::string_view, 6> operators = {
@@ -46,22 +54,23 @@ bool resize_alike(const Trial& a, const Trial& b) {
   return std::ranges::all_of(a.sites(), [&](const Site& site) {
     const auto same = std::ranges::find(b.sites(), site.node, &Site::node);
     return !(site.node->is("Resize") || site.node->is("Slice")) || same == b.sites().end() ||
-           to_string(same->edit().entries) == to_string(site.edit().entries);
+           same->edit().describe() == site.edit().describe();
   });
 }
 
 class Repairer {
  public:
-  Repairer(const std::filesystem::path& path, const Comparer& agree) : file_(path), agree_(agree) {}
+  Repairer(const std::filesystem::path& path, const Loader& load)
+      : original_(path, true), file_(original_), load_(load) {}
 
   Repairs repair(const std::filesystem::path& output, const RepairOptions& options) && {
     if (file_.is_stored_in(output))
       throw file_error(output, "is part of the original, which a repair never touches");
+    const bool had_breaches = mend_breaches();
     const WorkLimit limit(file_.outline());
     for (const DynamicAxis& axis : options.dynamic) free_axis(axis);
-    const bool is_edited = edit_nodes(options);
+    const bool is_edited = edit_nodes(options) || had_breaches;
     add(inline_known_branches(file_));
-    add(conform(file_));
     file_.tidy();
     if (has_faulty_leftovers()) {
       file_.tidy(true);
@@ -70,7 +79,9 @@ class Repairer {
     }
     prove(options, is_edited);
     annotate();
-    repairs_.remaining = examine(file_.outline()).problems;
+    repairs_.remaining = examine(file_).problems;
+    note_unknown_ranks();
+    try_out();
     file_.save(output);
     return std::move(repairs_);
   }
@@ -78,6 +89,47 @@ class Repairer {
  private:
   void add(const std::vector<Change>& changes) {
     std::ranges::copy(changes, std::back_inserter(repairs_.changes));
+  }
+
+  /// Returns whether any kept the model from running.
+  bool mend_breaches() {
+    bool were_fatal = false;
+    std::vector<Problem> fatal;
+    for (const Breach& breach : conform(file_)) {
+      if (breach.is_mended()) {
+        repairs_.changes.push_back(
+            {breach.node, described(breach),
+             "it " + breach.complaint.substr(0, breach.complaint.find('\n'))});
+        corrects_results_ |= breach.is_correction;
+        were_fatal |= breach.stops_every_run;
+      } else if (breach.stops_every_run) {
+        fatal.push_back(problem_of(breach, {}));
+      }
+    }
+    if (!fatal.empty()) refuse("no repair fits", fatal);
+    return were_fatal;
+  }
+
+  void note_unknown_ranks() {
+    const Model model = file_.outline();
+    for (const auto* interface : {&model.graph.inputs, &model.graph.outputs}) {
+      for (const ValueId id : *interface) {
+        const Declaration& declared = model.values[id].declared;
+        if (declared.shape || declared.is_sequence || declared.is_optional) continue;
+        repairs_.remaining.push_back(
+            {.message = format("the rank of {} is not known, and ONNX's checker wants it declared",
+                               quote(model.name(id))),
+             .tensors = {model.name(id)}});
+      }
+    }
+  }
+
+  void try_out() {
+    Evidence evidence = gather_evidence(load_, original_, file_, traced_);
+    if (evidence.mismatch && !corrects_results_)
+      refuse("the repair that fits fails its test", {*evidence.mismatch});
+    repairs_.evidence = std::move(evidence.lines);
+    std::ranges::move(evidence.failures, std::back_inserter(repairs_.remaining));
   }
 
   void free_axis(const DynamicAxis& wanted) {
@@ -122,18 +174,17 @@ class Repairer {
 
   /// Returns whether any node had to change.
   bool edit_nodes(const RepairOptions& options) {
-    const Model model = file_.outline();
+    const Model model = with_late_resizes(file_.outline());
     Trace known;
     for (const auto& [name, size] : declared_sizes_)
-      known.sizes[intended_inputs(model).find(name)->name] = size;
+      known.sizes[*known.declared.insert(intended_inputs(model).find(name)->name).first] = size;
     const Solutions solutions = search_edits(model, Effort::repair, known);
     if (!solutions.is_complete)
-      refuse("there are too many ways to read this model's constants", examine(model).problems);
+      refuse("there are too many ways to read this model's constants", examine(file_).problems);
     for (const DynamicAxis& axis : options.dynamic) {
       const auto& pinned = solutions.best[0]->hypothesis().pinned;
       const auto pin = pinned.find(intended_inputs(model).find(axis.name)->name);
-      if (pin != pinned.end())
-        refuse("no repair fits", {pin_problem(pin->second, pin->first, model)});
+      if (pin != pinned.end()) refuse("no repair fits", {pin_problem(pin->second, model)});
     }
     const Trial& best = *solutions.best[0];
     if (!best.changes().empty() || !known.sizes.empty()) {
@@ -141,6 +192,11 @@ class Repairer {
       if (const auto frozen = find_frozen_values(best, is_trace_known); !frozen.empty())
         refuse("a traced size went into values, where no repair can free it", frozen);
     }
+    suspects_ = find_suspect_values(best);
+    traced_ = best.hypothesis().trace.sizes;
+    for (const Site* site : best.changes())
+      corrects_results_ |=
+          site->edit().kind == Edit::Kind::unmerge || site->edit().kind == Edit::Kind::perm;
     require_agreement(solutions);
     objections_ = find_objections(best);
     const std::vector<Change> changes = apply_edits(best, file_);
@@ -163,7 +219,7 @@ class Repairer {
     for (const auto& other : std::span(solutions.best).subspan(1)) {
       if (rivals.size() < most_rivals_listed &&
           !(resize_alike(*rivals[0], *other) &&
-            agree_(first.load(), with_edits(*other).load(), samples)))
+            agree(load_, first.load(), with_edits(*other).load(), samples)))
         rivals.push_back(other.get());
     }
     if (rivals.size() > 1)
@@ -178,8 +234,7 @@ class Repairer {
       for (const Site& site : trial->sites()) {
         const auto makes_it = [&](const Trial* other) {
           const auto same = std::ranges::find(other->sites(), site.node, &Site::node);
-          return same != other->sites().end() &&
-                 to_string(same->edit().entries) == to_string(site.edit().entries);
+          return same != other->sites().end() && same->edit().describe() == site.edit().describe();
         };
         if (std::ranges::all_of(trials, makes_it)) continue;
         const bool stays = site.edit().kind == Edit::Kind::none;
@@ -209,7 +264,7 @@ class Repairer {
     if (!errors.empty()) refuse("no repair fits", errors);
     for (const Finding& finding : analysis.facts().findings()) {
       if (finding.reach == Reach::sometimes && !is_edited)
-        refuse("no repair fits", examine(model).problems);
+        refuse("no repair fits", examine(file_).problems);
     }
     for (const BrokenPromise& promise : find_broken_promises(analysis)) {
       if (promise.culprit != nullptr) refuse("no repair fits", {describe(promise, analysis)});
@@ -225,6 +280,8 @@ class Repairer {
       }
     }
     if (!objections_.empty()) refuse("no repair fits", objections_);
+    if (!is_edited && options.dynamic.empty() && !suspects_.empty())
+      refuse("a size may have gone into values, where no repair can free it", suspects_);
   }
 
   void annotate() {
@@ -268,20 +325,25 @@ class Repairer {
          "their types or shapes were missing"});
   }
 
+  const ModelFile original_;
   ModelFile file_;
-  const Comparer& agree_;
+  const Loader& load_;
+  /// The sizes at which the edits keep the results as they were, unless `corrects_results_`.
+  Sizes traced_;
+  bool corrects_results_ = false;
   /// The sizes that freed axes used to have, by their new names.
   Sizes declared_sizes_;
   /// To the edits. Inference on the edited file may have more to tell, and so goes first.
   std::vector<Problem> objections_;
+  std::vector<Problem> suspects_;
   Repairs repairs_;
 };
 
 }  // namespace
 
 Repairs repair_file(const std::filesystem::path& path, const std::filesystem::path& output,
-                    const RepairOptions& options, const Comparer& agree) {
-  return Repairer(path, agree).repair(output, options);
+                    const RepairOptions& options, const Loader& load) {
+  return Repairer(path, load).repair(output, options);
 }
 
 }  // namespace onnxrun

@@ -98,24 +98,14 @@ std::map<std::string, std::vector<const Node*>> unsupported_operators(const Mode
     for (const Node& node : graph.nodes) {
       if (node.schema != nullptr) continue;
       const std::string domain = node.domain.empty() ? "ai.onnx" : escape(node.domain);
-      missing[format("{} (domain {}, version {})", escape(node.op), domain, node.opset)].push_back(
-          &node);
+      // PyTorch's fallback has one operator for all of its own.
+      const auto* inner =
+          node.op == "ATen" ? std::get_if<std::string>(node.attributes.given("operator")) : nullptr;
+      const std::string op = escape(node.op) + (inner != nullptr ? "::" + escape(*inner) : "");
+      missing[format("{} (domain {}, version {})", op, domain, node.opset)].push_back(&node);
     }
   });
   return missing;
-}
-
-void require_supported(const Model& model) {
-  const auto missing = unsupported_operators(model);
-  if (missing.empty()) return;
-
-  std::string message = format("the model uses {} that onnxrun does not support",
-                               count_of(std::ssize(missing), "operator"));
-  for (const auto& [op, nodes] : missing) {
-    message += format("\n  {} in {}", op, describe(*nodes[0], model));
-    if (nodes.size() > 1) message += format(" and {} more", nodes.size() - 1);
-  }
-  throw Error(ErrorKind::unsupported, message, missing.begin()->second[0]->name);
 }
 
 }  // namespace onnxrun

@@ -24,7 +24,4 @@ bool apply_rule(const Node& node, std::span<const Fact* const> inputs, std::span
 /// The nodes that have no schema, under "Op (domain, version)".
 std::map<std::string, std::vector<const Node*>> unsupported_operators(const Model& model);
 
-/// Throws an Error that lists every operator of the model that has no schema.
-void require_supported(const Model& model);
-
 }  // namespace onnxrun

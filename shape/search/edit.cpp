@@ -4,6 +4,37 @@
 #include <set>
 
 namespace onnxrun {
+namespace {
+
+/// The sizes of its one symbol around `size` that give `dim` the same value.
+Bounds sizes_alike(const Dim& dim, const std::string& symbol, int64_t size) {
+  const auto value = evaluate(dim, {{symbol, size}});
+  const auto last_towards = [&](int64_t direction) {
+    int64_t last = size;
+    for (int64_t leap = 1, is_growing = 1; leap > 0; leap = is_growing != 0 ? 2 * leap : leap / 2) {
+      const int64_t next = last + (direction * leap);
+      const bool is_alike =
+          next > 0 && next < largest_size && evaluate(dim, {{symbol, next}}) == value;
+      if (is_alike) last = next;
+      if (!is_alike) is_growing = 0;
+    }
+    return last;
+  };
+  return {last_towards(-1), last_towards(1)};
+}
+
+}  // namespace
+
+std::string Edit::describe() const {
+  if (kind == Kind::rewrite) return words;
+  return starts.empty() ? to_string(entries) : format("{} to {}", starts, entries);
+}
+
+Dims Edit::sizes() const {
+  Dims all = entries;
+  all.insert(all.end(), starts.begin(), starts.end());
+  return all;
+}
 
 Dim Trace::at(const Dim& dim) const {
   return dim.substitute([&](const Dim& symbol) {
@@ -27,12 +58,35 @@ std::optional<int64_t> Trace::number(const Dim& dim) const {
   return dim.is_closed() && affects(dim) ? evaluate(dim, sizes) : std::nullopt;
 }
 
-std::string Trace::describe(const Dims& dims) const {
-  std::set<std::string> parts;
+std::string Trace::describe(const Dims& dims, std::string_view verb) const {
+  std::map<std::string, Bounds> ranges;
+  Dims joint;
   for (const Dim& dim : dims) {
-    for (const Dim& symbol : dim.symbols()) {
-      if (affects(symbol)) parts.insert(format("{} = {}", symbol, at(symbol)));
+    const Dims symbols = dim.symbols();
+    for (const Dim& symbol : symbols) {
+      const std::string name = to_string(symbol);
+      if (!affects(symbol)) continue;
+      const int64_t size = sizes.at(name);
+      if (!declared.contains(name) && symbols.size() > 1) {
+        joint.push_back(dim);
+        continue;
+      }
+      const Bounds own =
+          declared.contains(name) ? Bounds{size, size} : sizes_alike(dim, name, size);
+      Bounds& range = ranges[name];
+      range = {std::max(range.low, own.low), std::min(range.high, own.high)};
     }
+  }
+  std::set<std::string> parts;
+  for (const auto& [name, range] : ranges) {
+    const auto [low, high] = range;
+    parts.insert(format("{} {} {}", name, verb, low) +
+                 (low == high ? "" : format(" {} {}", low + 1 == high ? "or" : "to", high)));
+  }
+  const auto has_range = [&](const Dim& symbol) { return ranges.contains(to_string(symbol)); };
+  for (const Dim& dim : joint) {
+    if (!std::ranges::all_of(dim.symbols(), has_range))
+      parts.insert(format("{} {} {}", dim, verb, at(dim)));
   }
   return enumerate({parts.begin(), parts.end()});
 }
@@ -47,7 +101,7 @@ int cost_of_freeing(const Dim& number, const Dim& size) {
 }
 
 std::optional<size_t> size_list_input(const Node& node) {
-  if (node.is("Reshape") || node.is("Expand") || node.is("Tile")) return 1;
+  if (node.is("Reshape") || node.is("Expand") || node.is("Split") || node.is("Tile")) return 1;
   if (node.is("Slice")) return 2;
   if (node.is("Resize")) return 3;
   return node.is("ConstantOfShape") ? std::optional<size_t>(0) : std::nullopt;
@@ -76,9 +130,11 @@ Fact size_list(const Dims& entries) {
 std::vector<Edit> possible_edits(const Node& node, const Surroundings& around) {
   std::vector<Edit> edits;
   try {
-    if (node.output(0) == no_value || node.input(0) == no_value) return {};
+    if (node.schema == nullptr || node.output(0) == no_value || node.input(0) == no_value)
+      return {};
     if (!written_entries(node, around.facts) || !around.facts[node.input(0)].shape) {
-      edits = constant_edits(node, around);
+      if (!around.traced_sizes.empty()) edits = attribute_edits(node, around);
+      if (edits.empty()) edits = constant_edits(node, around);
     } else if (node.is("Transpose")) {
       edits = transpose_edits(node, around);
     } else {
@@ -95,7 +151,7 @@ std::vector<Edit> possible_edits(const Node& node, const Surroundings& around) {
   for (Edit& edit : edits) {
     const auto is_same = [&](const Edit& other) {
       return other.entries == edit.entries && other.input == edit.input &&
-             other.collapsed == edit.collapsed;
+             other.collapsed == edit.collapsed && other.starts == edit.starts;
     };
     if (std::ranges::none_of(distinct, is_same)) distinct.push_back(std::move(edit));
   }

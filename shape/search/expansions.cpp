@@ -1,9 +1,10 @@
-// Lists of sizes other than a Reshape's: those of Expand, Tile, ConstantOfShape, Slice and Resize.
+// Lists of sizes other than a Reshape's: of Expand, Tile, ConstantOfShape, Split, Slice and Resize.
 #include <algorithm>
 #include <numeric>
 
 #include "graph/core/rounding.h"
 #include "shape/search/edit.h"
+#include "shape/search/tables.h"
 
 namespace onnxrun {
 namespace {
@@ -16,6 +17,8 @@ struct Reading {
   int cost = 0;
   std::optional<size_t> collapsed;
   bool is_scaled = false;
+  /// Of a Slice, if that changes too.
+  std::optional<Dim> start;
 };
 
 class Entries {
@@ -26,6 +29,7 @@ class Entries {
   std::vector<Reading> readings(const Dims& written, size_t i) const {
     const Dim& entry = written[i];
     if (node_.is("Slice") || node_.is("Resize")) return of_listed_axis(entry, i, written.size());
+    if (node_.is("Split")) return of_part(written, i);
     const size_t back = written.size() - i;
     if (!node_.is("Expand") || back > data_.size() || data_[data_.size() - back] == 1)
       return of_new_axis(entry, {});
@@ -49,6 +53,44 @@ class Entries {
     return found;
   }
 
+  /// The size of a tensor that went into the whole, an equal share, or all but some single slices.
+  std::vector<Reading> of_part(const Dims& parts, size_t i) const {
+    const Dim& total = data_[normalize_axis(node_.attributes.integer("axis"), data_.size())];
+    if (!around_.trace.affects(total)) return {{parts[i]}};
+    std::vector<Reading> found = of_new_axis(parts[i], {});
+    for (Reading& reading : std::span(found).subspan(1)) ++reading.cost;
+    if (const auto share = equal_share(parts, total, around_)) found.push_back({*share, 3});
+    const int64_t others = std::ssize(parts) - 1;
+    if (std::ranges::count(parts, 1) == others && parts[i].is_number() && parts[i].number() > 2)
+      found.push_back({total - others, 3});
+    return found;
+  }
+
+  /// A Slice that cut another tensor's size out of the centre or the end of an axis.
+  void add_crops(const Dim& end, size_t i, const Dim& size, std::vector<Reading>& found) const {
+    const std::vector<const Fact*> inputs = around_.facts.inputs_of(node_);
+    const NodeView view(node_, inputs);
+    const Dims starts = view.integers(1);
+    const auto traced = around_.trace.number(size);
+    if (!traced || i >= starts.size() || !starts[i].is_number() ||
+        (view.has_input(4) && view.integers(4) != Dims(starts.size(), 1)))
+      return;
+    const int64_t start = starts[i].number();
+    for (const Dim& other : around_.traced_sizes) {
+      const int64_t length = around_.trace.number(other).value_or(0);
+      if (length < 2 || length >= *traced || other.symbols() != size.symbols()) continue;
+      if (start == -length && end.number() >= *traced)
+        found.push_back({.entry = end, .cost = 1, .start = -other});
+      if (start < 1 || start >= *traced || end != start + length) continue;
+      // Nearly all code rounds an odd margin down, unless the trace shows otherwise.
+      for (const Dim& margin : {floor_div(size - other, 2), ceil_div(size - other, 2)}) {
+        if (around_.trace.at(margin) != start) continue;
+        found.push_back({.entry = margin + other, .cost = 1, .start = margin});
+        break;
+      }
+    }
+  }
+
   /// An end of a Slice or a size of a Resize: that of the axis itself, that of another tensor such
   /// as a skip connection, or a multiple of the axis.
   std::vector<Reading> of_listed_axis(const Dim& entry, size_t i, size_t count) const {
@@ -65,17 +107,24 @@ class Entries {
     const bool keeps_axis = traced != size && traced == entry;
     // Those of the same cost are rivals, between which the rest of the model has to decide.
     std::vector<Reading> found;
+    bool restores_input = false;
     for (const Dim& other : around_.traced_sizes) {
+      if (around_.trace.at(other) != entry) continue;
       const bool is_related =
           other.symbols() == size.symbols() || (is_resized && size.is_number() && entry != 1);
-      if (around_.trace.at(other) == entry && (is_related || (is_resized && entry != 1)))
+      if (is_related || ((is_resized || size.is_number()) && entry != 1))
         found.push_back({other, is_related && (is_resized || keeps_axis) ? 0 : 1});
+      restores_input |= is_resized && other.is_symbol() && size.symbols() == Dims{other} &&
+                        traced.number() < entry.number();
     }
-    if (is_resized || !keeps_axis || found.empty()) found.push_back({entry});
+    // A map that is enlarged to the very size of the image that it came from is no coincidence.
+    const int otherwise = restores_input ? 1 : 0;
+    if (is_resized || !keeps_axis || found.empty()) found.push_back({entry, otherwise});
     if (is_resized && traced != size && !keeps_axis && entry.number() > 0) {
       if (const auto scaled = scaled_to(entry.number(), size, traced.number()))
-        found.push_back({.entry = *scaled, .is_scaled = true});
+        found.push_back({.entry = *scaled, .cost = otherwise, .is_scaled = true});
     }
+    if (node_.is("Slice")) add_crops(entry, i, size, found);
     return found;
   }
 
@@ -96,19 +145,32 @@ class Entries {
 
 }  // namespace
 
+std::optional<Dim> equal_share(const Dims& parts, const Dim& total, const Surroundings& around) {
+  if (parts.empty() || std::ranges::count(parts, parts[0]) != std::ssize(parts) ||
+      !around.trace.number(total))
+    return std::nullopt;
+  const Dim share = floor_div(total, std::ssize(parts));
+  // Parts of size 1 are more likely the steps of a loop that tracing has unrolled.
+  const bool is_likely = parts[0] != 1 || share * std::ssize(parts) == total;
+  return is_likely && around.trace.at(share) == parts[0] ? std::optional(share) : std::nullopt;
+}
+
 std::vector<Edit> expansion_edits(const Node& node, const Surroundings& around) {
   if (around.trace.sizes.empty()) return {};
   const Dims written = written_entries(node, around.facts).value();
   std::vector<Edit> edits(1);
   for (size_t i = 0; i < written.size(); ++i) {
     std::vector<Edit> longer;
-    for (const auto& [entry, cost, collapsed, is_scaled] :
+    for (const auto& [entry, cost, collapsed, is_scaled, start] :
          Entries(node, around).readings(written, i)) {
       for (Edit edit : edits) {
         edit.entries.push_back(entry);
         edit.cost += cost;
         edit.guesses_scale |= is_scaled;
         if (collapsed) edit.collapsed.push_back(*collapsed);
+        if (start && edit.starts.empty())
+          edit.starts = NodeView(node, around.facts.inputs_of(node)).integers(1);
+        if (start) edit.starts[i] = *start;
         longer.push_back(std::move(edit));
       }
     }
@@ -117,9 +179,14 @@ std::vector<Edit> expansion_edits(const Node& node, const Surroundings& around) 
     edits = std::move(longer);
   }
   for (Edit& edit : edits) {
-    if (edit.entries == written && edit.collapsed.empty()) continue;
+    if (edit.entries == written && edit.collapsed.empty() && edit.starts.empty()) continue;
     edit.kind = Edit::Kind::unfreeze;
-    edit.reason = around.trace.blame(edit.entries);
+    edit.reason = around.trace.blame(edit.sizes());
+    const auto is_margin = [](const Dim& start) {
+      return !start.is_number() && start.bounds().high > 0;
+    };
+    if (std::ranges::any_of(edit.starts, is_margin))
+      edit.reason += "; it crops the centre, and an odd margin is split by integer division";
   }
   return edits;
 }

@@ -162,10 +162,27 @@ class Inspection {
     if (result.values && result.shape->size() == 1 && is_any_of(node, {"Equal", "Where"}))
       return std::nullopt;
     for (const auto& [value, type] : constants_of(node)) {
+      if (node.is("Mul") && is_stride_of_grid(value, node)) continue;
       if (const auto size = size_behind(Factor(value, type), node))
         return Lookalike{format("the constant {:g}", value), *size};
     }
     return std::nullopt;
+  }
+
+  /// A detector turns its cells into pixels by the stride of their map, whatever size that has.
+  bool is_stride_of_grid(double factor, const Node& node) const {
+    constexpr int64_t cells = 1024;
+    if (factor < 2 || factor > cells || factor != std::floor(factor)) return false;
+    const auto has_that_stride = [&](const Dim& size) {
+      return trace_.affects(size) && size.substitute([&](const Dim&) {
+        return cells * static_cast<int64_t>(factor);
+      }) == cells;
+    };
+    return std::ranges::any_of(trial_.changes(), [&](const Site* site) {
+      return site->edit().replaces_constant() &&
+             std::ranges::any_of(site->edit().entries, has_that_stride) &&
+             trial_.history().ancestry(node.output(0))[site->node->output(0)];
+    });
   }
 
   std::map<double, DType> constants_of(const Node& node) const {
@@ -186,7 +203,7 @@ class Inspection {
     const Tensor tensor = constant != nullptr ? *constant : facts_[id].to_tensor();
     if (tensor.data() == nullptr || !is_arithmetic(tensor.type())) return {};
     std::set<double> values;
-    for (int64_t i = 0; i < std::min(tensor.size(), largest_shape_constant); ++i) {
+    for (int64_t i = 0; i < tensor.size(); ++i) {
       const auto value = read_element<double>(tensor.type(), tensor.data(), i);
       if (std::isnormal(value)) values.insert(value);
       if (values.size() > most_distinct_values) return {};

@@ -24,4 +24,7 @@ std::optional<Lookalike> frozen_position(const Node& node, const Trial& trial);
 /// `is_trace_known` is false if the traced sizes were only inferred.
 std::vector<Problem> find_frozen_values(const Trial& trial, bool is_trace_known);
 
+/// Likewise for the sizes that the trial knows nothing of, where only the plainest cases count.
+std::vector<Problem> find_suspect_values(const Trial& trial);
+
 }  // namespace onnxrun

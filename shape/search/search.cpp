@@ -96,9 +96,12 @@ class Search {
 
   static Hypothesis pinning(const Trial& trial, const Defect& defect) {
     Hypothesis hypothesis = trial.hypothesis();
-    for (const Dim& symbol : defect.evidence.value().a.symbols()) {
+    const Dim& size = defect.evidence.value().a;
+    const std::string demand = hypothesis.trace.describe({size}, "is");
+    for (const Dim& symbol : size.symbols()) {
       if (const auto traced = hypothesis.trace.sizes.extract(to_string(symbol))) {
-        hypothesis.pinned[traced.key()] = {traced.mapped(), trial.history().producer(defect.value)};
+        hypothesis.pinned[traced.key()] = {traced.mapped(), trial.history().producer(defect.value),
+                                           demand};
       }
     }
     return hypothesis;

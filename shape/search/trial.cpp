@@ -30,15 +30,22 @@ std::optional<Requirement> as_evidence(const Dim& a, const Dim& b) {
   return equation.a.is_closed() && is_freezing(equation) ? std::optional(equation) : std::nullopt;
 }
 
-/// Whether it grows with the inputs only up to some number.
-bool is_capped(const Dim& size) {
-  return !size.is_number() && size.bounds().high < INT32_MAX / 1024;
+/// The number up to which it grows with the inputs, if there is one.
+std::optional<int64_t> cap_of(const Dim& size) {
+  const auto when_all_are = [&](int64_t large) {
+    Sizes sizes;
+    for (const Dim& symbol : size.symbols()) sizes[to_string(symbol)] = large;
+    return evaluate(size, sizes);
+  };
+  if (size.is_number() || !size.is_closed()) return std::nullopt;
+  const auto cap = when_all_are(1 << 24);
+  return cap > 0 && cap == when_all_are(1 << 25) ? cap : std::nullopt;
 }
 
 /// What the traced run must have been like for an output to have its declared size.
 std::optional<Requirement> as_evidence_of_trace(const Dim& declared, const Dim& found) {
   // min(time+2, 14) is time, and goes on to grow with it, only if time was 14.
-  if (is_capped(found)) return as_evidence(declared, found.bounds().high);
+  if (const auto cap = cap_of(found)) return as_evidence(declared, *cap);
   // batch*time//10 is batch for any batch only if time is 10.
   constexpr int64_t any_size = 5040;
   const Dim rest =
@@ -100,12 +107,11 @@ std::unordered_set<const Node*> guarded_nodes(const Model& model, const Inferenc
 
 }  // namespace
 
-Problem pin_problem(const Pin& pin, const std::string& symbol, const Model& model) {
+Problem pin_problem(const Pin& pin, const Model& model) {
   const Node* node = pin.obstacle;
-  return {.message =
-              format("{} works only while {} is {}, and no constant could be found that frees it",
-                     node != nullptr ? describe(*node, model) : "an output's declaration", symbol,
-                     pin.size),
+  return {.message = format("{} works only while {}, and no constant could be found that frees it",
+                            node != nullptr ? describe(*node, model) : "an output's declaration",
+                            pin.demand),
           .node = node != nullptr ? node->name : ""};
 }
 
@@ -135,7 +141,9 @@ Trial::Trial(const Subject& subject, Hypothesis hypothesis, Choices choices)
 std::optional<Node> Trial::choose(const Node& node, Reach reach) {
   if (reach == Reach::never) return std::nullopt;
   note_traced_sizes(node.input(0));
+  note_traced_sizes(std::exchange(latest_result_, node.output(0)));
   if (node.is("Gather") || node.is("Slice")) selectors_.insert(&node);
+  if (has_output_shape(node)) with_output_shape_.insert(&node);
   if (node.is_inlined) return std::nullopt;
   // A Loop's body comes by more than once.
   if (reach != Reach::always)
@@ -149,7 +157,10 @@ std::optional<Node> Trial::choose(const Node& node, Reach reach) {
   const Edit& edit = sites_.emplace_back(&node, std::move(edits), chosen).edit();
   if (edit.kind == Edit::Kind::none) return std::nullopt;
 
+  if (edit.kind == Edit::Kind::rewrite) return edit.rewritten;
+
   Node edited = node;
+  if (!edit.starts.empty()) facts_.set(edited.inputs[1] = next_value_++, size_list(edit.starts));
   if (edit.kind == Edit::Kind::perm) {
     edited.attributes.set("perm", numbers(edit.entries));
   } else {
@@ -193,6 +204,10 @@ void Trial::judge_nodes(const Subject& subject) {
       add(evidence ? frozen : doubt, *node, evidence);
     }
   }
+  for (const Node* node : with_output_shape_) {
+    if (!guarded.contains(node))
+      judge_output_shape(facts_.as_judged(*node), subject.positions.at(node));
+  }
   for (const auto& [node, requirement, reach] : facts_.conditions()) {
     const auto& [kind, a, b] = requirement;
     if (reach == Reach::never || !subject.live.contains(node) || guarded.contains(node) ||
@@ -208,18 +223,40 @@ void Trial::judge_nodes(const Subject& subject) {
   }
 }
 
+/// A ConvTranspose crops or pads its result to that shape, whatever it gets.
+void Trial::judge_output_shape(const Node& node, size_t position) try {
+  if (!has_output_shape(node) || node.output(0) == no_value || !facts_[node.output(0)].shape)
+    return;
+  const std::vector<const Fact*> inputs = facts_.inputs_of(node);
+  const NodeView view(node, inputs);
+  // It can be mended only once all its axes are traced.
+  const Defect::Kind kind =
+      hypothesis_.trace.at(product(view.shape(0), 2)).is_number() ? frozen : doubt;
+  for (size_t axis = 2; axis < view.rank(0); ++axis) {
+    const Dim& size = view.size({0, axis});
+    const auto traced = hypothesis_.trace.number(size);
+    for (const int64_t number : traced ? Shape{*traced} : sizes_behind_output_shape(view, axis)) {
+      if (const auto evidence = as_evidence(size, number))
+        defects_.push_back({kind, position, node.output(0), evidence});
+    }
+  }
+} catch (const Undetermined&) {
+  return;  // Its weights have no fixed size.
+}
+
 Dim Trial::at_its_end(const Dim& size, const Node& reader) const {
   const auto has_constant_end = [&](const Node* shaper) {
     const Node& node = facts_.as_judged(*shaper);
     const auto ends = node.is("Slice") ? written_entries(node, facts_) : std::nullopt;
     return ends && are_numbers(*ends);
   };
+  const auto cap = cap_of(size);
   for (const ValueId id : reader.inputs) {
-    if (id == no_value || !facts_[id].shape || !is_capped(size)) continue;
+    if (id == no_value || !facts_[id].shape || !cap) continue;
     const Dims& shape = *facts_[id].shape;
     const size_t axis = std::ranges::find(shape, size) - shape.begin();
     if (axis < shape.size() && std::ranges::any_of(history_.shapers({id, axis}), has_constant_end))
-      return size.bounds().high;
+      return *cap;
   }
   return size;
 }
@@ -282,6 +319,11 @@ std::string Trial::describe_written(const Site& site) const {
   const Node& node = *site.node;
   if (node.is("Transpose")) return format("perm {}", written_entries(node, facts_).value());
   const Edit& edit = site.edit();
+  if (edit.kind == Edit::Kind::rewrite) return edit.written;
+  if (!edit.starts.empty()) {
+    return format("crop {} to {}", values_to_string(facts_[node.input(1)]),
+                  written_entries(node, facts_).value());
+  }
   // An Expand may keep its list, and lose the repeats in its data.
   const bool changes_data = !edit.replaces_constant() && !edit.collapsed.empty() &&
                             edit.entries == written_entries(node, facts_);
@@ -294,13 +336,13 @@ std::string Trial::describe_written(const Site& site) const {
 }
 
 std::string Trial::describe_change(const Site& site) const {
-  return format("{} becomes {}", describe_written(site), site.edit().entries);
+  return format("{} becomes {}", describe_written(site), site.edit().describe());
 }
 
 std::string Trial::summary() const {
   std::string text;
   for (const Site* site : changes())
-    text += format("{}{}", site->node->origin, site->edit().entries);
+    text += format("{}{}", site->node->origin, site->edit().describe());
   return text;
 }
 

@@ -27,9 +27,11 @@ struct Pin {
   int64_t size;
   /// Null if it is an output that no node makes.
   const Node* obstacle;
+  /// "h is 13 to 16"
+  std::string demand;
 };
 
-Problem pin_problem(const Pin& pin, const std::string& symbol, const Model& model);
+Problem pin_problem(const Pin& pin, const Model& model);
 
 /// What a trial supposes about the inputs' sizes.
 struct Hypothesis {
@@ -106,6 +108,7 @@ class Trial {
   std::optional<Node> choose(const Node& node, Reach reach);
   void note_traced_sizes(ValueId id);
   void judge_nodes(const Subject& subject);
+  void judge_output_shape(const Node& node, size_t position);
   /// The number that an operand's size was in the traced run, if a Slice with a constant end caps
   /// it. Else the size itself.
   Dim at_its_end(const Dim& size, const Node& reader) const;
@@ -119,8 +122,10 @@ class Trial {
   Inference facts_;
   History history_;
   Dims traced_sizes_;
+  ValueId latest_result_ = no_value;
   /// The Gathers and Slices that may run.
   std::set<const Node*> selectors_;
+  std::set<const Node*> with_output_shape_;
   ValueId next_value_;
   std::vector<Site> sites_;
   std::vector<Defect> defects_;

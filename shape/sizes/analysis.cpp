@@ -38,7 +38,20 @@ bool is_made_up(const InputSymbol& symbol) {
   return symbol.declared_name.empty() || symbol.declared_name.starts_with("unk__");
 }
 
-bool is_product_of_symbols(const Dim& dim) { return dim == product(dim.symbols()); }
+/// A tie to 0 is only a limit: n - min(n, 512) is 0 for all n up to 512.
+bool ties_to_size(const Requirement& requirement) {
+  return is_freezing(requirement) && requirement.a != 0 && requirement.b != 0;
+}
+
+bool is_narrow(const SizeSet& set) {
+  return set.only_size() || set.bounds().high / 2 < std::max<int64_t>(set.bounds().low, 1);
+}
+
+/// The past and the new tokens of a decoder may have to fill a cache together, and both still vary.
+bool is_sum_of_symbols(Dim dim) {
+  for (const Dim& symbol : dim.symbols()) dim = dim - symbol;
+  return dim.is_number();
+}
 
 }  // namespace
 
@@ -119,7 +132,8 @@ bool Analysis::find_rules() {
     add_rule(symbol, own[symbol.name]);
     // A frozen symbol stays a symbol, so that it can be seen where it gets lost.
     const SizeSet& set = sets_.at(symbol.name);
-    const bool is_frozen = set.only_size() || set.bounds().low >= set.bounds().high;
+    const bool is_frozen =
+        is_narrow(set) || std::ranges::any_of(own[symbol.name].requirements, ties_to_size);
     // An axis that is declared 0 and has to be 0 means what it says.
     if (set.is_empty() || (is_frozen && set.bounds().high > 0)) continue;
     learnt |=
@@ -159,15 +173,17 @@ void Analysis::add_rule(const InputSymbol& symbol, const Demands& demands) {
   } else if (const auto text = set.in_words()) {
     if (text->empty()) return;
     rule.text = format("{} {}", name_of(symbol), *text);
-    if (set.only_size() && !all.empty()) {
-      rule.kind = SizeRule::Kind::frozen;
-      rule.node = demands.nodes[first_to(
-          [](const SizeSet& so_far) { return so_far.only_size().has_value(); })];
-    }
   } else {
     std::vector<std::string> each(all.size());
     std::ranges::transform(all, each.begin(), words);
     rule.text = enumerate(each);
+  }
+  // Broadcasting also lets the sizes through that shrink to 1, far below the band.
+  const size_t tie = std::ranges::find_if(all, ties_to_size) - all.begin();
+  if (!set.is_empty() && set.bounds().high > 0 && !all.empty() &&
+      (tie < all.size() || is_narrow(set))) {
+    rule.kind = SizeRule::Kind::frozen;
+    rule.node = demands.nodes[std::min(tie, first_to(is_narrow))];
   }
   rules_.push_back(std::move(rule));
 }
@@ -186,7 +202,7 @@ void Analysis::add_rule(const Requirement& requirement, const Node* node) {
     return symbol != nullptr ? name_of(TensorAxis{symbol->input, symbol->axis}) : to_string(dim);
   });
   if (!legend.empty()) rule.text += ", where " + enumerate(legend);
-  if (is_freezing(requirement) && is_product_of_symbols(requirement.a)) {
+  if (ties_to_size(requirement) && !is_sum_of_symbols(requirement.a)) {
     rule.kind = SizeRule::Kind::frozen;
     rule.node = node;
   }
@@ -305,6 +321,10 @@ Sizes Analysis::smallest() const {
     if (Sizes sizes = attempt(rank); adjust(sizes)) return sizes;
   }
   return attempt(0);
+}
+
+std::optional<Sizes> Analysis::accepted_near(Sizes wanted) const {
+  return adjust(wanted) ? std::optional(wanted) : std::nullopt;
 }
 
 bool Analysis::adjust(Sizes& sizes) const {

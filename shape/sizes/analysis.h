@@ -16,7 +16,7 @@ namespace onnxrun {
 struct SizeRule {
   enum class Kind {
     ordinary,
-    frozen,      ///< What is declared dynamic is tied to a number.
+    frozen,      ///< What is declared dynamic is tied to a number, or to a narrow band.
     impossible,  ///< No size meets it.
   };
 
@@ -54,6 +54,8 @@ class Analysis {
   bool can_differ(const Dim& a, const Dim& b) const;
   /// Small sizes that meet all rules, or as many of them as could be met.
   Sizes smallest() const;
+  /// Sizes that meet all rules, and are those that are `wanted` or close to them.
+  std::optional<Sizes> accepted_near(Sizes wanted) const;
   /// The closest sizes of one symbol, below and above its own, that meet its rules.
   std::vector<int64_t> nearest(const InputSymbol& symbol, Sizes sizes) const;
 

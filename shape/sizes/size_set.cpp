@@ -61,6 +61,25 @@ std::string either(const std::vector<int64_t>& numbers) {
   return join({words.begin(), words.end() - 1}, ", ") + " or " + words.back();
 }
 
+/// "1 to 3", or "1, 2 or 5"
+std::string amounts(const std::vector<int64_t>& sorted) {
+  const bool is_run = sorted.size() > 2 && sorted.back() - sorted.front() + 1 == std::ssize(sorted);
+  return is_run ? format("{} to {}", sorted.front(), sorted.back()) : either(sorted);
+}
+
+/// It leads with the plain multiple if that works, since it is what people will choose.
+std::string pattern_in_words(const std::vector<int64_t>& remainders, int64_t period) {
+  const std::string multiple = format("a multiple of {}", period);
+  if (remainders[0] != 0) return format("{} more than {}", amounts(remainders), multiple);
+  // Rounding up admits a run of sizes below each multiple.
+  std::vector<int64_t> more(remainders.begin() + 1, remainders.end());
+  std::vector<int64_t> less;
+  for (; !more.empty() && more.back() == period - 1 - std::ssize(less); more.pop_back())
+    less.push_back(period - more.back());
+  return multiple + (more.empty() ? "" : format(", or {} more", amounts(more))) +
+         (less.empty() ? "" : format(", or {} less", amounts(less)));
+}
+
 }  // namespace
 
 bool is_limit(const Requirement& requirement) {
@@ -194,13 +213,7 @@ std::optional<std::string> SizeSet::in_words() const {
   std::string text = limits_in_words();
   if (period_ == 1 && text.empty()) return "";
   if (period_ > 1) {
-    std::string pattern = format("a multiple of {}", period_);
-    if (remainders_ != std::vector<int64_t>{0}) {
-      const auto [least, most] = std::ranges::minmax(remainders_);
-      const bool is_run = remainders_.size() > 2 && most - least + 1 == std::ssize(remainders_);
-      pattern = format("{} more than {}",
-                       is_run ? format("{} to {}", least, most) : either(remainders_), pattern);
-    }
+    const std::string pattern = pattern_in_words(remainders_, period_);
     text = text.empty() ? pattern : format("{}, and {}", pattern, text);
   }
   return format("must be {}{}", first_ > bounds_.low ? "1, or else " : "", text);

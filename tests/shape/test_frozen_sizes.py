@@ -6,17 +6,12 @@ import numpy as np
 import onnx
 import pytest
 
-import onnxrun
-from broken import refusal, runs, variants
-from support import assert_repairs, normal, saved
+from broken import checked, refusal, runs, variants
+from support import assert_repairs, normal
 
 HALVE = "MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>"
 ODD_IMAGES = runs((1, 2, 21, 14), (1, 2, 32, 11), (1, 2, 16, 24))
 FREE_IMAGE = {("x", 2): "h", ("x", 3): "w"}
-
-
-def checked(model, folder):
-    return "\n".join(problem.message for problem in onnxrun.check(saved(model, folder)).problems)
 
 
 @pytest.mark.parametrize("merge", ["Add", "Concat<axis = 1>"])
@@ -53,12 +48,13 @@ def test_a_working_resolution_is_not_told_from_half_the_image(tmp_path):
     assert "Resize 'down'" in refusal(variants(graph)[0], tmp_path, dynamic=FREE_IMAGE)
 
 
-def test_twice_its_input_is_no_answer_for_a_resize_that_meets_a_later_tensor(tmp_path):
+def test_a_resize_gets_the_size_of_a_tensor_that_is_made_after_it(tmp_path):
     graph = f"""g (float[1, 2, h, w] x) => (float[1, 2, ?, ?] y) {{
         coarse = MaxPool<kernel_shape = [1, 1], strides = [4, 4]>(x)
-        [up] large = Resize(coarse, "", "", @[1, 2, 8, 12])
-        fine = {HALVE}(x) y = Add(fine, large) }}"""
-    assert "Resize 'up'" in refusal(variants(graph)[0], tmp_path)
+        {{{{| early = {HALVE}(x) sizes = Shape(early) }}}}
+        large = Resize(coarse, "", "", {{{{@[1, 2, 8, 12]|sizes}}}}) gated = Relu(large)
+        fine = {HALVE}(x) y = Add(fine, gated) }}"""
+    assert assert_repairs(*variants(graph), ODD_IMAGES, tmp_path).remaining == []
 
 
 @pytest.mark.parametrize("size", [8, 16, 32])
@@ -80,8 +76,8 @@ def test_a_causal_convolution_is_cut_to_the_length_that_the_output_declares(tmp_
 @pytest.mark.parametrize(
     ("declared", "body"),
     [
-        ("n, t", "p = Pad(x, @[0, 1, 0, 1]) [bad] y = Slice(p, @[1], @[15], @[1])"),
-        ("n, t", "p = Pad(x, @[0, 1, 0, 1]) [bad] s = Slice(p, @[1], @[901], @[1]) y = Relu(s)"),
+        ("n, t", "p = Pad(x, @[0, 1, 0, 4]) [bad] y = Slice(p, @[1], @[15], @[1])"),
+        ("n, t", "p = Pad(x, @[0, 1, 0, 4]) [bad] s = Slice(p, @[1], @[901], @[1]) y = Relu(s)"),
         ("n, t", "[bad] y, i = TopK(x, @[5])"),
         ("n, t, 1", "[bad] y = Reshape(x, @[-1, 1])"),
     ],
@@ -176,7 +172,7 @@ def test_a_mean_is_no_activation_or_attention_although_its_count_is_like_theirs(
     "body",
     [
         "[bad] c = Slice(x, @[4, 4], @[12, 20], @[2, 3]) y = Relu(c)",
-        "p = Pad(x, @[0, 0, 2, 2, 0, 0, 2, 2]) [bad] c = Slice(p, @[2, 2], @[18, 26], @[2, 3]) "
+        "p = Pad(x, @[0, 0, 2, 2, 0, 0, 5, 5]) [bad] c = Slice(p, @[2, 2], @[18, 26], @[2, 3]) "
         "y = Add(x, c)",
         "[bad] a = Slice(x, @[0], @[15], @[2]) b = Slice(x, @[1], @[9999], @[2]) y = Sub(b, a)",
     ],

@@ -125,7 +125,7 @@ def test_saved_statistics_that_are_read_are_refused():
     "body",
     [
         "y, mean, inverse, sum = com.microsoft.SkipLayerNormalization(x, x, w)",
-        "y, inverse = SimplifiedLayerNormalization(x, w)",
+        "y, inverse = com.microsoft.SimplifiedLayerNormalization(x, w)",
     ],
 )
 def test_statistics_that_nothing_reads_are_no_fault(tmp_path, body):

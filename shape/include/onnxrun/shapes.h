@@ -106,6 +106,8 @@ struct Repairs {
   std::vector<Change> changes;
   /// The warnings that `check` still has for the new file.
   std::vector<Problem> remaining;
+  /// The runs on random inputs that were made to test it, and how each went.
+  std::vector<std::string> evidence = {};
 };
 
 /// Writes a mended copy of the model to `output`. If no repair fits, or if two fit that give

@@ -1,4 +1,4 @@
-#include "shape/diagnose/corrections.h"
+#include "shape/conform/corrections.h"
 
 #include <algorithm>
 

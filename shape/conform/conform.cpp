@@ -1,0 +1,140 @@
+#include "shape/conform/conform.h"
+
+#include <algorithm>
+
+#include "graph/core/types.h"
+#include "shape/conform/corrections.h"
+#include "shape/conform/menders.h"
+#include "shape/conform/opsets.h"
+#include "shape/dim/work_limit.h"
+#include "shape/infer/input_facts.h"
+
+namespace onnxrun {
+namespace {
+
+/// A remedy may add nodes that need one in turn, such as a later opset.
+constexpr int most_rounds = 4;
+
+void mend_node(Mending& mending) {
+  for (const auto& mender : {spell_foreign_operator, update_form, cast_control_inputs, unify_types,
+                             keep_size_in_expand, spare_wide_axes_in_squeeze, give_gemm_a_matrix})
+    mender(mending);
+}
+
+void append(std::vector<Breach>& all, std::vector<Breach> more) {
+  std::ranges::move(more, std::back_inserter(all));
+}
+
+std::vector<Breach> mend_nodes(ModelFile& file) {
+  std::vector<Breach> all;
+  for (int round = 1;; ++round) {
+    const MendingPass pass(file.outline(), file.opset().value_or(0), mend_node);
+    pass.write(file);
+    std::vector<Breach> found = pass.breaches();
+    append(found, raise_opset(file));
+    const bool is_last = round == most_rounds || std::ranges::none_of(found, &Breach::is_mended);
+    if (!is_last) std::erase_if(found, std::not_fn(&Breach::is_mended));
+    append(all, std::move(found));
+    if (is_last) return all;
+  }
+}
+
+std::vector<DType> output_types(const Model& model) {
+  Inference facts(model, any_inputs(model).facts);
+  facts.run();
+  std::vector<DType> types;
+  types.reserve(model.graph.outputs.size());
+  for (const ValueId id : model.graph.outputs) types.push_back(facts[id].type);
+  return types;
+}
+
+/// Casts may have widened the results, but callers count on the types that the outputs declare.
+std::vector<Breach> restore_output_types(ModelFile& file, const std::vector<DType>& before) {
+  const Model model = file.outline();
+  const std::vector<DType> after = output_types(model);
+  std::vector<Breach> casts;
+  for (size_t i = 0; i < after.size(); ++i) {
+    const ValueId id = model.graph.outputs[i];
+    const DType declared = model.values[id].declared.type;
+    if (before[i] == after[i] || declared == after[i] || !is_arithmetic(after[i]) ||
+        traits(declared).family != traits(after[i]).family ||
+        std::ranges::find(model.graph.outputs, id) !=
+            model.graph.outputs.begin() + static_cast<ptrdiff_t>(i))
+      continue;
+    file.cast_output(model, id, declared);
+    casts.push_back({.subject = "output " + quote(model.name(id)),
+                     .complaint = format("would now be {}", after[i]),
+                     .remedy = format("it is cast back to {}", declared),
+                     .is_side_effect = true});
+  }
+  return casts;
+}
+
+std::vector<Breach> correct_phases(ModelFile& file) {
+  const Model model = file.outline();
+  Inference facts(model, any_inputs(model).facts);
+  facts.run();
+  std::vector<Breach> slips;
+  for_each_graph(model.graph, [&](const Graph& graph) {
+    for (const auto [test, choice] : find_phase_slips(model, graph, facts)) {
+      const std::string& y = model.name(test->input(0));
+      slips.push_back(
+          {.subject = describe(*test, model),
+           .complaint =
+               "gives a negative real bin of a spectrum the phase -pi, where PyTorch gives pi" +
+               detail_line(
+                   "note",
+                   "onnxrun corrects that unless `optimize` is off, but other runtimes do not"),
+           .node = test->name,
+           .tensors = {y},
+           .is_correction = true});
+      if (test->is_inlined || choice->is_inlined) continue;
+      slips.back().remedy = "it becomes a GreaterOrEqual";
+      file.set_input(*choice, 0,
+                     file.add_node(*choice, y, "GreaterOrEqual", {y, model.name(test->input(1))}));
+    }
+  });
+  return slips;
+}
+
+std::vector<Breach> drop_repeated_weights(ModelFile& file) {
+  const Model model = file.outline();
+  std::vector<Breach> copies;
+  copies.reserve(model.repeated_weights.size());
+  for (const ValueId id : model.repeated_weights) {
+    copies.push_back({.subject = "weight " + quote(model.name(id)),
+                      .complaint = "is stored twice",
+                      .remedy = "a copy is dropped",
+                      .tensors = {model.name(id)}});
+  }
+  if (!copies.empty()) file.drop_repeated_weights();
+  return copies;
+}
+
+}  // namespace
+
+std::vector<Breach> conform(ModelFile& file) {
+  std::vector<Breach> breaches = file.mend_names();
+  append(breaches, supply_missing_opset(file));
+  const Model model = file.outline();
+  const WorkLimit limit(model);
+  const std::vector<DType> types = output_types(model);
+  append(breaches, correct_phases(file));
+  append(breaches, mend_nodes(file));
+  if (!breaches.empty()) append(breaches, restore_output_types(file, types));
+  append(breaches, drop_repeated_weights(file));
+  return breaches;
+}
+
+bool can_conform(const Model& model, const Node& node) {
+  bool has_remedy = false;
+  const int64_t opset = node.domain.empty() ? node.opset : newest_opset;
+  const MendingPass pass(without_weights(model), opset, [&](Mending& mending) {
+    mend_node(mending);
+    has_remedy |= mending.node.origin == node.origin &&
+                  std::ranges::any_of(mending.breaches, &Breach::is_mended);
+  });
+  return has_remedy && !node.is_inlined;
+}
+
+}  // namespace onnxrun

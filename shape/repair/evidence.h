@@ -1,0 +1,31 @@
+// What runs on random inputs show, beyond what inference proves.
+#pragma once
+
+#include <functional>
+
+#include "graph/onnx/model_file.h"
+#include "shape/sizes/analysis.h"
+
+namespace onnxrun {
+
+/// Runs a model on random inputs, which depend on their sizes alone. It takes the engine to do so.
+using Runner = std::function<NamedTensors(const Sizes&)>;
+using Loader = std::function<Runner(Model)>;
+
+/// Whether two models give the same results at some of these sizes. Not if either fails.
+bool agree(const Loader& load, Model first, Model second, const std::vector<Sizes>& samples);
+
+struct Evidence {
+  /// What was run, and how it went.
+  std::vector<std::string> lines;
+  /// Sizes at which the result fails, although inference has nothing against them.
+  std::vector<Problem> failures;
+  /// Set if the result does not do what the original did.
+  std::optional<Problem> mismatch;
+};
+
+/// Runs both files at the `traced` sizes, and the result at others.
+Evidence gather_evidence(const Loader& load, const ModelFile& original, ModelFile& result,
+                         const Sizes& traced);
+
+}  // namespace onnxrun
