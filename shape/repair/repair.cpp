@@ -10,6 +10,7 @@
 #include "shape/dim/work_limit.h"
 #include "shape/repair/apply.h"
 #include "shape/repair/branches.h"
+#include "shape/repair/fold.h"
 #include "shape/repair/objections.h"
 #include "shape/search/frozen_values.h"
 #include "shape/search/order.h"
@@ -178,7 +179,13 @@ class Repairer {
     Trace known;
     for (const auto& [name, size] : declared_sizes_)
       known.sizes[*known.declared.insert(intended_inputs(model).find(name)->name).first] = size;
-    const Solutions solutions = search_edits(model, Effort::repair, known);
+    Solutions solutions = search_edits(model, Effort::repair, known);
+    const size_t left_frozen = solutions.best[0]->score().frozen_symbols;
+    const auto folded = left_frozen > 0 ? with_folded_tables(model, load_) : std::nullopt;
+    if (folded) {
+      Solutions others = search_edits(*folded, Effort::repair, known);
+      if (others.best[0]->score().frozen_symbols < left_frozen) solutions = std::move(others);
+    }
     if (!solutions.is_complete)
       refuse("there are too many ways to read this model's constants", examine(file_).problems);
     for (const DynamicAxis& axis : options.dynamic) {

@@ -19,6 +19,8 @@ struct Reading {
   bool is_scaled = false;
   /// Of a Slice, if that changes too.
   std::optional<Dim> start;
+  /// It crops the centre, and the margin may be odd.
+  bool halves_margin = false;
 };
 
 class Entries {
@@ -80,12 +82,15 @@ class Entries {
       const int64_t length = around_.trace.number(other).value_or(0);
       if (length < 2 || length >= *traced || other.symbols() != size.symbols()) continue;
       if (start == -length && end.number() >= *traced)
-        found.push_back({.entry = end, .cost = 1, .start = -other});
+        found.push_back({.entry = end, .cost = 1, .start = size - other});
       if (start < 1 || start >= *traced || end != start + length) continue;
       // Nearly all code rounds an odd margin down, unless the trace shows otherwise.
       for (const Dim& margin : {floor_div(size - other, 2), ceil_div(size - other, 2)}) {
         if (around_.trace.at(margin) != start) continue;
-        found.push_back({.entry = margin + other, .cost = 1, .start = margin});
+        found.push_back({.entry = margin + other,
+                         .cost = 1,
+                         .start = margin,
+                         .halves_margin = mod(size - other, 2) != 0});
         break;
       }
     }
@@ -161,7 +166,7 @@ std::vector<Edit> expansion_edits(const Node& node, const Surroundings& around) 
   std::vector<Edit> edits(1);
   for (size_t i = 0; i < written.size(); ++i) {
     std::vector<Edit> longer;
-    for (const auto& [entry, cost, collapsed, is_scaled, start] :
+    for (const auto& [entry, cost, collapsed, is_scaled, start, halves_margin] :
          Entries(node, around).readings(written, i)) {
       for (Edit edit : edits) {
         edit.entries.push_back(entry);
@@ -171,6 +176,9 @@ std::vector<Edit> expansion_edits(const Node& node, const Surroundings& around) 
         if (start && edit.starts.empty())
           edit.starts = NodeView(node, around.facts.inputs_of(node)).integers(1);
         if (start) edit.starts[i] = *start;
+        if (halves_margin)
+          edit.reason =
+              "; an odd margin is halved by //, where torchvision's center_crop would round";
         longer.push_back(std::move(edit));
       }
     }
@@ -181,12 +189,7 @@ std::vector<Edit> expansion_edits(const Node& node, const Surroundings& around) 
   for (Edit& edit : edits) {
     if (edit.entries == written && edit.collapsed.empty() && edit.starts.empty()) continue;
     edit.kind = Edit::Kind::unfreeze;
-    edit.reason = around.trace.blame(edit.sizes());
-    const auto is_margin = [](const Dim& start) {
-      return !start.is_number() && start.bounds().high > 0;
-    };
-    if (std::ranges::any_of(edit.starts, is_margin))
-      edit.reason += "; it crops the centre, and an odd margin is split by integer division";
+    edit.reason = around.trace.blame(edit.sizes()) + edit.reason;
   }
   return edits;
 }

@@ -88,6 +88,13 @@ std::optional<Dim> outgrown_axis(const Node& node, const Inference& facts, const
   return std::nullopt;
 }
 
+/// Nobody means to resize a batch, and one that shrinks to 1 is broadcast without a complaint.
+std::optional<Requirement> resized_batch(const Node& node, const Inference& facts) {
+  const Dims& result = facts[node.output(0)].shape.value();
+  if (!node.is("Resize") || result.size() < 3 || !result[0].is_number()) return std::nullopt;
+  return as_evidence(facts[node.input(0)].shape.value()[0], result[0]);
+}
+
 /// The nodes that run only if the inputs have certain sizes, and may well rely on those.
 std::unordered_set<const Node*> guarded_nodes(const Model& model, const Inference& facts) {
   std::unordered_set<const Node*> guarded;
@@ -143,7 +150,7 @@ std::optional<Node> Trial::choose(const Node& node, Reach reach) {
   note_traced_sizes(node.input(0));
   note_traced_sizes(std::exchange(latest_result_, node.output(0)));
   if (node.is("Gather") || node.is("Slice")) selectors_.insert(&node);
-  if (has_output_shape(node)) with_output_shape_.insert(&node);
+  if (node.is("Resize") || has_output_shape(node)) resizers_.insert(&node);
   if (node.is_inlined) return std::nullopt;
   // A Loop's body comes by more than once.
   if (reach != Reach::always)
@@ -204,9 +211,11 @@ void Trial::judge_nodes(const Subject& subject) {
       add(evidence ? frozen : doubt, *node, evidence);
     }
   }
-  for (const Node* node : with_output_shape_) {
-    if (!guarded.contains(node))
-      judge_output_shape(facts_.as_judged(*node), subject.positions.at(node));
+  for (const Node* node : resizers_) {
+    if (guarded.contains(node) || node->output(0) == no_value || !facts_[node->output(0)].shape)
+      continue;
+    judge_output_shape(facts_.as_judged(*node), subject.positions.at(node));
+    if (const auto evidence = resized_batch(*node, facts_)) add(frozen, *node, evidence);
   }
   for (const auto& [node, requirement, reach] : facts_.conditions()) {
     const auto& [kind, a, b] = requirement;
@@ -225,8 +234,7 @@ void Trial::judge_nodes(const Subject& subject) {
 
 /// A ConvTranspose crops or pads its result to that shape, whatever it gets.
 void Trial::judge_output_shape(const Node& node, size_t position) try {
-  if (!has_output_shape(node) || node.output(0) == no_value || !facts_[node.output(0)].shape)
-    return;
+  if (!has_output_shape(node)) return;
   const std::vector<const Fact*> inputs = facts_.inputs_of(node);
   const NodeView view(node, inputs);
   // It can be mended only once all its axes are traced.

@@ -125,7 +125,8 @@ class Trial {
   ValueId latest_result_ = no_value;
   /// The Gathers and Slices that may run.
   std::set<const Node*> selectors_;
-  std::set<const Node*> with_output_shape_;
+  /// Likewise the nodes that force any input into their own sizes.
+  std::set<const Node*> resizers_;
   ValueId next_value_;
   std::vector<Site> sites_;
   std::vector<Defect> defects_;

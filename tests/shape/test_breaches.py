@@ -50,9 +50,11 @@ def assert_mends(broken, meant, folder, is_error, feeds=FEEDS):
         "{{|real = Cast<to = 1>(two)}} [bad] y = Mul({{two|real}}, x)",
         "m = Greater(x, quarter) {{|real = Cast<to = 1>(m)}} [bad] y = Mul(x, {{m|real}})",
         "m = Greater(x, quarter) [bad] y = Where(m, x, {{quarter16|quarter}})",
-        "n = Shape<end = 1>(x) [bad] s = Concat<axis = 0>(n, {{narrow|@[-1, 3]}}) y = Reshape(x, s)",
+        "n = Shape<end = 1>(x) [bad] s = Concat<axis = 0>(n, {{narrow|@[-1, 3]}}) "
+        "y = Reshape(x, s)",
         "[bad] y = Expand(x, {{@[2, -1, -1, 6]|@[2, 1, 1, 6]}})",
-        "n = Shape<end = 1>(x) s = Concat<axis = 0>(n, {{@[-1, -1]|@[1, 1]}}) [bad] y = Expand(x, s)",
+        "n = Shape<end = 1>(x) s = Concat<axis = 0>(n, {{@[-1, -1]|@[1, 1]}}) "
+        "[bad] y = Expand(x, s)",
         "[bad] y = {{Squeeze(x, @[1])|Identity(x)}}",
         "u = Unsqueeze(x, @[1]) [bad] y = Squeeze(u, {{@[1, -1]|@[1]}})",
         "{{[bad] y = Gemm(x, w, row)|p = MatMul(x, w) y = Add(p, row)}}",
@@ -64,7 +66,8 @@ def assert_mends(broken, meant, folder, is_error, feeds=FEEDS):
         "{{[bad] y = Clip<min = 0.25>(x)|y = Clip(x, quarter)}}",
         "{{[bad] y = Pad<pads = [0, 0, 1, 0, 0, 2], value = 0.25>(x)|"
         "y = Pad(x, @[0, 0, 1, 0, 0, 2], quarter)}}",
-        "{{[bad] y = Slice<starts = [1], ends = [3], axes = [2]>(x)|y = Slice(x, @[1], @[3], @[2])}}",
+        "{{[bad] y = Slice<starts = [1], ends = [3], axes = [2]>(x)|"
+        "y = Slice(x, @[1], @[3], @[2])}}",
         "{{[bad] y, i = TopK<k = 2>(x)|y, i = TopK(x, @[2])}}",
         "[bad] y = Add{{<broadcast = 1>|}}(x, quarter)",
         "{{[bad] y = Upsample<scales = [1.0, 1.0, 2.0]>(x)|y = Resize(x, none, scales)}}",
@@ -107,7 +110,8 @@ def test_what_only_other_runtimes_refuse(tmp_path, body):
         (
             11,
             14,
-            "{{s = Softmax(x)|f = Flatten(x) p = Softmax(f) s = Reshape(p, @[-1, 3, 6])}} [bad] y = HardSwish(s)",
+            "{{s = Softmax(x)|f = Flatten(x) p = Softmax(f) s = Reshape(p, @[-1, 3, 6])}} "
+            "[bad] y = HardSwish(s)",
         ),
         (17, 18, "a, b = Split<axis = 2{{|, num_outputs = 2}}>(x) [bad] y = Mish(b)"),
         (10, 12, "r = Resize(x, {{|none,}} scales) [bad] y = Celu(r)"),
@@ -212,7 +216,8 @@ Y = np.float32([[1, -2.5, 3, 4], [0.5, 6, 0.3, -8]])
 def aten(operator, *arguments, **attributes):
     """The arguments after `x` are constants."""
     names = [f"argument{i}" for i in range(len(arguments))]
-    graph = f"g (float[2, 4] x) => (y) {{ [bad] y = org.pytorch.aten.ATen({', '.join(['x', *names])}) }}"
+    inputs = ", ".join(["x", *names])
+    graph = f"g (float[2, 4] x) => (y) {{ [bad] y = org.pytorch.aten.ATen({inputs}) }}"
     model = build(graph, 13, **dict(zip(names, arguments, strict=True)))
     attributes |= {"operator": operator, "overload_name": ""}
     model.graph.node[0].attribute.extend(

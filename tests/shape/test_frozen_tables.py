@@ -81,14 +81,16 @@ def test_a_split_with_two_readings_is_refused(tmp_path, parts):
 @pytest.mark.parametrize(("pool", "fold"), [("AveragePool", np.mean), ("MaxPool", np.max)])
 def test_a_pool_over_the_traced_map_becomes_global(tmp_path, image, pool, fold):
     graph = f"""g (float[1, 2, {image[0]}] x) => (y) {{
-        [bad] p = {pool}<kernel_shape = [6, 8], strides = [6, 8]>(x) f = Flatten(p) y = Gemm(f, k) }}"""
+        [bad] p = {pool}<kernel_shape = [6, 8], strides = [6, 8]>(x)
+        f = Flatten(p) y = Gemm(f, k) }}"""
     model, _ = variants(graph, k=normal(2, 3))
     assert_computes(model, lambda x: fold(x, (2, 3)) @ normal(2, 3), IMAGES, tmp_path, **image[1])
 
 
 def test_a_halving_pool_does_not_become_global(tmp_path):
     graph = """g (float[1, 2, h, w] x) => (y) {
-        p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) f = Flatten(p) [head] y = Gemm(f, k) }"""
+        p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
+        f = Flatten(p) [head] y = Gemm(f, k) }"""
     model, _ = variants(graph, k=normal(2, 3))
     assert "Gemm 'head'" in checked(model, tmp_path)
     assert "Gemm 'head'" in refusal(model, tmp_path)
@@ -115,6 +117,20 @@ def test_a_grid_of_cells_grows_with_its_map(tmp_path, image, grid):
 def test_a_table_that_depends_on_the_size_is_refused(tmp_path, image, table):
     model, _ = variants(f"g (float[1, 2, {image[0]}] x) => (y) {{ [bad] y = Add(x, k) }}", k=table)
     assert "Add 'bad'" in refusal(model, tmp_path, **image[1])
+
+
+def test_a_grid_that_the_model_builds_from_constants(tmp_path, image):
+    graph = f"""g (float[1, 2, {image[0]}] x) => (y) {{
+        a = Expand(rows, @[1, 1, 6, 8]) b = Expand(columns, @[1, 1, 6, 8])
+        grid = Concat<axis = 1>(a, b) [bad] y = Add(x, grid) }}"""
+    model, _ = variants(graph, rows=cells(6, 1)[0, 0], columns=cells(1, 8)[0, 1])
+    assert_computes(model, lambda x: x + cells(*x.shape[2:]), IMAGES, tmp_path, **image[1])
+
+
+def test_a_resize_does_not_shrink_the_batch(tmp_path):
+    graph = """g (float[b, 2, 4] x) => (y) {
+        [bad] r = Resize(x, "", "", @[1, 2, 4]) y = Add(x, r) }"""
+    assert_computes(variants(graph)[0], lambda x: 2 * x, [(3, 2, 4)], tmp_path)
 
 
 def test_a_table_of_products_is_no_grid(tmp_path):
@@ -160,7 +176,8 @@ def test_a_range_over_the_batch(tmp_path, dtype):
 
 def transposed(sizes, kernel, padding):
     graph = f"""g (float[1, 2, {{{{{sizes}|h, w}}}}] x) => (y) {{
-        [bad] y = ConvTranspose<strides = [2, 2], {{{{output_shape = [12, 16]|{padding}}}}}>(x, k) }}"""
+        [bad] y = ConvTranspose<strides = [2, 2],
+            {{{{output_shape = [12, 16]|{padding}}}}}>(x, k) }}"""
     return variants(graph, k=normal(2, 2, kernel, kernel))
 
 
