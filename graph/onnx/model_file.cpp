@@ -107,8 +107,9 @@ void drop_nodes(onnx::GraphProto& graph, Names& used,
 
 struct ModelFile::State {
   std::filesystem::path path;
-  onnx::ModelProto proto;
+  SharedBytes original;
   bool is_to_be_mended;
+  onnx::ModelProto proto;
   /// What the file used when it was read. Whatever was unused even then is not ours to drop.
   Names once_used;
   ProtoIndex index;
@@ -142,14 +143,13 @@ struct ModelFile::State {
 };
 
 ModelFile::ModelFile(const std::filesystem::path& path, bool is_to_be_mended)
-    : state_(std::make_unique<State>(
-          path, parse_model(InputFile(path).read_all(), quote(path.native())), is_to_be_mended)) {
+    : state_(std::make_unique<State>(path, InputFile(path).contents(), is_to_be_mended)) {
+  state_->proto = parse_model(state_->original.view(), quote(path.native()));
   state_->once_used = names_in(*state_->proto.mutable_graph(), Mention::use);
 }
 
 ModelFile::ModelFile(const ModelFile& other) : state_(std::make_unique<State>(*other.state_)) {
-  // The index points into the other's messages.
-  if (!state_->index.nodes.empty() || !state_->index.value_graphs.empty()) outline();
+  outline();
 }
 
 ModelFile::~ModelFile() = default;
@@ -167,6 +167,11 @@ Model ModelFile::load() const {
   onnx::ModelProto copy = state_->proto;
   ExternalData external = ExternalData::beside(state_->path);
   return take_model(copy, external);
+}
+
+Model ModelFile::load_original() const {
+  ExternalData external = ExternalData::beside(state_->path);
+  return borrow_model(state_->original, quote(state_->path.native()), external);
 }
 
 std::vector<Breach> ModelFile::mend_names() {

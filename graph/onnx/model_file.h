@@ -26,6 +26,8 @@ class ModelFile {
   Model outline();
   /// With all its weights.
   Model load() const;
+  /// Likewise, as it was before any edit.
+  Model load_original() const;
 
   /// See names.h. It needs no outline.
   std::vector<Breach> mend_names();

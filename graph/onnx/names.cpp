@@ -66,7 +66,10 @@ class NameMender {
         if (attribute.has_g()) mend(*attribute.mutable_g(), &node);
       }
       for (std::string& name : *node.mutable_output()) define(name, node);
-      if (node.name().empty() || node_names.insert(node.name()).second) continue;
+      // Runtimes turn Constant nodes into weights before they look at names.
+      if (node.name().empty() || node.op_type() == "Constant" ||
+          node_names.insert(node.name()).second)
+        continue;
       const std::string name = unused(node.name(), node_names);
       report(node, "has the name of an earlier node", format("it becomes {}", quote(name)));
       node.set_name(name);

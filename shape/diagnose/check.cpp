@@ -305,7 +305,7 @@ Problem problem_of(const Breach& breach, const Model& model) {
   return {breach.stops_every_run, message, breach.node, breach.tensors};
 }
 
-Checkup examine(ModelFile file, const Sizes& dims) {
+Checkup examine(ModelFile& file, const Sizes& dims) {
   const std::vector<Breach> breaches = conform(file);
   const Model model = with_late_resizes(file.outline());
   const WorkLimit limit(model);
@@ -313,7 +313,10 @@ Checkup examine(ModelFile file, const Sizes& dims) {
 }
 
 Checkup check(const std::filesystem::path& model, const CheckOptions& options) {
-  return guarded([&] { return examine(ModelFile(model, true), options.dims); });
+  return guarded([&] {
+    ModelFile file(model, true);
+    return examine(file, options.dims);
+  });
 }
 
 }  // namespace onnxrun

@@ -17,6 +17,6 @@ Problem frozen_problem(const SizeRule& rule, const Analysis& analysis);
 Problem problem_of(const Breach& breach, const Model& model);
 
 /// The public `check`. It mends the file's breaches to see what lies behind them.
-Checkup examine(ModelFile file, const Sizes& dims = {});
+Checkup examine(ModelFile& file, const Sizes& dims = {});
 
 }  // namespace onnxrun

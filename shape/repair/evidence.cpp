@@ -44,18 +44,17 @@ bool are_close(const NamedTensors& a, const NamedTensors& b, double tolerance) {
 /// A file that is loaded when it is first run, and whose failures are values.
 class Candidate {
  public:
-  Candidate(const Loader& load, const ModelFile& file) : load_(load), file_(file) {}
+  explicit Candidate(std::function<Runner()> load) : load_(std::move(load)) {}
 
   std::variant<NamedTensors, Error> run(const Sizes& sizes) try {
-    if (!runner_) runner_ = load_(file_.load());
+    if (!runner_) runner_ = load_();
     return runner_(sizes);
   } catch (const Error& error) {
     return error;
   }
 
  private:
-  const Loader& load_;
-  const ModelFile& file_;
+  std::function<Runner()> load_;
   Runner runner_;
 };
 
@@ -132,9 +131,8 @@ bool agree(const Loader& load, Model first, Model second, const std::vector<Size
   return false;
 }
 
-Evidence gather_evidence(const Loader& load, const ModelFile& original, ModelFile& result,
-                         const Sizes& traced) {
-  const Model model = result.outline();
+Evidence gather_evidence(const Loader& load, ModelFile& file, const Sizes& traced) {
+  const Model model = file.outline();
   const Analysis analysis(model);
   Sizes wanted = analysis.smallest();
   // A size of 1 hides too much.
@@ -142,9 +140,10 @@ Evidence gather_evidence(const Loader& load, const ModelFile& original, ModelFil
   const Sizes first = analysis.accepted_near(wanted).value_or(analysis.smallest());
 
   Evidence evidence;
-  Candidate repaired(load, result);
+  Candidate repaired([&] { return load(file.load()); });
   const auto outcome = repaired.run(first);
-  compare_with_original({load, original}, outcome, first, evidence);
+  compare_with_original(Candidate([&] { return load(file.load_original()); }), outcome, first,
+                        evidence);
   if (std::holds_alternative<Error>(outcome)) return evidence;
   for (const Sizes& sizes : other_sizes(analysis, first)) {
     const auto other = repaired.run(sizes);

@@ -24,8 +24,7 @@ struct Evidence {
   std::optional<Problem> mismatch;
 };
 
-/// Runs both files at the `traced` sizes, and the result at others.
-Evidence gather_evidence(const Loader& load, const ModelFile& original, ModelFile& result,
-                         const Sizes& traced);
+/// Runs the file before and after its edits at the `traced` sizes, and the result at others.
+Evidence gather_evidence(const Loader& load, ModelFile& file, const Sizes& traced);
 
 }  // namespace onnxrun

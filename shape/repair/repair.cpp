@@ -62,7 +62,7 @@ bool resize_alike(const Trial& a, const Trial& b) {
 class Repairer {
  public:
   Repairer(const std::filesystem::path& path, const Loader& load)
-      : original_(path, true), file_(original_), load_(load) {}
+      : file_(path, true), load_(load) {}
 
   Repairs repair(const std::filesystem::path& output, const RepairOptions& options) && {
     if (file_.is_stored_in(output))
@@ -126,7 +126,7 @@ class Repairer {
   }
 
   void try_out() {
-    Evidence evidence = gather_evidence(load_, original_, file_, traced_);
+    Evidence evidence = gather_evidence(load_, file_, traced_);
     if (evidence.mismatch && !corrects_results_)
       refuse("the repair that fits fails its test", {*evidence.mismatch});
     repairs_.evidence = std::move(evidence.lines);
@@ -332,7 +332,6 @@ class Repairer {
          "their types or shapes were missing"});
   }
 
-  const ModelFile original_;
   ModelFile file_;
   const Loader& load_;
   /// The sizes at which the edits keep the results as they were, unless `corrects_results_`.
