@@ -18,13 +18,13 @@ constexpr std::chrono::seconds longest_run{60};
 
 /// Integers are 0 or 1, which are valid indices and masks alike.
 Feeds random_feeds(const Model& model, const Sizes& sizes) {
-  std::mt19937 random(1);
   Feeds feeds;
   for (size_t i = 0; const Fact& fact : intended_inputs(model).facts) {
     Shape shape;
     for (const Dim& size : fact.shape.value_or(Dims{}))
       shape.push_back(evaluate(size, sizes).value_or(1));
     Tensor tensor(fact.type, shape);
+    std::mt19937 random(i);
     std::normal_distribution<float> normal;
     for (int64_t at = 0; at < tensor.size() && is_arithmetic(fact.type); ++at) {
       const float value = normal(random);

@@ -20,7 +20,9 @@ struct Breach {
   /// The file was sound here, and changes only for the sake of another remedy.
   bool is_side_effect = false;
   /// The remedy changes what the nodes compute.
-  bool is_correction = false;
+  bool changes_results = false;
+  /// It leaves the meaning of the file in doubt, so that no repair can be trusted.
+  bool is_ambiguous = false;
 
   bool is_mended() const { return !remedy.empty(); }
 };

@@ -32,6 +32,9 @@ class ModelFile {
   /// See names.h. It needs no outline.
   std::vector<Breach> mend_names();
 
+  /// Before opset 12, a Constant node must hold its value as a tensor.
+  std::vector<Breach> mend_constants();
+
   int64_t ir_version() const;
   /// That of the standard operators, if the file names one.
   std::optional<int64_t> opset() const;

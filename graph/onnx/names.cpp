@@ -57,6 +57,7 @@ class NameMender {
     for (const auto& node : graph.node()) {
       for (const std::string& name : node.output()) ++scope.pending[name];
     }
+    scope.pending.erase("");
 
     std::unordered_set<std::string> node_names;
     for (auto& node : *graph.mutable_node()) {
@@ -75,7 +76,7 @@ class NameMender {
       node.set_name(name);
     }
     for (auto& info : *graph.mutable_output()) {
-      const bool is_own = scope.latest.contains(info.name());
+      const bool is_own = owner == nullptr || scope.latest.contains(info.name());
       if (read(*info.mutable_name()) && !is_own) copy_outer_tensor(info, graph, *owner);
     }
     scopes_.pop_back();

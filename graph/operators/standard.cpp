@@ -149,6 +149,19 @@ int64_t first_opset_of_type(std::string_view op, DType type) {
                            op));
 }
 
+bool ever_takes(std::string_view op, DType type) {
+  constexpr Since floats = {
+      1,
+      "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Exp Floor Gelu GlobalAveragePool "
+      "HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log LogSoftmax Mean Mish Reciprocal Round Selu "
+      "Sigmoid Sin Sinh Softmax Softplus Softsign Sqrt Sum Tan Tanh"};
+  constexpr Since numbers = {
+      1,
+      "Abs Add ArgMax ArgMin Clip CumSum Div Gemm Greater GreaterOrEqual Less LessOrEqual MatMul "
+      "Max Min Mod Mul Neg Pow ReduceMean ReduceProd ReduceSum Relu Sign Sub TopK"};
+  return is_floating(type) || !(floats.has(op) || (type == DType::boolean && numbers.has(op)));
+}
+
 TypeConstraint type_constraint(std::string_view op, int64_t opset, size_t input) {
   const auto* found = std::ranges::find_if(signatures, [&](const Signature& row) {
     return row.since.opset <= opset && row.since.has(op);

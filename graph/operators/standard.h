@@ -20,6 +20,9 @@ int64_t first_opset_of_input(std::string_view op, size_t input);
 /// Likewise for a type of its first input.
 int64_t first_opset_of_type(std::string_view op, DType type);
 
+/// False for integers and bools as the first input of the common operators that take none.
+bool ever_takes(std::string_view op, DType type);
+
 struct TypeConstraint {
   /// The inputs of a group must have one type. It is 0 for an input that stands alone.
   char group = 0;

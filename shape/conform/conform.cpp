@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/core/types.h"
+#include "graph/operators/standard.h"
 #include "shape/conform/corrections.h"
 #include "shape/conform/menders.h"
 #include "shape/conform/opsets.h"
@@ -16,8 +17,10 @@ namespace {
 constexpr int most_rounds = 4;
 
 void mend_node(Mending& mending) {
-  for (const auto& mender : {spell_foreign_operator, update_form, cast_control_inputs, unify_types,
-                             keep_size_in_expand, spare_wide_axes_in_squeeze, give_gemm_a_matrix})
+  if (mending.node.domain.empty() && mending.node.opset < oldest_mended_opset) return;
+  for (const auto& mender :
+       {spell_foreign_operator, update_form, cast_control_inputs, unify_types, cast_unfit_data,
+        keep_size_in_expand, spare_wide_axes_in_squeeze, give_gemm_a_matrix})
     mender(mending);
 }
 
@@ -28,7 +31,7 @@ void append(std::vector<Breach>& all, std::vector<Breach> more) {
 std::vector<Breach> mend_nodes(ModelFile& file) {
   std::vector<Breach> all;
   for (int round = 1;; ++round) {
-    const MendingPass pass(file.outline(), file.opset().value_or(0), mend_node);
+    const MendingPass pass(file.outline(), file.opset().value_or(1), mend_node);
     pass.write(file);
     std::vector<Breach> found = pass.breaches();
     append(found, raise_opset(file));
@@ -70,6 +73,29 @@ std::vector<Breach> restore_output_types(ModelFile& file, const std::vector<DTyp
   return casts;
 }
 
+std::vector<Breach> find_unlike_branches(ModelFile& file) {
+  const Model model = file.outline();
+  Inference facts(model, any_inputs(model).facts);
+  facts.run();
+  std::vector<Breach> found;
+  for_each_graph(model.graph, [&](const Graph& graph) {
+    for (const Node& node : graph.nodes) {
+      if (!node.is("If") || node.subgraphs.size() != 2) continue;
+      const auto& [one, other] = std::tie(node.subgraphs[0].outputs, node.subgraphs[1].outputs);
+      for (size_t i = 0; i < std::min(one.size(), other.size()); ++i) {
+        const DType a = facts[one[i]].type;
+        const DType b = facts[other[i]].type;
+        if (a != b && is_arithmetic(a) && is_arithmetic(b))
+          found.push_back({describe(node, model),
+                           format("gets {} from one branch and {} from the other", a, b),
+                           {},
+                           node.name});
+      }
+    }
+  });
+  return found;
+}
+
 std::vector<Breach> correct_phases(ModelFile& file) {
   const Model model = file.outline();
   Inference facts(model, any_inputs(model).facts);
@@ -87,7 +113,7 @@ std::vector<Breach> correct_phases(ModelFile& file) {
                    "onnxrun corrects that unless `optimize` is off, but other runtimes do not"),
            .node = test->name,
            .tensors = {y},
-           .is_correction = true});
+           .changes_results = true});
       if (test->is_inlined || choice->is_inlined) continue;
       slips.back().remedy = "it becomes a GreaterOrEqual";
       file.set_input(*choice, 0,
@@ -116,11 +142,14 @@ std::vector<Breach> drop_repeated_weights(ModelFile& file) {
 std::vector<Breach> conform(ModelFile& file) {
   std::vector<Breach> breaches = file.mend_names();
   append(breaches, supply_missing_opset(file));
+  append(breaches, file.mend_constants());
   const Model model = file.outline();
   const WorkLimit limit(model);
   const std::vector<DType> types = output_types(model);
   append(breaches, correct_phases(file));
+  append(breaches, find_relabelled_softmaxes(file));
   append(breaches, mend_nodes(file));
+  append(breaches, find_unlike_branches(file));
   if (!breaches.empty()) append(breaches, restore_output_types(file, types));
   append(breaches, drop_repeated_weights(file));
   return breaches;

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "graph/core/types.h"
+#include "graph/operators/standard.h"
 #include "shape/conform/menders.h"
 
 namespace onnxrun {
@@ -69,6 +70,9 @@ constexpr auto formulas = std::to_array<Formula>({
     {" logsigmoid ", 1, [](Term x, Term) { return x("Neg")("Softplus")("Neg"); }},
     {" gelu ", 1, [](Term x, Term) { return x * ((x / std::numbers::sqrt2)("Erf") + 1) / 2; }},
     {" div truedivide realdiv ", 2, [](Term x, Term y) { return x / y; }},
+    {" pow ", 2, [](Term x, Term y) { return x("Pow", y); }},
+    {" clampmin ", 2, [](Term x, Term y) { return x("Max", y); }},
+    {" clampmax ", 2, [](Term x, Term y) { return x("Min", y); }},
     {" hypot ", 2, [](Term x, Term y) { return ((x * x) + (y * y))("Sqrt"); }},
     {" squareddifference ", 2, [](Term x, Term y) { return (x - y) * (x - y); }},
     {" ne notequal ", 2, [](Term x, Term y) { return x("Equal", y)("Not"); }},
@@ -93,7 +97,7 @@ constexpr auto equals = std::to_array<Equal>({
     {" add addv2 ", 2, "Add"},
     {" sub ", 2, "Sub"},
     {" mul ", 2, "Mul"},
-    {" pow ", 2, "Pow"},
+
     {" maximum ", 2, "Max"},
     {" minimum ", 2, "Min"},
     {" matmul mm bmm ", 2, "MatMul"},
@@ -146,7 +150,7 @@ bool spell_with_arguments(Mending& mending, const std::string& key) {
   const bool has_dtype = node.input(2) != no_value;
   if (const auto alpha = argument(mending, 2, "alpha");
       alpha && (key == " add " || key == " sub ") && node.input(1) != no_value &&
-      is_arithmetic(mending.type(1))) {
+      is_arithmetic(mending.type(1)) && mending.type(1) != DType::boolean) {
     if (*alpha != std::trunc(*alpha) && !is_floating(mending.type(1))) return false;
     const ValueId y = mending.add("Mul", {node.input(1), mending.scalar(*alpha, mending.type(1))});
     mending.become(key == " add " ? "Add" : "Sub", {x, y});
@@ -162,6 +166,16 @@ bool spell_with_arguments(Mending& mending, const std::string& key) {
     mending.become("Gather", {x, node.inputs.back()}, {{"axis", *axis}});
   } else if (key == " cumsum " && axis && !has_dtype && is_floating(mending.type(0))) {
     mending.become("CumSum", {x, mending.scalar(static_cast<double>(*axis), DType::int64)});
+  } else if ((key == " softmax " || key == " logsoftmax ") && axis && !has_dtype &&
+             mending.rank(0) &&
+             (*axis == -1 || std::cmp_equal(*axis + 1, *mending.rank(0)) ||
+              mending.opset() >= 13)) {
+    mending.become(key == " softmax " ? "Softmax" : "LogSoftmax", {x}, {{"axis", *axis}});
+  } else if (const auto slope = argument(mending, 1, "negative_slope");
+             slope && key == " leakyrelu ") {
+    mending.become("LeakyRelu", {x}, {{"alpha", static_cast<float>(*slope)}});
+  } else if (key == " fmod " && node.inputs.size() == 2) {
+    mending.become("Mod", node.inputs, {{"fmod", int64_t{1}}});
   } else if (key == " layernorm ") {
     const auto* listed = std::get_if<Shape>(node.attributes.given("normalized_shape"));
     const size_t scale = listed != nullptr ? 1 : 2;
@@ -182,7 +196,9 @@ bool spell(Mending& mending, const std::string& key) {
   if (spell_with_arguments(mending, key)) return true;
   // An argument that nothing here reads may change the meaning.
   const auto is_label = [](const auto& entry) {
-    return entry.first == "operator" || entry.first == "overload_name";
+    const auto* text = std::get_if<std::string>(&entry.second);
+    return entry.first == "operator" || entry.first == "overload_name" ||
+           (text != nullptr && *text == "none");
   };
   if (!std::ranges::all_of(node.attributes.all(), is_label) ||
       std::ranges::count(node.inputs, no_value) > 0)
@@ -197,7 +213,10 @@ bool spell(Mending& mending, const std::string& key) {
     const Term result = formula->spell({mending, node.input(0)}, {mending, node.input(1)});
     mending.become("Identity", {result.id()});
   } else if (equal != equals.end()) {
-    mending.become(equal->op, node.inputs);
+    std::vector<ValueId> inputs = node.inputs;
+    for (ValueId& id : inputs)
+      id = key.starts_with(" logical") ? mending.cast(id, DType::boolean) : id;
+    mending.become(equal->op, inputs);
   } else if (namesake != namesakes.end() && node.inputs.size() == 1) {
     mending.become(*namesake, node.inputs);
   } else {
@@ -224,10 +243,12 @@ void spell_foreign_operator(Mending& mending) {
   const auto* inner = std::get_if<std::string>(node.attributes.given("operator"));
   std::string name = node.op == "ATen" && inner != nullptr ? *inner : node.op;
   if (name.starts_with("aten::")) name.erase(0, name.find("::") + 2);
-  if (!spell(mending, key_of(name))) return;
+  const std::string key = key_of(name);
+  if (mending.opset() < oldest_mended_opset || !spell(mending, key)) return;
   drop_omitted_tail(mending.node);
   mending.report(is_pytorch ? format("is PyTorch's own {}", quote(name)) : "is no operator of ONNX",
-                 "it is spelled with standard operators");
+                 key.ends_with("erfc ") ? "it is spelled as 1 - Erf, which is 0 beyond about 4"
+                                        : "it is spelled with standard operators");
 }
 
 }  // namespace onnxrun

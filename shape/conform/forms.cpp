@@ -78,6 +78,10 @@ void mend_attributes(Mending& mending) {
         std::ranges::none_of(all, is_allowed))
       mend_attribute(mending, attribute);
   }
+  if (!node.attributes.has("consumed_inputs")) return;
+  mending.report("has the attribute 'consumed_inputs' of the first opsets",
+                 "the attribute is dropped");
+  mending.node.attributes.erase("consumed_inputs");
 }
 
 void replace_retired_operator(Mending& mending) {
@@ -90,20 +94,26 @@ void replace_retired_operator(Mending& mending) {
     report(11, "ScatterElements");
     node.set_operator("ScatterElements", node.opset);
   }
-  if (node.is("Upsample") && node.opset >= 10 && node.input(1) != no_value) {
+  if (node.is("Upsample") && node.opset >= 10 && node.inputs.size() == 2) {
     report(10, "Resize");
-    Mending::Settings settings = {
-        {"mode", node.attributes.text("mode") == "nearest" ? "nearest" : "linear"}};
-    std::vector<ValueId> inputs = node.inputs;
-    if (node.opset > 10) {
-      settings.insert(settings.end(), {{"coordinate_transformation_mode", "asymmetric"},
-                                       {"nearest_mode", "floor"}});
-      inputs.insert(inputs.begin() + 1, mending.add(Tensor(DType::float32, {0})));
-    }
-    mending.become("Resize", inputs, settings);
+    node.opset == 10 ? node.set_operator("Resize", 10) : void(update_resize(mending));
   }
   if (node.is("GroupNormalization") && node.opset >= 18 && node.opset < 21)
     mending.report("has the form that opset 21 replaced, which ONNX's checker refuses");
+}
+
+void complete_resize(Mending& mending) {
+  const Node& node = mending.node;
+  if (!node.is("Resize") || node.opset < 11) return;
+  if (node.inputs.size() == 2 && update_resize(mending))
+    mending.report("has its scales where opset 11 and later have roi",
+                   "they move, and it names its old coordinates");
+  for (const size_t i : {1, 2}) {
+    if (node.opset >= 13 || i >= node.inputs.size() || node.input(i) != no_value) continue;
+    mending.report(format("leaves {} out, which needs opset 13", node.schema->input(i).name),
+                   "it gets an empty tensor");
+    mending.set_input(i, mending.add(Tensor(DType::float32, {0})));
+  }
 }
 
 void rename_mode(Mending& mending) {
@@ -132,11 +142,29 @@ void count_parts_of_split(Mending& mending) {
 
 }  // namespace
 
+bool update_resize(Mending& mending) {
+  Node& node = mending.node;
+  const auto scales = mending.fact(1).values;
+  const auto enlarges = [](const Element& scale) { return scale.real >= 1; };
+  const bool may_shrink =
+      !node.is("Upsample") && !(scales && std::ranges::all_of(*scales, enlarges));
+  // Opset 10 rounds down, unless it shrinks.
+  const bool has_old_rounding =
+      node.attributes.text("mode") == "nearest" && !node.attributes.has("nearest_mode");
+  if (has_old_rounding && may_shrink) return false;
+  if (has_old_rounding) node.attributes.set("nearest_mode", "floor");
+  if (!node.attributes.has("coordinate_transformation_mode"))
+    node.attributes.set("coordinate_transformation_mode", "asymmetric");
+  node.set_operator("Resize", std::max<int64_t>(node.opset, 11));
+  node.inputs.insert(node.inputs.begin() + 1, mending.add(Tensor(DType::float32, {0})));
+  return true;
+}
+
 void update_form(Mending& mending) {
   if (!mending.node.domain.empty() || mending.node.schema == nullptr) return;
-  if (mending.node.has(Trait::compound)) return;
   mend_attributes(mending);
   replace_retired_operator(mending);
+  complete_resize(mending);
   rename_mode(mending);
   count_parts_of_split(mending);
 }

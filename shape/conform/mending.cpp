@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "graph/core/types.h"
-#include "graph/operators/standard.h"
 #include "shape/infer/input_facts.h"
 #include "shape/rules/rule.h"
 
@@ -28,6 +27,20 @@ DType Mending::type(size_t input) const {
 std::optional<size_t> Mending::rank(size_t input) const {
   const std::optional<Dims> shape = fact(input).shape;
   return shape ? std::optional(shape->size()) : std::nullopt;
+}
+
+std::vector<size_t> Mending::arithmetic_inputs() const {
+  if (!node.domain.empty() || node.schema == nullptr) return {};
+  std::vector<size_t> inputs;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (is_arithmetic(type(i))) inputs.push_back(i);
+  }
+  return inputs;
+}
+
+DType Mending::declared_type() const {
+  return node.output(0) != no_value ? model_.values[node.output(0)].declared.type
+                                    : DType::undefined;
 }
 
 ValueId Mending::add(std::string_view op, std::vector<ValueId> inputs, const Settings& settings) {
@@ -109,7 +122,6 @@ MendingPass::MendingPass(Model model, int64_t opset, const Mender& mender)
     : model_(std::move(model)),
       live_(live_nodes(model_.graph)),
       facts_(model_, any_inputs(model_).facts) {
-  if (opset < oldest_mended_opset) return;
   facts_.run([&](const Node& node, Reach reach) { return visit(node, reach, opset, mender); });
 }
 

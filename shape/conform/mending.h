@@ -24,6 +24,11 @@ class Mending {
   DType type(size_t input) const;
   std::optional<size_t> rank(size_t input) const;
   const Tensor* constant(size_t input) const { return model_.constant(node.input(input)); }
+  /// Those that are known to be tensors of numbers or bools, if the operator is a standard one.
+  std::vector<size_t> arithmetic_inputs() const;
+  /// Of its first output.
+  DType declared_type() const;
+  int64_t opset() const { return opset_; }
   const Model& model() const { return model_; }
 
   ValueId add(std::string_view op, std::vector<ValueId> inputs, const Settings& settings = {});

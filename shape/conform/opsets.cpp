@@ -12,14 +12,15 @@ namespace {
 struct Need {
   int64_t opset = 1;
   std::string cause;
+  bool is_for_attribute = false;
 };
 
 Need need_of(const Node& node, DType data) {
   Need need;
   const Schema* newest = node.domain.empty() ? find_schema(node.op) : nullptr;
   if (newest == nullptr) return need;
-  const auto note = [&](int64_t opset, std::string cause) {
-    if (opset > need.opset) need = {opset, std::move(cause)};
+  const auto note = [&](int64_t opset, std::string cause, bool is_for_attribute = false) {
+    if (opset > need.opset) need = {opset, std::move(cause), is_for_attribute};
   };
   note(first_opset_of(node.op), "exists");
   note(first_opset_of_type(node.op, data), format("takes {}", data));
@@ -30,8 +31,15 @@ Need need_of(const Node& node, DType data) {
     for (const AttributeSchema& each : newest->attributes) {
       if (each.name == name && !each.is_implied) first = std::min(first, each.first_opset);
     }
-    if (first != INT64_MAX) note(first, format("takes the attribute {}", quote(name)));
+    if (first != INT64_MAX) note(first, format("takes the attribute {}", quote(name)), true);
   }
+  if (node.is("Gemm") && node.inputs.size() == 2) note(11, "does without C");
+  const auto* axes = std::get_if<Shape>(node.attributes.given("axes"));
+  const auto* axis = std::get_if<int64_t>(node.attributes.given("axis"));
+  if (((node.is("Squeeze") || node.is("Unsqueeze")) && axes != nullptr &&
+       std::ranges::any_of(*axes, [](int64_t each) { return each < 0; })) ||
+      (node.is("Flatten") && axis != nullptr && *axis < 0))
+    note(11, "takes a negative axis");
   return need;
 }
 
@@ -50,28 +58,20 @@ int64_t last_opset_of(const Node& node) {
   return last;
 }
 
-/// Before opset 13, these took all axes from theirs on together.
+/// Before opset 13, Softmax and its kin took all axes from theirs on together, and began at 1.
+bool changed_in_opset_13(const Mending& mending) {
+  const Node& node = mending.node;
+  if (!node.is("Softmax") && !node.is("LogSoftmax") && !node.is("Hardmax")) return false;
+  const int64_t axis = node.attributes.has("axis") ? node.attributes.integer("axis") : 1;
+  return axis != -1 && std::cmp_not_equal(axis, mending.rank(0).value_or(0) - 1);
+}
+
 void keep_softmax(Mending& mending, const std::string& complaint) {
   const Node node = mending.node;
   const int64_t axis = node.attributes.integer("axis");
-  if (axis == -1 || (mending.rank(0) && std::cmp_equal(axis + 1, *mending.rank(0)))) return;
   mending.report(complaint, "its input is flattened, and its result reshaped");
   const ValueId rows = mending.add("Flatten", node.inputs, {{"axis", axis}});
   mending.become("Reshape", {mending.add(node.op, {rows}), mending.add("Shape", node.inputs)});
-}
-
-/// Opset 10 has no choice of coordinates, and rounds down unless it shrinks.
-void keep_resize(Mending& mending, const std::string& complaint) {
-  Node& node = mending.node;
-  const auto scales = mending.fact(1).values;
-  const bool enlarges =
-      scales && std::ranges::all_of(*scales, [](const Element& scale) { return scale.real >= 1; });
-  if (node.attributes.text("mode") == "nearest" && !enlarges)
-    return void(mending.report(complaint));
-  mending.report(complaint, "it names its old coordinates");
-  node.attributes.set("coordinate_transformation_mode", "asymmetric");
-  node.attributes.set("nearest_mode", "floor");
-  node.inputs.insert(node.inputs.begin() + 1, mending.add(Tensor(DType::float32, {0})));
 }
 
 /// Makes the node say outright what it would no longer mean at a later opset.
@@ -82,9 +82,9 @@ void keep_meaning(Mending& mending, int64_t opset) {
     return node.is(op) && node.opset < change && change <= opset;
   };
   const std::string complaint = format("would mean something else in opset {}", opset);
-  if (passes("Softmax", 13) || passes("LogSoftmax", 13) || passes("Hardmax", 13))
-    return keep_softmax(mending, complaint);
-  if (passes("Resize", 11) && node.inputs.size() == 2) return keep_resize(mending, complaint);
+  if (passes(node.op, 13) && changed_in_opset_13(mending)) return keep_softmax(mending, complaint);
+  if (passes("Resize", 11) && node.inputs.size() == 2)
+    mending.report(complaint, update_resize(mending) ? "it names its old coordinates" : "");
   for (const auto& [op, change, attribute] :
        {std::tuple("RoiAlign", 16, "coordinate_transformation_mode"), {"DFT", 20, "axis"}}) {
     if (!passes(op, change) || node.attributes.has(attribute) ||
@@ -139,6 +139,34 @@ std::vector<Breach> supply_missing_opset(ModelFile& file) {
            .stops_every_run = true}};
 }
 
+std::vector<Breach> find_relabelled_softmaxes(ModelFile& file) {
+  const int64_t opset = file.opset().value_or(1);
+  Model model = file.outline();
+  bool is_relabelled = false;
+  for_each_graph(model.graph, [&](const Graph& graph) {
+    for (const Node& node : graph.nodes) {
+      const bool tells =
+          !node.is_inlined && node.domain.empty() && first_opset_of_input(node.op, 1) == 13;
+      is_relabelled |= tells && (opset < 13 ? node.inputs.size() > 1 : last_opset_of(node) < 13);
+    }
+  });
+  if (!is_relabelled) return {};
+  return MendingPass(std::move(model), opset,
+                     [&](Mending& mending) {
+                       // Exporters of the old opsets name the last axis or none, so another is
+                       // meant in the new way.
+                       if (!changed_in_opset_13(mending) ||
+                           (opset >= 13 && mending.node.attributes.has("axis")))
+                         return;
+                       mending
+                           .report(format("changed its meaning in opset 13; the model says {}, but "
+                                          "has nodes from the other side of that",
+                                          opset))
+                           .is_ambiguous = true;
+                     })
+      .breaches();
+}
+
 std::vector<Breach> raise_opset(ModelFile& file) {
   const int64_t opset = file.opset().value_or(0);
   int64_t needed = opset;
@@ -150,10 +178,9 @@ std::vector<Breach> raise_opset(ModelFile& file) {
         mending
             .report(format("{} only from opset {} on, but the model has opset {}", need.cause,
                            need.opset, mending.node.opset))
-            .stops_every_run =
-            need.cause.starts_with("takes the attribute") || mending.node.schema == nullptr;
+            .stops_every_run = need.is_for_attribute || mending.node.schema == nullptr;
       }).breaches();
-  if (breaches.empty() || file.has_functions()) return breaches;
+  if (breaches.empty() || file.has_functions() || opset < oldest_mended_opset) return breaches;
 
   const MendingPass migration(file.outline(), opset, [&](Mending& mending) {
     if (!mending.node.domain.empty()) return;

@@ -9,6 +9,9 @@ namespace onnxrun {
 /// Takes the opset from the forms of the nodes. Throws if their meaning depends on the choice.
 std::vector<Breach> supply_missing_opset(ModelFile& file);
 
+/// If the forms of some nodes show that the number was edited, it may mislead about others.
+std::vector<Breach> find_relabelled_softmaxes(ModelFile& file);
+
 /// Raises the opset to what the newest node needs, and keeps the meaning of all others.
 std::vector<Breach> raise_opset(ModelFile& file);
 

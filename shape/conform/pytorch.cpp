@@ -21,6 +21,15 @@ void spell_dense_layer(Mending& gemm) {
   gemm.become("Add", {gemm.add("MatMul", {a, b}), scaled(c, given.beta)});
 }
 
+/// Whether the node's result is declared a matrix, or else no output of the model has more axes.
+bool is_declared_flat(const Mending& mending) {
+  const Model& model = mending.model();
+  const auto shape_of = [&](ValueId id) { return model.values[id].declared.shape; };
+  if (const auto own = shape_of(mending.node.output(0))) return own->size() == 2;
+  return std::ranges::all_of(model.graph.outputs,
+                             [&](ValueId id) { return shape_of(id) && shape_of(id)->size() <= 2; });
+}
+
 }  // namespace
 
 void keep_size_in_expand(Mending& mending) {
@@ -79,9 +88,9 @@ void give_gemm_a_matrix(Mending& mending) {
     return flatten(0);
   }
   const std::string complaint = format("gets {} as A, where ONNX needs a matrix", a);
-  const auto& declared = mending.model().values[node.output(0)].declared.shape;
   const bool may_flatten = product(a, 1) == depth;
-  if (!provably_different(a.back(), depth) && !(may_flatten && declared && declared->size() == 2)) {
+  const bool may_be_dense = a.back() == depth || (a.size() == 3 && !a.back().is_number());
+  if (may_be_dense && !(may_flatten && is_declared_flat(mending))) {
     mending.report(complaint, "it becomes a MatMul over the last axis, as in PyTorch's Linear");
     spell_dense_layer(mending);
   } else if (may_flatten) {

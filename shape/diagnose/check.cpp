@@ -298,7 +298,7 @@ Problem frozen_problem(const SizeRule& rule, const Analysis& analysis) {
 
 Problem problem_of(const Breach& breach, const Model& model) {
   std::string message = format("{} {}", breach.subject, breach.complaint);
-  if (!breach.stops_every_run && !breach.is_correction)
+  if (!breach.stops_every_run && !breach.is_ambiguous && message.find('\n') == std::string::npos)
     message += detail_line("note", "other runtimes may refuse the model");
   if (breach.is_mended())
     message += detail_line("help", format("{}: {}", breach.remedy, repair_command(model)));

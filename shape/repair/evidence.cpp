@@ -116,6 +116,32 @@ void compare_with_original(Candidate original, const std::variant<NamedTensors, 
   }
 }
 
+/// At a batch of 1, merging the batch into another axis leaves no trace. In a larger one it shows.
+void compare_samples(Candidate& repaired, const NamedTensors& alone, const InputSymbol& batch,
+                     Sizes sizes, const Analysis& analysis, Evidence& evidence) {
+  sizes[batch.name] = 2;
+  if (analysis.accepted_near(sizes) != sizes) return;
+  const auto outcome = repaired.run(sizes);
+  const auto* together = std::get_if<NamedTensors>(&outcome);
+  std::optional<bool> are_apart;
+  for (const ValueId id : analysis.model().graph.outputs) {
+    const Fact& fact = analysis.facts()[id];
+    if (together == nullptr || !is_arithmetic(fact.type) || fact.is_optional || !fact.shape ||
+        fact.shape->empty() || fact.shape->front() != batch.dim)
+      continue;
+    const Tensor& one = alone[analysis.model().name(id)];
+    const Tensor& two = (*together)[analysis.model().name(id)];
+    if (two.size() != 2 * one.size()) continue;
+    are_apart = are_apart != false &&
+                are_close(one, Tensor::borrow(two.type(), one.shape(), two.data()), across_repair);
+  }
+  if (!are_apart) return;
+  evidence.lines.push_back(
+      format("{}, the first sample {}", at(sizes),
+             *are_apart ? "gives what it gives alone" : "depends on the second"));
+  if (!*are_apart) evidence.mixed_batch = batch.name;
+}
+
 }  // namespace
 
 bool agree(const Loader& load, Model first, Model second, const std::vector<Sizes>& samples) try {
@@ -145,6 +171,12 @@ Evidence gather_evidence(const Loader& load, ModelFile& file, const Sizes& trace
   compare_with_original(Candidate([&] { return load(file.load_original()); }), outcome, first,
                         evidence);
   if (std::holds_alternative<Error>(outcome)) return evidence;
+  for (const InputSymbol& symbol : analysis.inputs().symbols) {
+    const auto leads = [](TensorAxis sharer) { return sharer.axis == 0; };
+    const bool is_batch = symbol.axis == 0 && std::ranges::all_of(symbol.sharers, leads);
+    if (is_batch && traced.contains(symbol.name) && first.at(symbol.name) == 1)
+      compare_samples(repaired, std::get<NamedTensors>(outcome), symbol, first, analysis, evidence);
+  }
   for (const Sizes& sizes : other_sizes(analysis, first)) {
     const auto other = repaired.run(sizes);
     const auto* error = std::get_if<Error>(&other);

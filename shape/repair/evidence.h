@@ -8,7 +8,8 @@
 
 namespace onnxrun {
 
-/// Runs a model on random inputs, which depend on their sizes alone. It takes the engine to do so.
+/// Runs a model on random inputs, which takes the engine. An input's elements are always the same
+/// sequence, so a larger batch begins with the samples of a smaller one.
 using Runner = std::function<NamedTensors(const Sizes&)>;
 using Loader = std::function<Runner(Model)>;
 
@@ -22,6 +23,8 @@ struct Evidence {
   std::vector<Problem> failures;
   /// Set if the result does not do what the original did.
   std::optional<Problem> mismatch;
+  /// The symbol of a batch that was traced at 1, if its samples now depend on each other.
+  std::string mixed_batch;
 };
 
 /// Runs the file before and after its edits at the `traced` sizes, and the result at others.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/core/types.h"
+
 namespace onnxrun {
 namespace {
 
@@ -31,7 +33,10 @@ std::optional<Model> with_folded_tables(const Model& outline, const Loader& load
         std::ranges::all_of(node.inputs, is_fixed)) {
       builder.graph.nodes.push_back(node);
       fixed.insert(node.outputs.begin(), node.outputs.end());
-      if (node.outputs.size() == 1 && (spreads(node) || std::ranges::any_of(node.inputs, is_table)))
+      const Tensor* given = outline.constant(node.input(0));
+      const bool casts_integers = node.is("Cast") && given != nullptr && is_signed(given->type());
+      if (node.outputs.size() == 1 &&
+          (spreads(node) || casts_integers || std::ranges::any_of(node.inputs, is_table)))
         tables.insert(node.output(0));
       continue;
     }

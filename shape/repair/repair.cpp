@@ -59,6 +59,11 @@ bool resize_alike(const Trial& a, const Trial& b) {
   });
 }
 
+bool quantizes_dynamically(const Model& model) {
+  return std::ranges::any_of(
+      model.graph.nodes, [](const Node& node) { return node.op.starts_with("DynamicQuantize"); });
+}
+
 class Repairer {
  public:
   Repairer(const std::filesystem::path& path, const Loader& load)
@@ -101,9 +106,9 @@ class Repairer {
         repairs_.changes.push_back(
             {breach.node, described(breach),
              "it " + breach.complaint.substr(0, breach.complaint.find('\n'))});
-        corrects_results_ |= breach.is_correction;
+        corrects_results_ |= breach.changes_results;
         were_fatal |= breach.stops_every_run;
-      } else if (breach.stops_every_run) {
+      } else if (breach.stops_every_run || breach.is_ambiguous) {
         fatal.push_back(problem_of(breach, {}));
       }
     }
@@ -129,6 +134,10 @@ class Repairer {
     Evidence evidence = gather_evidence(load_, file_, traced_);
     if (evidence.mismatch && !corrects_results_)
       refuse("the repair that fits fails its test", {*evidence.mismatch});
+    // The samples of some models depend on each other anyway, as with a shared quantization scale.
+    if (const auto merger = mergers_.find(evidence.mixed_batch);
+        merger != mergers_.end() && !quantizes_dynamically(file_.outline()))
+      refuse("the repair that fits mixes the samples of a batch", {merger->second});
     repairs_.evidence = std::move(evidence.lines);
     std::ranges::move(evidence.failures, std::back_inserter(repairs_.remaining));
   }
@@ -201,14 +210,25 @@ class Repairer {
     }
     suspects_ = find_suspect_values(best);
     traced_ = best.hypothesis().trace.sizes;
-    for (const Site* site : best.changes())
-      corrects_results_ |=
-          site->edit().kind == Edit::Kind::unmerge || site->edit().kind == Edit::Kind::perm;
+    for (const Site* site : best.changes()) note_effects(*site, best);
     require_agreement(solutions);
     objections_ = find_objections(best);
     const std::vector<Change> changes = apply_edits(best, file_);
     add(changes);
     return !changes.empty();
+  }
+
+  void note_effects(const Site& site, const Trial& trial) {
+    const Edit& edit = site.edit();
+    corrects_results_ |= edit.kind == Edit::Kind::unmerge || edit.kind == Edit::Kind::perm;
+    for (const Dim& size : edit.entries) {
+      if (size.symbols().size() < 2) continue;
+      const Problem merger{
+          .message = format("{}: {}", describe(*site.node, trial.history().model()),
+                            trial.describe_change(site)),
+          .node = site.node->name};
+      for (const Dim& symbol : size.symbols()) mergers_.try_emplace(to_string(symbol), merger);
+    }
   }
 
   ModelFile with_edits(const Trial& trial) const {
@@ -288,7 +308,7 @@ class Repairer {
     }
     if (!objections_.empty()) refuse("no repair fits", objections_);
     if (!is_edited && options.dynamic.empty() && !suspects_.empty())
-      refuse("a size may have gone into values, where no repair can free it", suspects_);
+      refuse("a constant may be a traced size, but nothing tells which", suspects_);
   }
 
   void annotate() {
@@ -337,6 +357,8 @@ class Repairer {
   /// The sizes at which the edits keep the results as they were, unless `corrects_results_`.
   Sizes traced_;
   bool corrects_results_ = false;
+  /// For each symbol, the first edit that merges it with another.
+  std::map<std::string, Problem> mergers_;
   /// The sizes that freed axes used to have, by their new names.
   Sizes declared_sizes_;
   /// To the edits. Inference on the edited file may have more to tell, and so goes first.

@@ -32,15 +32,11 @@ Window traced_window(const Node& node, const Surroundings& around,
 }
 
 std::vector<Edit> global_pool(const Node& node, const Dims& sizes, const Surroundings& around) {
-  bool is_usual = true;
   for (size_t i = 0; const WindowAxis& axis : traced_window(node, around, pool_window)) {
     if (axis.kernel != around.trace.at(sizes[i++]) || axis.span() != axis.kernel ||
         axis.pad_begin != 0 || axis.pad_end != 0)
       return {};
-    // The last of a network's halving pools may cover its map by chance.
-    is_usual &= axis.kernel.number() <= (node.is("MaxPool") ? 3 : 2);
   }
-  if (is_usual || node.outputs.size() > 1) return {};
   Node global = node;
   global.attributes = {};
   global.set_operator("Global" + node.op, node.opset);
@@ -85,8 +81,18 @@ std::vector<Edit> attribute_edits(const Node& node, const Surroundings& around) 
   if (data.size() < 3) return {};
   const Dims sizes(data.begin() + 2, data.end());
   if (are_numbers(sizes) || !are_numbers(around.trace.at(sizes))) return {};
-  if (node.is("AveragePool") || node.is("MaxPool")) return global_pool(node, sizes, around);
+  if (has_large_kernel(node)) return global_pool(node, sizes, around);
   return has_output_shape(node) ? padded_conv_transpose(node, sizes, around) : std::vector<Edit>{};
+}
+
+bool has_large_kernel(const Node& node) {
+  const auto* kernel = std::get_if<Shape>(node.attributes.given("kernel_shape"));
+  if (kernel == nullptr || node.outputs.size() > 1 ||
+      !(node.is("AveragePool") || node.is("MaxPool")))
+    return false;
+  // The last of a network's halving pools may cover its map by chance.
+  return std::ranges::any_of(*kernel,
+                             [&](int64_t size) { return size > (node.is("MaxPool") ? 3 : 2); });
 }
 
 bool has_output_shape(const Node& node) {

@@ -55,10 +55,13 @@ class ConstantEdits {
     if (can_count && is_range(constant_, axis)) return add(Edit::Kind::range, shape, cost);
     if (follows_data(node_, input_, written) && repeats_along(constant_, axis))
       return add(Edit::Kind::repeat, shape, cost + 1, {axis});
-    if (can_count && axis + 1 == shape.size() && triangle_values(constant_)) {
-      shape[axis - 1] = size;
-      add(Edit::Kind::triangle, shape, cost + 1);
-    }
+    if (!can_count || axis == 0 || axis + 1 != shape.size()) return;
+    // One mask serves all heads, where it is broadcast.
+    if ((!broadcasts(node_) && product(shape, 0, axis - 1) != 1) || !triangle_values(constant_))
+      return;
+    std::ranges::fill(shape, 1);
+    shape[axis - 1] = shape[axis] = size;
+    add(Edit::Kind::triangle, shape, cost + 1);
   }
 
   /// Gives it the sizes of a tensor that it meets, along all axes at once.

@@ -95,6 +95,9 @@ Fact size_list(const Dims& entries);
 /// What each part of a Split was of `total`, if they were all alike.
 std::optional<Dim> equal_share(const Dims& parts, const Dim& total, const Surroundings& around);
 
+/// Whether it is a pool that may have been meant to cover its map.
+bool has_large_kernel(const Node& node);
+
 bool has_output_shape(const Node& node);
 /// What an axis of such a ConvTranspose's input may have been, with "same" padding or with none.
 Shape sizes_behind_output_shape(const NodeView& node, size_t axis);

@@ -57,14 +57,23 @@ class Entries {
 
   /// The size of a tensor that went into the whole, an equal share, or all but some single slices.
   std::vector<Reading> of_part(const Dims& parts, size_t i) const {
-    const Dim& total = data_[normalize_axis(node_.attributes.integer("axis"), data_.size())];
+    const size_t axis = normalize_axis(node_.attributes.integer("axis"), data_.size());
+    const Dim& total = data_[axis];
     if (!around_.trace.affects(total)) return {{parts[i]}};
     std::vector<Reading> found = of_new_axis(parts[i], {});
-    for (Reading& reading : std::span(found).subspan(1)) ++reading.cost;
-    if (const auto share = equal_share(parts, total, around_)) found.push_back({*share, 3});
+    for (Reading& reading : found) reading.cost += 2;
+    // The whole varies, so some part has to.
+    found[0].cost = 5;
+    const TensorAxis source = around_.history.skip_copies({node_.input(0), axis});
+    const Node* join = around_.history.producer(source.value);
+    if (join != nullptr && join->is("Concat") && join->inputs.size() == parts.size()) {
+      const Dim& joined = around_.facts[join->input(i)].shape.value()[source.axis];
+      if (around_.trace.at(joined) == parts[i]) found.push_back({joined, 1});
+    }
+    if (const auto share = equal_share(parts, total, around_)) found.push_back({*share, 4});
     const int64_t others = std::ssize(parts) - 1;
     if (std::ranges::count(parts, 1) == others && parts[i].is_number() && parts[i].number() > 2)
-      found.push_back({total - others, 3});
+      found.push_back({total - others, 4});
     return found;
   }
 
@@ -115,14 +124,17 @@ class Entries {
     bool restores_input = false;
     for (const Dim& other : around_.traced_sizes) {
       if (around_.trace.at(other) != entry) continue;
+      const bool restores =
+          other.is_symbol() && size.symbols() == Dims{other} &&
+          (is_resized ? traced.number() < entry.number()
+                      : (size - other).is_number() && traced.number() > entry.number());
       const bool is_related =
           other.symbols() == size.symbols() || (is_resized && size.is_number() && entry != 1);
       if (is_related || ((is_resized || size.is_number()) && entry != 1))
-        found.push_back({other, is_related && (is_resized || keeps_axis) ? 0 : 1});
-      restores_input |= is_resized && other.is_symbol() && size.symbols() == Dims{other} &&
-                        traced.number() < entry.number();
+        found.push_back({other, is_related && (is_resized || keeps_axis || restores) ? 0 : 1});
+      restores_input |= restores;
     }
-    // A map that is enlarged to the very size of the image that it came from is no coincidence.
+    // It is no coincidence if a map is enlarged, or its padding cut, to the very size of its input.
     const int otherwise = restores_input ? 1 : 0;
     if (is_resized || !keeps_axis || found.empty()) found.push_back({entry, otherwise});
     if (is_resized && traced != size && !keeps_axis && entry.number() > 0) {
@@ -156,7 +168,9 @@ std::optional<Dim> equal_share(const Dims& parts, const Dim& total, const Surrou
     return std::nullopt;
   const Dim share = floor_div(total, std::ssize(parts));
   // Parts of size 1 are more likely the steps of a loop that tracing has unrolled.
-  const bool is_likely = parts[0] != 1 || share * std::ssize(parts) == total;
+  // A sum of several sizes has parts of its own.
+  const bool is_likely =
+      (parts[0] != 1 && total.symbols().size() == 1) || share * std::ssize(parts) == total;
   return is_likely && around.trace.at(share) == parts[0] ? std::optional(share) : std::nullopt;
 }
 

@@ -50,6 +50,13 @@ std::vector<Along> numbers_along_axes(const NodeView& view) {
   return all;
 }
 
+/// The pools of a pyramid have fixed numbers of bins, of which the first is 1.
+bool is_beside_global_pool(const Node& pool, const Trial& trial) {
+  return std::ranges::any_of(trial.changes(), [&](const Site* site) {
+    return has_large_kernel(*site->node) && site->node->input(0) == pool.input(0);
+  });
+}
+
 }  // namespace
 
 std::optional<Lookalike> frozen_position(const Node& node, const Trial& trial) try {
@@ -62,7 +69,8 @@ std::optional<Lookalike> frozen_position(const Node& node, const Trial& trial) t
     if (!traced || !number.is_number() || number.number() == INT64_MIN) continue;
     // Nobody counts across half an axis, unless the number comes from its size.
     const int64_t distance = std::abs(number.number());
-    if (distance >= std::max<int64_t>(*traced / 2, 1) && distance <= *traced)
+    if ((distance >= std::max<int64_t>(*traced / 2, 1) && distance <= *traced) ||
+        (role == "kernel" && is_beside_global_pool(node, trial)))
       return Lookalike{format("the {} {}", role, number), size};
   }
   return std::nullopt;

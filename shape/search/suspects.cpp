@@ -1,6 +1,7 @@
-// A last index or a divisor may be frozen although no shape is, and so no traced size is known.
+// Constants that look frozen, although no node demands a size, and so no traced size is known.
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "graph/core/types.h"
 #include "shape/rules/parameters.h"
@@ -22,6 +23,7 @@ class Suspects {
         continue;
       nodes_.push_back(&node);
       if (node.is("Gather") || node.is("Slice")) ++selections_[node.input(0)];
+      if (is_reshape(node) || node.is("Squeeze")) flattened_.insert(node.input(0));
     }
   }
 
@@ -33,6 +35,8 @@ class Suspects {
         if (node->is("Div") || node->is("Mul")) suspect = divisor_of_sum(*node);
         if (node->is("Gather") || node->is("Slice"))
           suspect = lone_position(facts_.as_judged(*node));
+        if (!suspect && (node->is("Resize") || node->is("Slice"))) suspect = fixed_result(*node);
+        if (has_large_kernel(*node)) suspect = kernel_of_head(*node);
       } catch (const Undetermined&) {
         continue;  // Its axes depend on data.
       }
@@ -43,7 +47,8 @@ class Suspects {
                       describe(*node, trial_.history().model()), suspect->constant, suspect->size) +
                detail_line("note", "if it did, the model is right at that size only") +
                detail_line("help",
-                           "in the source, write x.mean(axis) or x[:, -1], and export it again"),
+                           "export the model again with that axis dynamic, or repair its fixed "
+                           "export with --dynamic"),
            .node = node->name});
     }
     return found;
@@ -64,7 +69,10 @@ class Suspects {
       return std::nullopt;
     const auto value = read_element<double>(constant.type, constant.to_tensor().data(), 0);
     const double count = node.is("Div") ? value : 1 / value;
-    if (!(count >= least_suspect && std::abs(count - std::round(count)) <= 1e-6 * count))
+    // These scale a loss or pixels.
+    constexpr std::array commonplace = {10.0, 100.0, 255.0, 1000.0};
+    if (!(count >= least_suspect && std::abs(count - std::round(count)) <= 1e-6 * count) ||
+        std::ranges::count(commonplace, std::round(count)) > 0)
       return std::nullopt;
     const std::vector<const Fact*> inputs = facts_.inputs_of(*sum);
     const NodeView view(*sum, inputs);
@@ -89,15 +97,73 @@ class Suspects {
     const size_t axis = node.is("Gather")
                             ? view.axis()
                             : view.axes(3, view.rank(0)).value_or(std::vector<size_t>{0})[0];
+    // The first few of a last axis are more often columns of a table.
+    if (axis + 1 == view.rank(0) && positions[0].number() < 2 * least_suspect) return std::nullopt;
     const Dim& size = view.size({0, axis});
     return is_open(size) ? std::optional(Lookalike{format("the index {}", positions[0]), size})
                          : std::nullopt;
+  }
+
+  /// A map is resized, or a padded signal is cut, to a number that an output then has, although
+  /// that does not declare it.
+  std::optional<Lookalike> fixed_result(const Node& node) const {
+    const Dims data = facts_[node.input(0)].shape.value_or(Dims{});
+    const Dims& result = facts_[node.output(0)].shape.value();
+    for (size_t axis = 1; axis < std::min(data.size(), result.size()); ++axis) {
+      const Dims symbols = data[axis].symbols();
+      if (!is_open(data[axis]) || data[axis].is_symbol() || symbols.size() != 1) continue;
+      const int64_t most = result[axis].bounds().high;
+      const bool is_fixed =
+          node.is("Resize") ? result[axis].is_number()
+                            : (data[axis] - symbols[0]).bounds().low > 0 && most < INT32_MAX / 2;
+      if (is_fixed && most >= least_suspect && sizes_open_output({node.output(0), axis}))
+        return Lookalike{format("the {} {}", node.is("Resize") ? "size" : "end", most), symbols[0]};
+    }
+    return std::nullopt;
+  }
+
+  bool sizes_open_output(TensorAxis source) const {
+    const History& history = trial_.history();
+    for (const ValueId id : history.model().graph.outputs) {
+      const auto& declared = history.model().values[id].declared.shape;
+      for (size_t axis = 0; axis < facts_[id].shape.value_or(Dims{}).size(); ++axis) {
+        const bool is_declared =
+            declared && axis < declared->size() && (*declared)[axis].is_fixed();
+        if (!is_declared && history.skip_copies({id, axis}) == source) return true;
+      }
+    }
+    return false;
+  }
+
+  /// A large pool whose result is treated as one pixel.
+  std::optional<Lookalike> kernel_of_head(const Node& pool) const {
+    const Dim area = product(facts_[pool.input(0)].shape.value(), 2);
+    const auto* pads = pool.attributes.find<Shape>("pads");
+    if (!is_open(area) || (pads != nullptr && *pads != Shape(pads->size())) ||
+        (!flattened_.contains(pool.output(0)) && !gates_a_map(pool)))
+      return std::nullopt;
+    return Lookalike{format("the kernel {}", pool.attributes.required<Shape>("kernel_shape")),
+                     area};
+  }
+
+  /// Whether its result is broadcast against a map, which works only while it is one pixel.
+  bool gates_a_map(const Node& pool) const {
+    const Dims& result = facts_[pool.output(0)].shape.value();
+    return std::ranges::any_of(facts_.conditions(), [&](const Condition& condition) {
+      const auto& [kind, a, b] = condition.requirement;
+      const auto is_pooled = [&](const Dim& size) { return size == a || size == b; };
+      return kind == Requirement::Kind::broadcastable &&
+             std::ranges::any_of(result | std::views::drop(2), is_pooled) &&
+             std::max(a.bounds().high, b.bounds().high) / 3 >=
+                 std::min(a.bounds().high, b.bounds().high);
+    });
   }
 
   const Trial& trial_;
   const Inference& facts_;
   std::vector<const Node*> nodes_;
   std::map<ValueId, int> selections_;
+  std::set<ValueId> flattened_;
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "shape/search/tables.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -56,8 +57,9 @@ std::optional<Tensor> steps_along(const Tensor& constant, size_t axis) {
     const double start = element(constant, first);
     const double step = element(constant, first + stride) - start;
     // A cell is known by its corner or its centre, and YOLOv5 takes half a cell off that.
-    if (step != 0 && (step != std::floor(step) || !(start >= -step / 2 && start <= step)))
-      return std::nullopt;
+    const bool is_cell = start >= -step / 2 && (start < step || start == 1);
+    // Any two numbers rise evenly.
+    if (step != 0 && (!is_cell || step != (count > 2 ? std::floor(step) : 1))) return std::nullopt;
     for (int64_t i = 2; i < count; ++i) {
       if (element(constant, first + (i * stride)) != start + (static_cast<double>(i) * step))
         return std::nullopt;
@@ -70,15 +72,12 @@ std::optional<Tensor> steps_along(const Tensor& constant, size_t axis) {
 std::optional<Tensor> triangle_values(const Tensor& constant) {
   const Shape& shape = constant.shape();
   const int64_t side = shape.size() >= 2 ? shape.back() : 0;
-  if (!has_numbers(constant) || side < 2 || shape.end()[-2] != side ||
-      constant.size() / side != side)
-    return std::nullopt;
+  if (!has_numbers(constant) || side < 3 || shape.end()[-2] != side) return std::nullopt;
   const std::array parts = {element(constant, side), element(constant, 0), element(constant, 1)};
-  for (int64_t row = 0; row < side; ++row) {
-    for (int64_t column = 0; column < side; ++column) {
-      const double wanted = parts.at((column >= row ? 1 : 0) + (column > row ? 1 : 0));
-      if (element(constant, (row * side) + column) != wanted) return std::nullopt;
-    }
+  for (int64_t i = 0; i < constant.size(); ++i) {
+    const int64_t offset = (i % side) - (i / side % side);
+    if (element(constant, i) != parts.at(std::clamp<int64_t>(offset, -1, 1) + 1))
+      return std::nullopt;
   }
   Tensor values(constant.type(), {3});
   for (int64_t i = 0; const double part : parts)

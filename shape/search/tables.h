@@ -17,7 +17,7 @@ bool is_range(const Tensor& constant, size_t axis);
 /// steps from about 0. Coordinates that are scaled by the size do not. The axis has size 1 there.
 std::optional<Tensor> steps_along(const Tensor& constant, size_t axis);
 
-/// The values below, on and above the diagonal of a square mask, if each of those has one value.
+/// The values below, on and above the diagonal of square masks, if each of those has one value.
 std::optional<Tensor> triangle_values(const Tensor& constant);
 
 }  // namespace onnxrun

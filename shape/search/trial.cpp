@@ -27,7 +27,7 @@ std::map<std::string, Bounds> bounds_of(const std::map<std::string, Pin>& pinned
 /// "`a` equals `b`", if that ties a dynamic size to a number. The number comes second.
 std::optional<Requirement> as_evidence(const Dim& a, const Dim& b) {
   const Requirement equation = cancelled({Requirement::Kind::equal, a, b});
-  return equation.a.is_closed() && is_freezing(equation) ? std::optional(equation) : std::nullopt;
+  return equation.a.is_closed() && ties_to_size(equation) ? std::optional(equation) : std::nullopt;
 }
 
 /// The number up to which it grows with the inputs, if there is one.
@@ -141,6 +141,7 @@ Trial::Trial(const Subject& subject, Hypothesis hypothesis, Choices choices)
   std::ranges::sort(sites_, {}, [&](const Site& site) { return subject.positions.at(site.node); });
   judge_nodes(subject);
   judge_outputs(subject);
+  for (const Node* pool : large_pools_) judge_pool(*pool, subject.positions.at(pool));
   std::ranges::stable_sort(defects_, {}, &Defect::position);
   add_up();
 }
@@ -148,9 +149,11 @@ Trial::Trial(const Subject& subject, Hypothesis hypothesis, Choices choices)
 std::optional<Node> Trial::choose(const Node& node, Reach reach) {
   if (reach == Reach::never) return std::nullopt;
   note_traced_sizes(node.input(0));
-  note_traced_sizes(std::exchange(latest_result_, node.output(0)));
+  // A crop or a Resize may follow a tensor that nothing has read yet.
+  note_traced_sizes(std::exchange(latest_result_, node.output(0)), 1);
   if (node.is("Gather") || node.is("Slice")) selectors_.insert(&node);
   if (node.is("Resize") || has_output_shape(node)) resizers_.insert(&node);
+  if (has_large_kernel(node) && reach == Reach::always) large_pools_.push_back(&node);
   if (node.is_inlined) return std::nullopt;
   // A Loop's body comes by more than once.
   if (reach != Reach::always)
@@ -183,11 +186,11 @@ std::optional<Node> Trial::choose(const Node& node, Reach reach) {
   return edited;
 }
 
-void Trial::note_traced_sizes(ValueId id) {
+void Trial::note_traced_sizes(ValueId id, size_t most_symbols) {
   if (id == no_value || !facts_[id].shape) return;
   for (const Dim& size : *facts_[id].shape) {
     if (size.is_closed() && hypothesis_.trace.affects(size) &&
-        std::ranges::count(traced_sizes_, size) == 0) {
+        std::ranges::count(traced_sizes_, size) == 0 && size.symbols().size() <= most_symbols) {
       traced_sizes_.push_back(size);
     }
   }
@@ -229,6 +232,29 @@ void Trial::judge_nodes(const Subject& subject) {
     } else if (trace.affects(a) || trace.affects(b)) {
       add(doubt, *node);
     }
+  }
+}
+
+/// A pool that covered its map in the traced run was meant to cover any.
+void Trial::judge_pool(const Node& pool, size_t position) {
+  if (pool.output(0) == no_value || !facts_[pool.output(0)].shape) return;
+  const Dims& map = facts_[pool.input(0)].shape.value();
+  const auto site = std::ranges::find(sites_, &pool, &Site::node);
+  const bool covers = site != sites_.end() && site->edits.back().kind == Edit::Kind::rewrite;
+  // A later node or an output may demand one pixel. As one equation over three axes, that is too
+  // hard to solve.
+  const auto one_pixel = as_evidence(product(facts_[pool.output(0)].shape.value(), 2), 1);
+  const auto demands_it = [&](const Defect& defect) {
+    return one_pixel && defect.evidence == one_pixel;
+  };
+  const bool is_demanded =
+      !hypothesis_.trace.affects(product(map, 2)) && std::erase_if(defects_, demands_it) > 0;
+  if (!is_demanded && !(covers && site->edit().kind == Edit::Kind::none)) return;
+  const auto& kernel = pool.attributes.required<Shape>("kernel_shape");
+  for (size_t i = 0; i < kernel.size(); ++i) {
+    const Dim& pooled = facts_[pool.output(0)].shape.value()[i + 2];
+    if (const auto evidence = covers ? as_evidence(map[i + 2], kernel[i]) : as_evidence(pooled, 1))
+      defects_.push_back({frozen, position, pool.output(0), evidence});
   }
 }
 
@@ -292,7 +318,9 @@ void Trial::judge_outputs(const Subject& subject) {
         }
       } else if (subject.trusts_fixed_outputs && size > 0 && hypothesis_.trace.at(found) != *size) {
         // A declared number that the trace explains was frozen with the rest, and tells nothing.
-        defects_.push_back({doubt, position, id});
+        // It is most often merely stale. But a pool that was global leaves no other sign.
+        defects_.push_back(
+            {doubt, position, id, large_pools_.empty() ? std::nullopt : as_evidence(found, *size)});
       }
     }
   }

@@ -106,8 +106,9 @@ class Trial {
 
  private:
   std::optional<Node> choose(const Node& node, Reach reach);
-  void note_traced_sizes(ValueId id);
+  void note_traced_sizes(ValueId id, size_t most_symbols = SIZE_MAX);
   void judge_nodes(const Subject& subject);
+  void judge_pool(const Node& pool, size_t position);
   void judge_output_shape(const Node& node, size_t position);
   /// The number that an operand's size was in the traced run, if a Slice with a constant end caps
   /// it. Else the size itself.
@@ -127,6 +128,7 @@ class Trial {
   std::set<const Node*> selectors_;
   /// Likewise the nodes that force any input into their own sizes.
   std::set<const Node*> resizers_;
+  std::vector<const Node*> large_pools_;
   ValueId next_value_;
   std::vector<Site> sites_;
   std::vector<Defect> defects_;

@@ -38,13 +38,12 @@ bool is_made_up(const InputSymbol& symbol) {
   return symbol.declared_name.empty() || symbol.declared_name.starts_with("unk__");
 }
 
-/// A tie to 0 is only a limit: n - min(n, 512) is 0 for all n up to 512.
-bool ties_to_size(const Requirement& requirement) {
-  return is_freezing(requirement) && requirement.a != 0 && requirement.b != 0;
-}
-
 bool is_narrow(const SizeSet& set) {
-  return set.only_size() || set.bounds().high / 2 < std::max<int64_t>(set.bounds().low, 1);
+  const std::vector<int64_t>& sizes = set.smallest();
+  // Broadcasting lets a 1 through, far below the others.
+  const bool skips = sizes.size() > 1 && sizes[0] == 1 && sizes[1] > 2;
+  return set.only_size() ||
+         set.bounds().high / 2 < std::max<int64_t>(skips ? sizes[1] : set.bounds().low, 1);
 }
 
 /// The past and the new tokens of a decoder may have to fill a cache together, and both still vary.

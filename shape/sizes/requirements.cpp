@@ -124,6 +124,10 @@ bool is_freezing(const Requirement& requirement) {
   });
 }
 
+bool ties_to_size(const Requirement& requirement) {
+  return is_freezing(requirement) && requirement.a != 0 && requirement.b != 0;
+}
+
 bool is_unsolvable(const Requirement& requirement) {
   const auto& [kind, a, b] = requirement;
   const bool is_indivisible =

@@ -25,6 +25,9 @@ std::vector<Requirement> simplified(const Requirement& requirement);
 /// Whether it ties something that grows with the inputs to a number.
 bool is_freezing(const Requirement& requirement);
 
+/// Likewise, but not to 0. That is only a limit: n - min(n, 512) is 0 for all n up to 512.
+bool ties_to_size(const Requirement& requirement);
+
 /// Whether no sizes meet it, for plain reasons: an even number, say, is never an odd one.
 bool is_unsolvable(const Requirement& requirement);
 

@@ -68,7 +68,7 @@ TEST(Import, RefusesCycles) {
 TEST(Import, RefusesTwoTensorsWithOneName) {
   for (const char* graph : {"g (float x) => (x) { x = Neg(x) }", "g (float x, float x) => (x) {}",
                             "g (float a) => (x) { x = Neg(a) x = Abs(a) }"})
-    EXPECT_EQ(refusal(graph), "two tensors are named 'x'") << graph;
+    EXPECT_THAT(refusal(graph), HasSubstr("two tensors are named 'x'")) << graph;
 }
 
 TEST(Import, NamesATensorThatNothingMakes) {

@@ -38,6 +38,7 @@ TEST(Standard, OperatorsInputsAndTypesComeWithTheirOpsets) {
       EXPECT_EQ(i < theirs.inputs().size(), opset >= first_opset_of_input(op, i)) << i;
     for (const DType type :
          {DType::float32, DType::int64, DType::int32, DType::uint8, DType::boolean}) {
+      EXPECT_TRUE(ever_takes(op, type) || !admits(theirs.inputs()[0], type)) << to_string(type);
       if (!admits(newest.inputs()[0], type)) continue;
       EXPECT_EQ(admits(theirs.inputs()[0], type), opset >= first_opset_of_type(op, type))
           << to_string(type);

@@ -21,6 +21,10 @@ WEIGHTS = {
     "narrow": np.int32([-1, 3]),
     "scales": np.float32([1, 1, 2]),
     "scales16": np.float16([1, 1, 2]),
+    "third16": np.float16([1, 1, 1 / 3]),
+    "third": np.float32([1, 1, 1 / 3]),
+    "end16": np.float16([np.inf]),
+    "mean": np.int32(120),
     "none": np.float32([]),
 }
 FEEDS = runs((2, 3, 6), (5, 3, 6))
@@ -52,6 +56,8 @@ def assert_mends(broken, meant, folder, is_error, feeds=FEEDS):
         "m = Greater(x, quarter) [bad] y = Where(m, x, {{quarter16|quarter}})",
         "n = Shape<end = 1>(x) [bad] s = Concat<axis = 0>(n, {{narrow|@[-1, 3]}}) "
         "y = Reshape(x, s)",
+        "a = Abs(x) u = Cast<to = 2>(a) {{|i = Cast<to = 6>(u)}} [bad] y = Sub({{u|i}}, mean)",
+        "[bad] y = Slice(x, @[1], {{end16|@[99]}}, @[2])",
         "[bad] y = Expand(x, {{@[2, -1, -1, 6]|@[2, 1, 1, 6]}})",
         "n = Shape<end = 1>(x) s = Concat<axis = 0>(n, {{@[-1, -1]|@[1, 1]}}) "
         "[bad] y = Expand(x, s)",
@@ -87,6 +93,9 @@ BRANCHES = "then_branch = t () => (float[?, ?, ?] u) { u = Neg(a) }, else_branch
     "body",
     [
         '[bad] y = Resize(x, "", {{scales16|scales}})',
+        '[bad] y = Resize(x, "", {{third16|third}})',
+        "n = Shape(x) {{|f = Cast<to = 1>(n)}} [bad] r = Sqrt({{n|f}}) y = Cast<to = 1>(r)",
+        "p = Greater(x, quarter) q = Less(x, tiny) [bad] y = {{Add|Or}}(p, q)",
         "[bad] y = Reshape(x, {{narrow|@[-1, 3]}})",
         "{{[bad] y = Upsample(x, scales)|y = Resize(x, none, scales)}}",
         '[bad] y = Resize<mode = "{{bilinear|linear}}">(x, "", scales)',
@@ -116,6 +125,7 @@ def test_what_only_other_runtimes_refuse(tmp_path, body):
         (17, 18, "a, b = Split<axis = 2{{|, num_outputs = 2}}>(x) [bad] y = Mish(b)"),
         (10, 12, "r = Resize(x, {{|none,}} scales) [bad] y = Celu(r)"),
         (9, 11, "r = {{Upsample(x, scales)|Resize(x, none, scales)}} [bad] y = Round(r)"),
+        (9, 11, "[bad] y = Flatten<axis = -1>(x)"),
         (11, 13, "[bad] y = Unsqueeze(x, @[1])"),
         (11, 14, "i = Cast<to = 6>(x) [bad] y = Relu(i)"),
     ],
@@ -129,6 +139,42 @@ def test_an_attribute_of_a_later_opset_is_dropped_only_if_it_changes_nothing(tmp
     for start, opset in [(0, 13), (1, 15)]:
         assert_mends(*pair(f"[bad] y = Shape<start = {start}>(x)", 13, 15), tmp_path, is_error=True)
         assert onnx.load(tmp_path / "fixed.onnx").opset_import[0].version == opset
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '[bad] y = Resize(x, {{""|none}}, scales)',
+        "[bad] s = Constant<value_ints = [-1, 6]>() y = Reshape(x, s)",
+    ],
+)
+def test_a_later_form_that_has_an_old_one_keeps_the_opset(tmp_path, body):
+    assert_mends(*pair(body, 11, 13), tmp_path, is_error=False)
+    assert onnx.load(tmp_path / "fixed.onnx").opset_import[0].version == 11
+
+
+@pytest.mark.parametrize(
+    ("opset", "form"), [(12, "Unsqueeze(x, @[0])"), (13, "Unsqueeze<axes = [0]>(x)")]
+)
+def test_a_softmax_has_no_sure_meaning_once_the_opset_was_edited(tmp_path, opset, form):
+    broken, _ = pair(f"u = {form} [bad] y = Softmax(u)", opset)
+    assert "Softmax 'bad' changed its meaning in opset 13" in refusal(broken, tmp_path)
+
+
+def test_a_loop_keeps_the_type_that_it_carries(tmp_path):
+    graph = """g (float16[3] h, float[3] x) => (float16[3] y) { y = Loop(two, "", h)<body =
+        b (int64 i, bool go, float16[3] a) => (bool go, float16[3] sum) {
+        [bad] sum = Add(a, x) }> }"""
+    onnxrun.repair(saved(build(graph, two=WEIGHTS["two"]), tmp_path), tmp_path / "fixed.onnx")
+    feeds = {"h": np.float16([1, 2, 3]), "x": np.float32([1, 0, -1])}
+    assert_close(reference(onnx.load(tmp_path / "fixed.onnx"), feeds)["y"], np.float16([3, 2, 1]))
+
+
+def test_an_output_without_a_name_is_an_error(tmp_path):
+    model = build('g (float[3] x) => (y) { y, "" = Dropout(x) }')
+    model.graph.output.add()
+    with pytest.raises(onnxrun.Error, match="nothing makes the output ''"):
+        onnxrun.check(saved(model, tmp_path))
 
 
 def test_an_opset_that_cannot_be_raised_is_said_to_remain(tmp_path):
@@ -258,6 +304,12 @@ FOREIGN = [
     (aten("hypot", Y), lambda x: np.hypot(x, Y)),
     (aten("logaddexp", Y), lambda x: np.logaddexp(x, Y)),
     (aten("ne", Y), lambda x: x != Y),
+    (aten("pow", np.int64(3)), lambda x: x**3),
+    (aten("fmod", Y), lambda x: np.fmod(x, Y)),
+    (aten("logical_and", Y), lambda x: np.logical_and(x, Y)),
+    (aten("leaky_relu", np.float32(0.5)), lambda x: np.maximum(x, x / 2)),
+    (aten("softmax", np.int64(0)), lambda x: np.exp(x) / np.exp(x).sum(0)),
+    (aten("clamp_min", np.float32(0.25)), lambda x: x.clip(0.25)),
     (aten("maximum", Y), lambda x: np.maximum(x, Y)),
     (aten("mul", np.int64(3)), lambda x: 3 * x),
     (aten("sub", Y, np.int64(2)), lambda x: x - 2 * Y),

@@ -3,7 +3,7 @@
 import json
 
 import onnxrun
-from broken import variants
+from broken import refusal, variants
 from support import ENDLESS, build, command, saved
 
 FROZEN = "g (float[b, t, 4] x) => (float[b, t, 4] y) { r = Reshape(x, @[2, 10, 4]) y = Tanh(r) }"
@@ -47,3 +47,15 @@ def test_a_size_that_fails_only_in_a_run_is_said_to_remain(tmp_path):
     repairs = onnxrun.repair(saved(variants(graph)[0], tmp_path), tmp_path / "fixed.onnx")
     assert [problem.node for problem in repairs.remaining] == ["pairs"]
     assert repairs.evidence[1].startswith("at n = 3, the result could not be run")
+
+
+def test_a_batch_of_one_is_not_freed_into_a_sum_over_all_samples(tmp_path):
+    graph = """g (float[1, 5] x) => (y) { [merge] r = Reshape(x, @[5]) s = Softmax(r)
+        n = Shape(x) y = Reshape(s, n) }"""
+    free = {("x", 0): "b", ("x", 1): "t"}
+    message = refusal(variants(graph)[0], tmp_path, dynamic=free)
+    assert "mixes the samples" in message
+    assert "Reshape 'merge'" in message
+    apart, _ = variants(graph.replace("Softmax", "Tanh"))
+    repairs = onnxrun.repair(saved(apart, tmp_path), tmp_path / "fixed.onnx", dynamic=free)
+    assert "at b = 2, t = 5, the first sample gives what it gives alone" in repairs.evidence

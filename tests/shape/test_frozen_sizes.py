@@ -141,7 +141,11 @@ FROZEN_VALUES = [
     ("[bad] y = Slice(r, @[44], @[48], @[2])", 0),
     ("[bad] y = Slice(r, @[0], @[24], @[2])", 0),
     ("[bad] y, i = TopK(r, @[48])", 0),
-    ("[bad] y = AveragePool<kernel_shape = [48]>(r)", 0),
+    (
+        "one = AveragePool<kernel_shape = [48]>(r) "
+        "[bad] six = AveragePool<kernel_shape = [8], strides = [8]>(r) y = Add(one, six)",
+        0,
+    ),
 ]
 
 

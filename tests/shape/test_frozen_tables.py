@@ -87,6 +87,14 @@ def test_a_pool_over_the_traced_map_becomes_global(tmp_path, image, pool, fold):
     assert_computes(model, lambda x: fold(x, (2, 3)) @ normal(2, 3), IMAGES, tmp_path, **image[1])
 
 
+@pytest.mark.parametrize("head", ["f = Flatten(p)", "f = Reshape(p, @[-1, 2])"])
+def test_the_head_of_a_3d_network_is_freed(tmp_path, head):
+    graph = f"""g (float[1, 2, d, h, w] x) => (float[1, 3] y) {{
+        [bad] p = AveragePool<kernel_shape = [2, 7, 7]>(x) {head} y = Gemm(f, k) }}"""
+    model, _ = variants(graph, k=normal(2, 3))
+    assert_computes(model, lambda x: x.mean((2, 3, 4)) @ normal(2, 3), [(1, 2, 3, 9, 5)], tmp_path)
+
+
 def test_a_halving_pool_does_not_become_global(tmp_path):
     graph = """g (float[1, 2, h, w] x) => (y) {
         p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
@@ -203,6 +211,12 @@ def test_an_output_shape_that_fits_two_inputs_needs_the_traced_size(tmp_path):
         "s = ReduceSum(x, @[1]) [bad] y = Mul(share, s)",
         "[bad] y = Gather<axis = 1>(x, @[15])",
         "[bad] y = Slice(x, @[15], @[16], @[1])",
+        "p = Pad(x, @[0, 2, 0, 0, 2, 0]) [bad] y = Slice(p, @[0], @[16], @[1])",
+        "c = Transpose<perm = [0, 2, 1]>(x) p = MaxPool<kernel_shape = [2], strides = [2]>(c) "
+        "n = Shape<end = 2>(p) sizes = Concat<axis = 0>(n, @[16]) "
+        '[bad] r = Resize(p, "", "", sizes) y = Relu(r)',
+        "c = Transpose<perm = [0, 2, 1]>(x) [bad] p = AveragePool<kernel_shape = [16]>(c) "
+        "y = Reshape(p, @[-1, 3])",
     ],
 )
 def test_a_size_in_a_value_is_noticed_although_no_shape_is_frozen(tmp_path, body):
@@ -210,6 +224,33 @@ def test_a_size_in_a_value_is_noticed_although_no_shape_is_frozen(tmp_path, body
     model, _ = variants(graph, count=np.float32(16), share=np.float32(1 / 16))
     assert "'bad' has the" in checked(model, tmp_path)
     assert "'bad' has the" in refusal(model, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = ReduceSum(x, @[1]) y = Div(s, hundred)",
+        "y = Gather<axis = 1>(x, @[4])",
+        "y = Slice(x, @[0], @[512], @[1])",
+    ],
+)
+def test_usual_constants_are_no_suspects(tmp_path, body):
+    model, _ = variants(f"g (float[b, t] x) => (y) {{ {body} }}", hundred=np.float32(100))
+    assert checked(model, tmp_path) == ""
+
+
+def test_a_slice_of_a_table_follows_the_length(tmp_path):
+    graph = "g (float[t] x) => (y) { [bad] part = Slice(k, @[0], @[8]) y = Add(x, part) }"
+    model, _ = variants(graph, k=normal(32))
+    assert_computes(model, lambda x: x + normal(32)[: len(x)], [(5,), (32,)], tmp_path)
+
+
+def test_a_split_gives_back_two_inputs_in_their_order(tmp_path):
+    graph = """g (float[{{4|n}}] x, float[{{4|m}}] z) => (y) { both = Concat<axis = 0>(x, z)
+        {{|n = Shape(x) m = Shape(z) parts = Concat<axis = 0>(n, m)}}
+        y, rest = Split(both, {{@[4, 4]|parts}}) }"""
+    feeds = [{"x": normal(7), "z": normal(3)}]
+    assert_repairs(*variants(graph), feeds, tmp_path, dynamic={("x", 0): "n", ("z", 0): "m"})
 
 
 def test_a_narrow_band_is_a_warning_and_a_longest_length_is_not(tmp_path):
