@@ -159,7 +159,8 @@ bool ever_takes(std::string_view op, DType type) {
       1,
       "Abs Add ArgMax ArgMin Clip CumSum Div Gemm Greater GreaterOrEqual Less LessOrEqual MatMul "
       "Max Min Mod Mul Neg Pow ReduceMean ReduceProd ReduceSum Relu Sign Sub TopK"};
-  return is_floating(type) || !(floats.has(op) || (type == DType::boolean && numbers.has(op)));
+  if (type == DType::boolean && numbers.has(op)) return false;
+  return is_floating(type) || !floats.has(op);
 }
 
 TypeConstraint type_constraint(std::string_view op, int64_t opset, size_t input) {

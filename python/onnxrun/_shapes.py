@@ -76,7 +76,7 @@ class Repairs:
 
     changes: list[Change]
     remaining: list[Problem]
-    evidence: list[str] = field(default_factory=list)
+    evidence: list[str] = field(default_factory=list, compare=False)
 
 
 def shapes(

@@ -4,22 +4,21 @@
 
 #include "graph/files/file.h"
 #include "shape/conform/conform.h"
-#include "shape/diagnose/annotations.h"
 #include "shape/diagnose/check.h"
 #include "shape/diagnose/promises.h"
 #include "shape/dim/work_limit.h"
+#include "shape/repair/annotate.h"
 #include "shape/repair/apply.h"
 #include "shape/repair/branches.h"
 #include "shape/repair/fold.h"
 #include "shape/repair/objections.h"
+#include "shape/repair/rivals.h"
 #include "shape/search/frozen_values.h"
 #include "shape/search/order.h"
 #include "shape/search/search.h"
 
 namespace onnxrun {
 namespace {
-
-constexpr size_t most_rivals_listed = 4;
 
 std::string indented(std::string text) {
   for (size_t at = 0; (at = text.find('\n', at)) != std::string::npos; at += 3)
@@ -50,15 +49,6 @@ bool is_fixed_by_weights(const SizeRule& rule, const Analysis& analysis) {
   return axis < shape.size() && shape[axis] == rule.symbols[0]->dim;
 }
 
-/// Sizes that round differently may agree on all the small inputs that a comparison can run.
-bool resize_alike(const Trial& a, const Trial& b) {
-  return std::ranges::all_of(a.sites(), [&](const Site& site) {
-    const auto same = std::ranges::find(b.sites(), site.node, &Site::node);
-    return !(site.node->is("Resize") || site.node->is("Slice")) || same == b.sites().end() ||
-           same->edit().describe() == site.edit().describe();
-  });
-}
-
 bool quantizes_dynamically(const Model& model) {
   return std::ranges::any_of(
       model.graph.nodes, [](const Node& node) { return node.op.starts_with("DynamicQuantize"); });
@@ -84,9 +74,9 @@ class Repairer {
           {"", "the nodes that no output depends on are dropped", "some of them are invalid"});
     }
     prove(options, is_edited);
-    annotate();
+    add(annotate(file_));
     repairs_.remaining = examine(file_).problems;
-    note_unknown_ranks();
+    std::ranges::move(find_unknown_ranks(file_.outline()), std::back_inserter(repairs_.remaining));
     try_out();
     file_.save(output);
     return std::move(repairs_);
@@ -114,20 +104,6 @@ class Repairer {
     }
     if (!fatal.empty()) refuse("no repair fits", fatal);
     return were_fatal;
-  }
-
-  void note_unknown_ranks() {
-    const Model model = file_.outline();
-    for (const auto* interface : {&model.graph.inputs, &model.graph.outputs}) {
-      for (const ValueId id : *interface) {
-        const Declaration& declared = model.values[id].declared;
-        if (declared.shape || declared.is_sequence || declared.is_optional) continue;
-        repairs_.remaining.push_back(
-            {.message = format("the rank of {} is not known, and ONNX's checker wants it declared",
-                               quote(model.name(id))),
-             .tensors = {model.name(id)}});
-      }
-    }
   }
 
   void try_out() {
@@ -211,7 +187,8 @@ class Repairer {
     suspects_ = find_suspect_values(best);
     traced_ = best.hypothesis().trace.sizes;
     for (const Site* site : best.changes()) note_effects(*site, best);
-    require_agreement(solutions);
+    if (const auto rivals = find_rivals(solutions, file_, load_); !rivals.empty())
+      refuse("several repairs fit, and they give different results", rivals);
     objections_ = find_objections(best);
     const std::vector<Change> changes = apply_edits(best, file_);
     add(changes);
@@ -229,49 +206,6 @@ class Repairer {
           .node = site.node->name};
       for (const Dim& symbol : size.symbols()) mergers_.try_emplace(to_string(symbol), merger);
     }
-  }
-
-  ModelFile with_edits(const Trial& trial) const {
-    ModelFile copy(file_);
-    apply_edits(trial, copy);
-    return copy;
-  }
-
-  void require_agreement(const Solutions& solutions) const {
-    if (solutions.best.size() == 1 || solutions.best[0]->score().faults > 0) return;
-    ModelFile first = with_edits(*solutions.best[0]);
-    const Model outline = first.outline();
-    const std::vector<Sizes> samples = Analysis(outline).samples();
-    std::vector<const Trial*> rivals = {solutions.best[0].get()};
-    for (const auto& other : std::span(solutions.best).subspan(1)) {
-      if (rivals.size() < most_rivals_listed &&
-          !(resize_alike(*rivals[0], *other) &&
-            agree(load_, first.load(), with_edits(*other).load(), samples)))
-        rivals.push_back(other.get());
-    }
-    if (rivals.size() > 1)
-      refuse("several repairs fit, and they give different results", differences(rivals));
-  }
-
-  /// For each trial, the changes that not all the others make too.
-  static std::vector<Problem> differences(const std::vector<const Trial*>& trials) {
-    std::vector<Problem> listed;
-    for (const Trial* trial : trials) {
-      Problem problem{.message = listed.empty() ? "either" : "or"};
-      for (const Site& site : trial->sites()) {
-        const auto makes_it = [&](const Trial* other) {
-          const auto same = std::ranges::find(other->sites(), site.node, &Site::node);
-          return same != other->sites().end() && same->edit().describe() == site.edit().describe();
-        };
-        if (std::ranges::all_of(trials, makes_it)) continue;
-        const bool stays = site.edit().kind == Edit::Kind::none;
-        problem.message += format("\n  {}: {}", describe(*site.node, trial->history().model()),
-                                  stays ? "stays as it is" : trial->describe_change(site));
-        if (problem.node.empty()) problem.node = site.node->name;
-      }
-      listed.push_back(std::move(problem));
-    }
-    return listed;
   }
 
   /// Other runtimes check even the nodes that nothing needs.
@@ -309,47 +243,6 @@ class Repairer {
     if (!objections_.empty()) refuse("no repair fits", objections_);
     if (!is_edited && options.dynamic.empty() && !suspects_.empty())
       refuse("a constant may be a traced size, but nothing tells which", suspects_);
-  }
-
-  void annotate() {
-    const Model model = file_.outline();
-    const Analysis analysis(model);
-    auto better = better_annotations(analysis);
-    // What an output promises is its author's intent, and stays for `check` to hold against it.
-    for (const BrokenPromise& promise : find_broken_promises(analysis)) {
-      const Declaration& old = model.values[promise.at.value].declared;
-      for (auto& [id, declared] : better) {
-        if (id != promise.at.value) continue;
-        if (declared.shape->size() != old.shape->size()) declared.shape = old.shape;
-        declared.shape->at(promise.at.axis) = old.shape->at(promise.at.axis);
-      }
-    }
-    std::erase_if(better, [&](const auto& entry) {
-      return entry.second == model.values[entry.first].declared;
-    });
-    file_.declare(model, better);
-    size_t corrected = 0;
-    for (const std::vector<Discrepancy>& group : find_discrepancies(analysis)) {
-      const ValueId id = group[0].value;
-      const auto mended = std::ranges::find(better, id, &std::pair<ValueId, Declaration>::first);
-      if (mended == better.end()) continue;
-      corrected += group.size();
-      const std::string others =
-          group.size() > 1
-              ? format(", and likewise for {}", count_of(std::ssize(group) - 1, "more tensor"))
-              : "";
-      repairs_.changes.push_back(
-          {"",
-           format("{}: its annotation {} becomes {}{}", quote(model.name(id)),
-                  model.values[id].declared, mended->second, others),
-           in_words(group[0], analysis)});
-    }
-    if (better.size() <= corrected) return;
-    repairs_.changes.push_back(
-        {"",
-         format("annotations are added for {}",
-                count_of(static_cast<int64_t>(better.size() - corrected), "tensor")),
-         "their types or shapes were missing"});
   }
 
   ModelFile file_;

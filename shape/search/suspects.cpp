@@ -71,9 +71,9 @@ class Suspects {
     const double count = node.is("Div") ? value : 1 / value;
     // These scale a loss or pixels.
     constexpr std::array commonplace = {10.0, 100.0, 255.0, 1000.0};
-    if (!(count >= least_suspect && std::abs(count - std::round(count)) <= 1e-6 * count) ||
-        std::ranges::count(commonplace, std::round(count)) > 0)
-      return std::nullopt;
+    const bool is_count =
+        count >= least_suspect && std::abs(count - std::round(count)) <= 1e-6 * count;
+    if (!is_count || std::ranges::count(commonplace, std::round(count)) > 0) return std::nullopt;
     const std::vector<const Fact*> inputs = facts_.inputs_of(*sum);
     const NodeView view(*sum, inputs);
     Dim size = 1;
@@ -92,7 +92,8 @@ class Suspects {
     const Dims positions = node.is("Gather") ? view.integers(1) : view.list("starts", 1).value();
     if (positions.size() != 1 || !positions[0].is_number() || positions[0].number() < least_suspect)
       return std::nullopt;
-    if (node.is("Slice") && view.list("ends", 2).value()[0] - 1 != positions[0])
+    if (node.is("Slice") &&
+        view.list("ends", 2).value()[0] != std::min(positions[0].number(), largest_size) + 1)
       return std::nullopt;
     const size_t axis = node.is("Gather")
                             ? view.axis()
