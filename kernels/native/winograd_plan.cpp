@@ -85,9 +85,12 @@ double cost_of(const WinogradPlan& plan, const Extents& sizes) {
                static_cast<double>(lanes);
     }
   }
-  const double depth = plan.is_int16
-                           ? static_cast<double>(plan.taps()) * int16_product_cost(plan.in_channels)
-                           : static_cast<double>(plan.depth());
+  // Floats stay in the registers from tap to tap, where int16 adds each tap's share in memory.
+  constexpr double further_tap = 5;
+  const double depth = plan.is_int16 ? (static_cast<double>(plan.taps()) *
+                                        (int16_product_cost(plan.in_channels) + further_tap)) -
+                                           further_tap
+                                     : static_cast<double>(plan.depth());
   const double converting = plan.is_int16 ? int16_conversion_cost(plan.in_channels) : 0;
   return (transforming * moved) + (converting * pixels_read) +
          (vectors(plan.columns()) * ((pixels_made * (depth + finishing)) +
