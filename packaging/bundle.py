@@ -123,8 +123,9 @@ class Bundle:
                 edits += ["--add-needed", name]
         folders = [self.folder, *self.own_folders] if path.parent != self.folder else [self.folder]
         search = ":".join(f"$ORIGIN/{os.path.relpath(each, path.parent)}" for each in folders)
-        run("patchelf", "--rename-dynamic-symbols", renamed, path)
         run("patchelf", *edits, "--force-rpath", "--set-rpath", search, path)
+        # Each edit leaves a copy of the table of names behind, so the one that enlarges it is last.
+        run("patchelf", "--rename-dynamic-symbols", renamed, path)
 
     def copy_notices(self, notices: Path) -> None:
         # A link may belong to another package than its library does.
