@@ -135,6 +135,23 @@ def test_states_a_rule_and_a_run_that_breaks_it_quotes_it(check, graph, rule, sh
         session.run({i.name: normal(*s) for i, s in zip(session.inputs, shapes, strict=True)})
 
 
+@pytest.mark.parametrize(
+    ("shift", "count", "words"),
+    [
+        (1, 2, "a multiple of 16, or 1 less"),
+        (3, 4, "a multiple of 16, or 1 to 3 less"),
+        (1, 4, "a multiple of 16, or 1 or 2 more, or 1 less"),
+        (13, 1, "3 more than a multiple of 16"),
+    ],
+)
+def test_a_rule_leads_with_the_plain_multiple(check, shift, count, words):
+    graph = """g (float[n] x) => (y) { n = Shape(x) shifted = Add(n, shift)
+        rest = Mod(shifted, period) room = Sub(last, rest) y = ConstantOfShape(room) }"""
+    assert check(graph, shift=[shift], period=[16], last=[count - 1]).rules == [
+        f"n must be {words}"
+    ]
+
+
 def test_a_rule_with_a_period_too_long_to_survey_stays_a_formula(check):
     graph = """g (float[n] x) => (y) {
         n = Shape(x) rest = Mod(n, period) room = Sub(ten, rest) y = ConstantOfShape(room) }"""
