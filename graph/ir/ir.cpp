@@ -133,11 +133,6 @@ void drop_omitted_tail(Node& node) {
   }
 }
 
-ValueId condition_of(const Node& node) {
-  if (node.is("If")) return node.input(0);
-  return node.is("Loop") ? node.input(1) : no_value;
-}
-
 std::string describe(const Node& node, const Model& model) {
   const std::string op = escape(node.domain == internal_domain ? label_of(node) : node.op);
   if (!node.name.empty()) return format("{} {}", op, quote(node.name));

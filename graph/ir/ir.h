@@ -124,9 +124,6 @@ inline bool stands_for_output(const Node& node) {
   return node.is_inlined && node.op.starts_with("output ");
 }
 
-/// What decides whether an If or a Loop runs a subgraph. `no_value` for other nodes.
-ValueId condition_of(const Node& node);
-
 /// "Conv 'stem'", or "the Conv that makes 'y'" for a node without a name.
 std::string describe(const Node& node, const Model& model);
 

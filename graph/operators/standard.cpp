@@ -1,7 +1,7 @@
 #include "graph/operators/standard.h"
 
 #include <algorithm>
-#include <string>
+#include <ranges>
 
 #include "graph/core/types.h"
 
@@ -14,8 +14,8 @@ struct Since {
   std::string_view operators;
 
   bool has(std::string_view op) const {
-    return (" " + std::string(operators) + " ").find(" " + std::string(op) + " ") !=
-           std::string::npos;
+    return std::ranges::any_of(std::views::split(operators, ' '),
+                               [&](const auto& word) { return std::ranges::equal(word, op); });
   }
 };
 

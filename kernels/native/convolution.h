@@ -35,6 +35,9 @@ struct Filters {
   int64_t taps;
   bool allows_int16 = false;
 
+  /// For a product that converts each tap of a window as it packs it.
+  bool taps_take_int16() const { return allows_int16 && int16_pays(in_channels, out_channels); }
+
   /// Whether vectors can run across the groups, as in a depthwise convolution.
   bool is_channelwise() const;
   /// Whether vectors across all the filters would be mostly idle.

@@ -7,10 +7,6 @@ namespace {
 /// With fewer channels than this, it is not worth bringing them side by side.
 constexpr int64_t least_interleaved_channels = 8;
 
-bool takes_int16(const Filters& filters) {
-  return filters.allows_int16 && int16_pays(filters.in_channels, filters.out_channels);
-}
-
 class Direct : public NativeConvolution {
  public:
   Direct(const PrepareContext& node, const Filters& filters)
@@ -18,7 +14,8 @@ class Direct : public NativeConvolution {
         is_planar_(filters.taps > most_masked_taps || (filters.taps > 1 && filters.groups == 1 &&
                                                        in_channels_ < least_interleaved_channels)),
         layout_(PanelLayout::in_runs(filters.groups, filters.taps, in_channels_,
-                                     filters.out_channels, !is_planar_ && takes_int16(filters))) {
+                                     filters.out_channels,
+                                     !is_planar_ && filters.taps_take_int16())) {
     prepack(node, 1,
             panel_packing(
                 layout_, [depth = layout_.float_depth(), columns = layout_.columns,

@@ -144,9 +144,8 @@ class ByPhases : public NativeConvolution {
   }
 
   PanelLayout layout_of(const Phase& phase) const {
-    return PanelLayout::in_runs(
-        filters_.groups, std::ssize(phase.taps), filters_.in_channels, filters_.out_channels,
-        filters_.allows_int16 && int16_pays(filters_.in_channels, filters_.out_channels));
+    return PanelLayout::in_runs(filters_.groups, std::ssize(phase.taps), filters_.in_channels,
+                                filters_.out_channels, filters_.taps_take_int16());
   }
 
   void pack_phase(const Phase& phase, const MatrixSource& weights, float* to) const {

@@ -42,41 +42,45 @@ std::vector<Breach> mend_nodes(ModelFile& file) {
   }
 }
 
-std::vector<DType> output_types(const Model& model) {
-  Inference facts(model, any_inputs(model).facts);
-  facts.run();
-  std::vector<DType> types;
-  types.reserve(model.graph.outputs.size());
-  for (const ValueId id : model.graph.outputs) types.push_back(facts[id].type);
-  return types;
-}
+/// A file as it stood at one time. Its facts refer to its model, so it stays where it is.
+struct Snapshot {
+  explicit Snapshot(Model outline)
+      : model(std::move(outline)), facts(model, any_inputs(model).facts) {
+    facts.run();
+  }
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
+
+  DType output_type(size_t output) const { return facts[model.graph.outputs[output]].type; }
+
+  Model model;
+  Inference facts;
+};
 
 /// Casts may have widened the results, but callers count on the types that the outputs declare.
-std::vector<Breach> restore_output_types(ModelFile& file, const std::vector<DType>& before) {
-  const Model model = file.outline();
-  const std::vector<DType> after = output_types(model);
+std::vector<Breach> restore_output_types(ModelFile& file, const Snapshot& before,
+                                         const Snapshot& after) {
+  const Model& model = after.model;
   std::vector<Breach> casts;
-  for (size_t i = 0; i < after.size(); ++i) {
+  for (size_t i = 0; i < model.graph.outputs.size(); ++i) {
     const ValueId id = model.graph.outputs[i];
+    const DType type = after.output_type(i);
     const DType declared = model.values[id].declared.type;
-    if (before[i] == after[i] || declared == after[i] || !is_arithmetic(after[i]) ||
-        traits(declared).family != traits(after[i]).family ||
+    if (before.output_type(i) == type || declared == type || !is_arithmetic(type) ||
+        traits(declared).family != traits(type).family ||
         std::ranges::find(model.graph.outputs, id) !=
             model.graph.outputs.begin() + static_cast<ptrdiff_t>(i))
       continue;
     file.cast_output(model, id, declared);
     casts.push_back({.subject = "output " + quote(model.name(id)),
-                     .complaint = format("would now be {}", after[i]),
+                     .complaint = format("would now be {}", type),
                      .remedy = format("it is cast back to {}", declared),
                      .is_side_effect = true});
   }
   return casts;
 }
 
-std::vector<Breach> find_unlike_branches(ModelFile& file) {
-  const Model model = file.outline();
-  Inference facts(model, any_inputs(model).facts);
-  facts.run();
+std::vector<Breach> find_unlike_branches(const Model& model, const Inference& facts) {
   std::vector<Breach> found;
   for_each_graph(model.graph, [&](const Graph& graph) {
     for (const Node& node : graph.nodes) {
@@ -96,10 +100,7 @@ std::vector<Breach> find_unlike_branches(ModelFile& file) {
   return found;
 }
 
-std::vector<Breach> correct_phases(ModelFile& file) {
-  const Model model = file.outline();
-  Inference facts(model, any_inputs(model).facts);
-  facts.run();
+std::vector<Breach> correct_phases(ModelFile& file, const Model& model, const Inference& facts) {
   std::vector<Breach> slips;
   for_each_graph(model.graph, [&](const Graph& graph) {
     for (const auto [test, choice] : find_phase_slips(model, graph, facts)) {
@@ -123,8 +124,7 @@ std::vector<Breach> correct_phases(ModelFile& file) {
   return slips;
 }
 
-std::vector<Breach> drop_repeated_weights(ModelFile& file) {
-  const Model model = file.outline();
+std::vector<Breach> drop_repeated_weights(ModelFile& file, const Model& model) {
   std::vector<Breach> copies;
   copies.reserve(model.repeated_weights.size());
   for (const ValueId id : model.repeated_weights) {
@@ -143,15 +143,16 @@ std::vector<Breach> conform(ModelFile& file) {
   std::vector<Breach> breaches = file.mend_names();
   append(breaches, supply_missing_opset(file));
   append(breaches, file.mend_constants());
-  const Model model = file.outline();
-  const WorkLimit limit(model);
-  const std::vector<DType> types = output_types(model);
-  append(breaches, correct_phases(file));
-  append(breaches, find_relabelled_softmaxes(file));
+  Model outline = file.outline();
+  const WorkLimit limit(outline);
+  const Snapshot before(std::move(outline));
+  append(breaches, correct_phases(file, before.model, before.facts));
+  append(breaches, find_relabelled_softmaxes(before.model, file.opset().value_or(1)));
   append(breaches, mend_nodes(file));
-  append(breaches, find_unlike_branches(file));
-  if (!breaches.empty()) append(breaches, restore_output_types(file, types));
-  append(breaches, drop_repeated_weights(file));
+  const Snapshot after(file.outline());
+  append(breaches, find_unlike_branches(after.model, after.facts));
+  append(breaches, restore_output_types(file, before, after));
+  append(breaches, drop_repeated_weights(file, after.model));
   return breaches;
 }
 

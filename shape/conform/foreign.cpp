@@ -97,7 +97,6 @@ constexpr auto equals = std::to_array<Equal>({
     {" add addv2 ", 2, "Add"},
     {" sub ", 2, "Sub"},
     {" mul ", 2, "Mul"},
-
     {" maximum ", 2, "Max"},
     {" minimum ", 2, "Min"},
     {" matmul mm bmm ", 2, "MatMul"},

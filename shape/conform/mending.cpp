@@ -7,14 +7,6 @@
 #include "shape/rules/rule.h"
 
 namespace onnxrun {
-namespace {
-
-bool are_typed(const std::vector<const Fact*>& inputs) {
-  return std::ranges::all_of(
-      inputs, [](const Fact* fact) { return fact == nullptr || fact->type != DType::undefined; });
-}
-
-}  // namespace
 
 Fact Mending::fact(size_t input) const {
   return node.input(input) != no_value ? facts_[node.input(input)] : Fact{};

@@ -139,9 +139,7 @@ std::vector<Breach> supply_missing_opset(ModelFile& file) {
            .stops_every_run = true}};
 }
 
-std::vector<Breach> find_relabelled_softmaxes(ModelFile& file) {
-  const int64_t opset = file.opset().value_or(1);
-  Model model = file.outline();
+std::vector<Breach> find_relabelled_softmaxes(const Model& model, int64_t opset) {
   bool is_relabelled = false;
   for_each_graph(model.graph, [&](const Graph& graph) {
     for (const Node& node : graph.nodes) {
@@ -151,20 +149,17 @@ std::vector<Breach> find_relabelled_softmaxes(ModelFile& file) {
     }
   });
   if (!is_relabelled) return {};
-  return MendingPass(std::move(model), opset,
-                     [&](Mending& mending) {
-                       // Exporters of the old opsets name the last axis or none, so another is
-                       // meant in the new way.
-                       if (!changed_in_opset_13(mending) ||
-                           (opset >= 13 && mending.node.attributes.has("axis")))
-                         return;
-                       mending
-                           .report(format("changed its meaning in opset 13; the model says {}, but "
-                                          "has nodes from the other side of that",
-                                          opset))
-                           .is_ambiguous = true;
-                     })
-      .breaches();
+  const auto doubt = [&](Mending& mending) {
+    // Exporters of the old opsets name the last axis or none, so another is meant in the new way.
+    if (!changed_in_opset_13(mending) || (opset >= 13 && mending.node.attributes.has("axis")))
+      return;
+    mending
+        .report(format("changed its meaning in opset 13; the model says {}, but has nodes from the "
+                       "other side of that",
+                       opset))
+        .is_ambiguous = true;
+  };
+  return MendingPass(model, opset, doubt).breaches();
 }
 
 std::vector<Breach> raise_opset(ModelFile& file) {

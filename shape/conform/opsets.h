@@ -10,7 +10,7 @@ namespace onnxrun {
 std::vector<Breach> supply_missing_opset(ModelFile& file);
 
 /// If the forms of some nodes show that the number was edited, it may mislead about others.
-std::vector<Breach> find_relabelled_softmaxes(ModelFile& file);
+std::vector<Breach> find_relabelled_softmaxes(const Model& model, int64_t opset);
 
 /// Raises the opset to what the newest node needs, and keeps the meaning of all others.
 std::vector<Breach> raise_opset(ModelFile& file);

@@ -7,6 +7,7 @@
 
 #include "graph/operators/standard.h"
 #include "shape/conform/menders.h"
+#include "shape/infer/history.h"
 
 namespace onnxrun {
 namespace {
@@ -42,10 +43,6 @@ DType promoted(DType a, DType b) {
   if (is_signed(a) != is_signed(b) && size_of(a) <= size_of(b)) return DType::int64;
   if (size_of(a) == size_of(b)) return DType::float32;  // Of float16 and bfloat16.
   return size_of(a) > size_of(b) ? a : b;
-}
-
-bool is_any_of(const Node& node, std::initializer_list<std::string_view> operators) {
-  return std::ranges::count(operators, node.op) > 0;
 }
 
 /// That of the data, if the constants among the inputs fit it. An epsilon or the fill of a mask may

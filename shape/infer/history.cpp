@@ -16,6 +16,10 @@ std::string list_axes(const std::vector<TensorAxis>& axes) {
 
 }  // namespace
 
+bool is_any_of(const Node& node, std::initializer_list<std::string_view> operators) {
+  return node.domain.empty() && std::ranges::count(operators, node.op) > 0;
+}
+
 bool is_reshape(const Node& node) { return node.is("Reshape") || node.is("Flatten"); }
 
 History::History(const Model& model, const Inference& sizes)

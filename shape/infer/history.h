@@ -8,6 +8,8 @@
 
 namespace onnxrun {
 
+/// Whether it is one of these standard operators.
+bool is_any_of(const Node& node, std::initializer_list<std::string_view> operators);
 bool is_reshape(const Node& node);
 
 class History {

@@ -95,14 +95,12 @@ bool Inference::visit(const Node& node, Reach reach) {
   }
   const Node& judged = as_judged(node);
   const std::vector<const Fact*> inputs = inputs_of(judged);
-  const bool typed = std::ranges::all_of(
-      inputs, [](const Fact* fact) { return fact == nullptr || fact->type != DType::undefined; });
   std::vector<Fact> outputs(node.outputs.size());
   Ledger ledger{.takes_sizes_literally = takes_sizes_literally_};
   bool proved = false;
   try {
     check_inputs(judged);
-    if (typed) {
+    if (are_typed(inputs)) {
       proved = apply_rule(judged, inputs, outputs, &ledger) && ledger.open.empty();
       if (node.is("If")) visit_if(node, reach, outputs);
       if (node.is("Loop")) visit_loop(node, reach, outputs);

@@ -12,10 +12,14 @@ namespace {
 
 constexpr size_t most_samples = 3;
 /// Of the largest element. Rivals run the same kernels, but a repair may sum in another order.
-constexpr double between_rivals = 1e-5;
-constexpr double across_repair = 1e-4;
+struct Tolerance {
+  double usual;
+  double in_16_bits;
+};
+constexpr Tolerance between_rivals = {1e-5, 1e-5};
+constexpr Tolerance across_repair = {1e-4, 1e-2};
 
-bool are_close(const Tensor& a, const Tensor& b, double tolerance) {
+bool are_close(const Tensor& a, const Tensor& b, Tolerance tolerance) {
   if (a.type() != b.type() || a.shape() != b.shape()) return false;
   if (a.type() == DType::sequence) {
     return std::ranges::equal(
@@ -32,11 +36,10 @@ bool are_close(const Tensor& a, const Tensor& b, double tolerance) {
     if (std::isfinite(x)) largest = std::max(largest, std::abs(x));
     if (x != y && !std::isnan(x)) worst = std::max(worst, std::abs(x - y));
   }
-  const double last_digit = size_of(a.type()) == 2 ? 1e-2 : 0;
-  return worst <= std::max(tolerance, last_digit) * largest;
+  return worst <= (size_of(a.type()) == 2 ? tolerance.in_16_bits : tolerance.usual) * largest;
 }
 
-bool are_close(const NamedTensors& a, const NamedTensors& b, double tolerance) {
+bool are_close(const NamedTensors& a, const NamedTensors& b, Tolerance tolerance) {
   return std::ranges::equal(
       a, b, [&](const auto& x, const auto& y) { return are_close(x.second, y.second, tolerance); });
 }

@@ -13,7 +13,7 @@ namespace onnxrun {
 using Runner = std::function<NamedTensors(const Sizes&)>;
 using Loader = std::function<Runner(Model)>;
 
-/// Whether two models give the same results at some of these sizes. Not if either fails.
+/// Whether two models give the same results at the first few sizes. Not if either fails.
 bool agree(const Loader& load, Model first, Model second, const std::vector<Sizes>& samples);
 
 struct Evidence {

@@ -60,6 +60,11 @@ const Rule* find_rule(const Node& node) {
   return rule ? &*rule : nullptr;
 }
 
+bool are_typed(std::span<const Fact* const> inputs) {
+  return std::ranges::all_of(
+      inputs, [](const Fact* fact) { return fact == nullptr || fact->type != DType::undefined; });
+}
+
 bool apply_rule(const Node& node, std::span<const Fact* const> inputs, std::span<Fact> outputs,
                 Ledger* ledger) {
   check_inputs(node);

@@ -17,6 +17,9 @@ struct Rule {
 /// Null if the operator is not supported.
 const Rule* find_rule(const Node& node);
 
+/// Whether each input that is present has a type, as a rule needs.
+bool are_typed(std::span<const Fact* const> inputs);
+
 /// Fills `outputs`, and returns false if it could give no more than their types. Throws a Fault.
 bool apply_rule(const Node& node, std::span<const Fact* const> inputs, std::span<Fact> outputs,
                 Ledger* ledger = nullptr);

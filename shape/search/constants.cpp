@@ -11,10 +11,8 @@ constexpr int64_t first_opset_with_expand = 8;
 constexpr int64_t first_opset_with_range = 11;
 
 bool broadcasts(const Node& node) {
-  constexpr std::array operators = {
-      "Add",  "And",         "Div", "Equal", "Greater", "GreaterOrEqual",
-      "Less", "LessOrEqual", "Mul", "Or",    "Sub",     "Where"};
-  return std::ranges::any_of(operators, [&](const char* op) { return node.is(op); });
+  return is_any_of(node, {"Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less",
+                          "LessOrEqual", "Mul", "Or", "Sub", "Where"});
 }
 
 /// Whether a constant in this place has to have the sizes of the data beside it.

@@ -15,10 +15,6 @@ constexpr size_t most_distinct_values = 4;
 /// How many nodes may lie between a sum and the constant that scales it.
 constexpr int nearby = 3;
 
-bool is_any_of(const Node& node, std::initializer_list<std::string_view> operators) {
-  return node.domain.empty() && std::ranges::count(operators, node.op) > 0;
-}
-
 bool combines_numbers(const Node& node) {
   return is_any_of(
       node, {"Add", "Clip", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual",
@@ -87,7 +83,7 @@ class Inspection {
         if (!live.contains(&node) || !is_understood(node)) continue;
         nodes_.push_back(&node);
         for (const ValueId id : node.inputs) readers_.emplace(id, &node);
-        if (const Dim size = reduced_size(node); trace_.number(size) && !node.is("MatMul"))
+        if (const Dim size = reduced_size(node, facts_); trace_.number(size) && !node.is("MatMul"))
           reduced_.emplace(*trace_.number(size), size);
       }
     });
@@ -137,21 +133,6 @@ class Inspection {
           sizes_.try_emplace(*number, size);
       }
     }
-  }
-
-  /// How many elements go into each of a sum's or a mean's. 1 for other nodes.
-  Dim reduced_size(const Node& node) const {
-    const Dims data = shape_of(node.input(0));
-    if (node.is("MatMul")) return data.back();
-    const bool has_known_axes =
-        node.input(1) == no_value || facts_[node.input(1)].has_known_values();
-    if (!node.op.starts_with("Reduce") || is_any_of(node, {"ReduceMax", "ReduceMin"}) ||
-        !has_known_axes)
-      return 1;
-    const std::vector<bool> axes = reduced_axes(NodeView(node, facts_.inputs_of(node)));
-    Dim size = 1;
-    for (size_t axis = 0; axis < data.size(); ++axis) size = size * (axes[axis] ? data[axis] : 1);
-    return size;
   }
 
   std::optional<Lookalike> frozen_operand(const Node& node) const {
@@ -253,7 +234,7 @@ class Inspection {
   }
 
   void note_neighbour(const Node& node, Neighbourhood& around) const {
-    const Dim reduced = reduced_size(node);
+    const Dim reduced = reduced_size(node, facts_);
     if (trace_.number(reduced))
       (node.is("ReduceMean") ? around.averaged : around.summed).push_back(reduced);
     if (node.is("Clip")) around.expected.push_back(6);  // As in Relu6 and HardSwish.
@@ -286,6 +267,20 @@ class Inspection {
 };
 
 }  // namespace
+
+Dim reduced_size(const Node& node, const Inference& facts) {
+  const Dims data =
+      node.input(0) != no_value ? facts[node.input(0)].shape.value_or(Dims{}) : Dims{};
+  if (node.is("MatMul")) return data.back();
+  const bool has_known_axes = node.input(1) == no_value || facts[node.input(1)].has_known_values();
+  if (!node.op.starts_with("Reduce") || is_any_of(node, {"ReduceMax", "ReduceMin"}) ||
+      !has_known_axes)
+    return 1;
+  const std::vector<bool> axes = reduced_axes(NodeView(node, facts.inputs_of(node)));
+  Dim size = 1;
+  for (size_t axis = 0; axis < data.size(); ++axis) size = size * (axes[axis] ? data[axis] : 1);
+  return size;
+}
 
 std::vector<Problem> find_frozen_values(const Trial& trial, bool is_trace_known) {
   if (trial.hypothesis().trace.sizes.empty()) return {};

@@ -17,6 +17,9 @@ struct Lookalike {
   Dim size;
 };
 
+/// How many elements go into each of a sum's or a mean's. 1 for other nodes.
+Dim reduced_size(const Node& node, const Inference& facts);
+
 /// For an index, an end, a step, a kernel or a k that was most likely counted from an axis's size.
 std::optional<Lookalike> frozen_position(const Node& node, const Trial& trial);
 

@@ -74,12 +74,7 @@ class Suspects {
     const bool is_count =
         count >= least_suspect && std::abs(count - std::round(count)) <= 1e-6 * count;
     if (!is_count || std::ranges::count(commonplace, std::round(count)) > 0) return std::nullopt;
-    const std::vector<const Fact*> inputs = facts_.inputs_of(*sum);
-    const NodeView view(*sum, inputs);
-    Dim size = 1;
-    const std::vector<bool> is_summed = reduced_axes(view);
-    for (size_t axis = 0; axis < is_summed.size(); ++axis)
-      size = size * (is_summed[axis] ? view.size({0, axis}) : 1);
+    const Dim size = reduced_size(*sum, facts_);
     return is_open(size) ? std::optional(Lookalike{format("the constant {:g}", value), size})
                          : std::nullopt;
   }

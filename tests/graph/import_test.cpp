@@ -66,9 +66,11 @@ TEST(Import, RefusesCycles) {
 }
 
 TEST(Import, RefusesTwoTensorsWithOneName) {
-  for (const char* graph : {"g (float x) => (x) { x = Neg(x) }", "g (float x, float x) => (x) {}",
-                            "g (float a) => (x) { x = Neg(a) x = Abs(a) }"})
-    EXPECT_THAT(refusal(graph), HasSubstr("two tensors are named 'x'")) << graph;
+  EXPECT_EQ(refusal("g (float x, float x) => (x) {}"), "two tensors are named 'x'");
+  EXPECT_EQ(refusal("g (float x) => (x) { x = Neg(x) }"),
+            "two tensors are named 'x', and the second is made by the Neg that makes 'x'");
+  EXPECT_EQ(refusal("g (float a) => (x) { x = Neg(a) x = Abs(a) }"),
+            "two tensors are named 'x', and the second is made by the Abs that makes 'x'");
 }
 
 TEST(Import, NamesATensorThatNothingMakes) {
