@@ -58,7 +58,36 @@ int export_bytes(PyObject* object, Py_buffer* view, int flags) {
                            static_cast<Py_ssize_t>(tensor.bytes()), 0, flags);
 }
 
+nb::object to_number(const Tensor& tensor, int64_t i) {
+  if (is_floating(tensor.type()))
+    return nb::float_(read_element<double>(tensor.type(), tensor.data(), i));
+  return nb::int_(read_element<int64_t>(tensor.type(), tensor.data(), i));
+}
+
+nb::object to_scalar(const Tensor& tensor, int64_t i) {
+  return tensor.type() == DType::string ? tensor_name(tensor.values<std::string>()[i])
+                                        : to_number(tensor, i);
+}
+
+/// A dict, or a list of them. As in ONNX Runtime, their keys are in order.
+nb::object to_dicts(const Tensor& keys, const Tensor& values) {
+  std::vector<std::pair<nb::object, int64_t>> columns;
+  for (int64_t i = 0; i < keys.size(); ++i) columns.emplace_back(to_scalar(keys, i), i);
+  std::ranges::stable_sort(columns, [](const auto& a, const auto& b) { return a.first < b.first; });
+  const auto dict_of = [&](int64_t row) {
+    nb::dict entries;
+    for (const auto& [key, i] : columns) entries[key] = to_scalar(values, (row * keys.size()) + i);
+    return entries;
+  };
+  if (values.shape().size() == 1) return dict_of(0);
+  nb::list rows;
+  for (int64_t row = 0; row < values.shape()[0]; ++row) rows.append(dict_of(row));
+  return rows;
+}
+
 nb::object to_objects(const Tensor& tensor) {
+  if (tensor.type() == DType::map)
+    return to_dicts(tensor.values<Tensor>()[0], tensor.values<Tensor>()[1]);
   nb::list items;
   if (tensor.type() == DType::sequence) {
     for (const Tensor& item : tensor.values<Tensor>()) items.append(to_array(item));
@@ -87,13 +116,20 @@ NamedTensors Borrower::feeds(nb::handle mapping, const Session* session) {
       throw Error(ErrorKind::argument, "the keys of the feeds must be input names");
     const std::string name = utf8(key);
     const TensorInfo* input =
-        session != nullptr && is_untyped(value) ? input_named(name, *session) : nullptr;
+        session != nullptr && (is_untyped(value) || nb::isinstance<nb::dict>(value))
+            ? input_named(name, *session)
+            : nullptr;
     const auto typed = [&](nb::handle data) {
       if (input == nullptr || !is_untyped(data)) return convert(key, data);
       return convert(key, helper("as_type")(key, data, to_string(input->type)));
     };
     if (value.is_none()) {
       tensors.set(name, {});
+    } else if (input != nullptr && input->key_type != DType::undefined &&
+               nb::isinstance<nb::dict>(value)) {
+      const auto entries = nb::borrow<nb::dict>(value);
+      const nb::object keys = helper("as_type")(key, entries.keys(), to_string(input->key_type));
+      tensors.set(name, Tensor::map(convert(key, keys), typed(entries.values())));
     } else if (input != nullptr && input->is_sequence && is_list(value)) {
       std::vector<Tensor> items;
       for (const nb::handle item : value) items.push_back(typed(item));

@@ -39,7 +39,8 @@ class Borrower {
 /// Must be called before `to_array`.
 void prepare_arrays(nanobind::module_& module);
 
-/// An array that keeps the tensor's memory alive, a list for a sequence, or None for no tensor.
+/// An array that keeps the tensor's memory alive, a list for a sequence, a dict for a map, or None
+/// for no tensor.
 nanobind::object to_array(const Tensor& tensor);
 
 }  // namespace onnxrun::python

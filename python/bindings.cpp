@@ -61,7 +61,10 @@ nb::list describe(const std::vector<TensorInfo>& tensors) {
   nb::list all;
   for (const TensorInfo& info : tensors) {
     all.append(nb::make_tuple(tensor_name(info.name), to_string(info.type), describe(info.shape),
-                              info.is_sequence, info.is_optional));
+                              info.is_sequence, info.is_optional,
+                              info.key_type != DType::undefined
+                                  ? std::optional(to_string(info.key_type))
+                                  : std::nullopt));
   }
   return all;
 }

@@ -6,7 +6,7 @@ list(FILTER sources EXCLUDE REGEX "/tests/(support.cpp|fuzz/|released/)")
 add_executable(onnxrun_tests ${sources})
 onnxrun_unify(onnxrun_tests ${sources})
 target_link_libraries(onnxrun_tests PRIVATE onnxrun_test_support GTest::gmock GTest::gtest_main
-                                            hwy::hwy ONNX::onnx protobuf::libprotobuf)
+                                            hwy::hwy nlohmann_json::nlohmann_json ONNX::onnx protobuf::libprotobuf)
 target_compile_definitions(onnxrun_tests PRIVATE ONNXRUN_DOCS="${PROJECT_SOURCE_DIR}/docs")
 # Optimising the tests takes far longer than running them.
 target_compile_options(onnxrun_tests PRIVATE -O0)

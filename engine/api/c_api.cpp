@@ -138,7 +138,8 @@ Outputs run(const Session& session, const Feeds& feeds, Outputs buffers,
 
 onnxrun_tensors* list_of(const Outputs& outputs) {
   auto list = std::make_unique<onnxrun_tensors>();
-  for (const auto& [name, tensor] : outputs) {
+  for (const auto& [name, whole] : outputs) {
+    const Tensor& tensor = whole.type() == DType::map ? whole.values<Tensor>()[1] : whole;
     if (tensor.type() == DType::sequence)
       throw Error(
           ErrorKind::unsupported,
@@ -160,7 +161,8 @@ onnxrun_tensors* list_of(const std::vector<TensorInfo>& infos) {
     auto& entry = list->entries.emplace_back(info.name);
     for (const Extent& extent : info.shape.value_or(std::vector<Extent>{}))
       entry.shape.push_back(extent.size.value_or(-1));
-    entry.view = {entry.name.c_str(), info.is_sequence ? 0 : static_cast<int32_t>(info.type),
+    const bool is_tensor = !info.is_sequence || info.key_type != DType::undefined;
+    entry.view = {entry.name.c_str(), is_tensor ? static_cast<int32_t>(info.type) : 0,
                   info.shape ? static_cast<int32_t>(entry.shape.size()) : -1, entry.shape.data()};
   }
   return list.release();

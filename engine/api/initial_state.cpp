@@ -59,7 +59,7 @@ void add_initial_state(const Model& model, const std::vector<CarriedInput>& miss
   std::vector<size_t> tensors;
   for (const auto [input, growing_axis] : missing) {
     const Declaration& declared = value_of(input).declared;
-    if (declared.is_optional || declared.is_sequence) {
+    if (!declared.is_plain()) {
       feeds.set(value_of(input).name, declared.is_optional ? Tensor() : Tensor::sequence({}));
       continue;
     }

@@ -47,7 +47,7 @@ struct Distance {
       return add_numbers(tensor, reference);
     if (type != reference.type()) {
       note = format("is {}, not {}", type, reference.type());
-    } else if (type == DType::sequence) {
+    } else if (holds_tensors(type)) {
       for (int64_t i = 0; i < tensor.size(); ++i)
         add(tensor.values<Tensor>()[i], reference.values<Tensor>()[i]);
     } else if (type == DType::string

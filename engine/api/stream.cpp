@@ -37,12 +37,17 @@ Pairs pairs_by_name(const std::vector<std::string>& outputs,
   Pairs pairs;
   for (const std::string& output : outputs) {
     if (!output.starts_with(present_prefix)) continue;
-    const std::string input = std::string(past_prefix) + output.substr(present_prefix.size());
-    if (std::ranges::count(inputs, input) > 0) pairs[output] = input;
+    // Convolution and recurrent states have the shorter prefix.
+    for (const std::string_view prefix :
+         {past_prefix, past_prefix.substr(0, past_prefix.find('_'))}) {
+      const std::string input = std::string(prefix) + output.substr(present_prefix.size());
+      if (std::ranges::count(inputs, input) > 0) pairs.try_emplace(output, input);
+    }
   }
   if (!pairs.empty()) return pairs;
   throw Error(ErrorKind::argument,
-              "the model has no outputs present.* for inputs past_key_values.*; say which outputs "
+              "the model has no outputs present.* for inputs past_key_values.* or past.*; say "
+              "which outputs "
               "to carry into which inputs");
 }
 

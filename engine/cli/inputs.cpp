@@ -60,6 +60,8 @@ class Assignment {
       if (target == nullptr) target = free_target(unnamed_.size() + seen++);
       return target != nullptr ? target->type : DType::undefined;
     });
+    if (spec.target != nullptr && spec.target->key_type != DType::undefined)
+      return assign(spec.target->name, Tensor::map(arrays["keys"], arrays["values"]));
     if (spec.target != nullptr && spec.target->is_sequence) {
       std::vector<Tensor> items;
       for (const auto& [name, tensor] : arrays) items.push_back(tensor);
@@ -107,6 +109,11 @@ class Assignment {
   }
 
   static void require_plain(const TensorInfo& target) {
+    if (target.key_type != DType::undefined)
+      refuse(
+          format("input {} is a map, so it needs a file with the arrays keys and values: --input "
+                 "{}=MAP.npz",
+                 quote(target.name), escape(target.name)));
     if (!target.is_sequence) return;
     refuse(format("input {} is a sequence, so it needs a file of its own: --input {}=ITEMS.npz",
                   quote(target.name), escape(target.name)));
@@ -132,6 +139,10 @@ class Assignment {
 
 /// NumPy saves Python's numbers as float64 and int64, whatever the model wants.
 Tensor converted(const TensorInfo& input, const Tensor& tensor) {
+  if (tensor.type() == DType::map) {
+    return Tensor::map(converted({input.name, input.key_type}, tensor.values<Tensor>()[0]),
+                       converted(input, tensor.values<Tensor>()[1]));
+  }
   if (tensor.type() == DType::sequence) {
     std::vector<Tensor> items;
     for (const Tensor& item : tensor.values<Tensor>()) items.push_back(converted(input, item));
@@ -243,8 +254,9 @@ void add_random_feeds(Feeds& feeds, const Arguments& arguments, const Session& s
   std::mt19937 random(1);
   for (const TensorInfo& input : session.inputs()) {
     if (feeds.find(input.name) != nullptr || input.is_optional) continue;
-    if (input.is_sequence)
-      refuse(format("input {} is a sequence, so it needs an --input", quote(input.name)));
+    if (input.is_sequence || input.key_type != DType::undefined)
+      refuse(format("input {} is a {}, so it needs an --input", quote(input.name),
+                    input.is_sequence ? "sequence" : "map"));
     if (!input.shape)
       refuse(format("input {} declares no shape, so it needs an --input", quote(input.name)));
     Shape shape;

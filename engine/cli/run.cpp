@@ -147,20 +147,24 @@ Verdict judge(const Tensor& actual, const Tensor& expected, const Arguments& arg
            {"expected", to_json(wanted, expected.type())}}};
 }
 
-/// Files and summaries hold plain tensors, so each item of a sequence stands by itself.
+/// Files and summaries hold plain tensors, so each item of a sequence stands by itself, and so do
+/// the keys and the values of maps.
 Outputs flattened(const Outputs& outputs) {
   Outputs tensors;
   for (const auto& [name, tensor] : outputs) {
-    if (tensor.type() != DType::undefined && tensor.type() != DType::sequence) {
+    if (tensor.type() != DType::undefined && !holds_tensors(tensor.type())) {
       tensors.set(name, tensor);
     } else if (tensor.size() == 0) {
       print_note(format("output {} is an empty {}", quote(name),
                         tensor.type() == DType::sequence ? "sequence" : "optional"));
     } else {
       for (size_t i = 0; const Tensor& item : tensor.values<Tensor>()) {
-        std::string label = format("{}.{}", name, i++);
+        const char* entry = i == 0 ? "keys" : "values";
+        std::string label =
+            format("{}.{}", name, tensor.type() == DType::map ? entry : std::to_string(i));
         while (outputs.find(label) != nullptr) label += '_';
         tensors.set(label, item);
+        ++i;
       }
     }
   }

@@ -29,6 +29,7 @@ Json to_json(const TensorInfo& tensor) {
   Json fields = {{"dtype", tensor.type != DType::undefined ? Json(to_string(tensor.type)) : Json()},
                  {"shape", shape}};
   if (tensor.is_sequence) fields["sequence"] = true;
+  if (tensor.key_type != DType::undefined) fields["keys"] = to_string(tensor.key_type);
   if (tensor.is_optional) fields["optional"] = true;
   return fields;
 }

@@ -56,7 +56,9 @@ class CacheSearch {
     };
     if (node.is("Concat")) consider(node.input(0), node.output(0), node.attributes.integer("axis"));
     // An attention's past keys and past values grow along axis 2, into its outputs 1 and 2.
-    if (const auto keys = node.schema->input_named("past_key")) {
+    const auto keys = node.schema->input_named("past_key");
+    // A cache that slides would drop tokens in place, which a failed run could not undo.
+    if (keys && !node.attributes.flag("sliding_window_cache")) {
       for (const size_t i : {0, 1}) consider(node.input(*keys + i), node.output(1 + i), 2);
     }
     for (size_t i = 0; node.is("If") && i < node.subgraphs.size(); ++i) {

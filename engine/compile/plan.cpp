@@ -136,7 +136,7 @@ class Planner {
     LayoutChoice layouts = layouts_for(step);
     if (step.kind == Kind::compute && layouts.is_view) step.kind = Kind::view;
     Prepared& implementation = step.dispatch.implementation;
-    if (step.kind == Kind::compute)
+    if (step.kind == Kind::compute || step.kind == Kind::allocate)
       implementation = planning_.weights.prepare(step, model_, facts_);
     if (implementation && implementation->gives_row_major()) layouts = row_major_layouts(node, {});
     if (implementation && implementation->takes_any_layout()) layouts.inputs[0].reset();

@@ -5,6 +5,7 @@
 #include "engine/rewrite/passes.h"
 #include "graph/core/limits.h"
 #include "graph/core/memory.h"
+#include "graph/core/types.h"
 #include "kernels/dispatch/bind.h"
 #include "shape/infer/input_facts.h"
 
@@ -88,7 +89,7 @@ class Folder {
       for (const ValueId id : node.outputs) {
         const Fact& fact = outputs.emplace_back(facts_[id]);
         // As constants, these would lose what is known of their contents.
-        if (fact.type == DType::sequence || fact.is_optional) return false;
+        if (holds_tensors(fact.type) || fact.is_optional) return false;
         if (fact.type == DType::string) return false;  // No budget counts their characters.
         if (fact.has_known_shape()) {
           budget -= static_cast<double>(element_count(numbers(*fact.shape)) * size_of(fact.type));

@@ -18,7 +18,7 @@ uintptr_t address_of(const Tensor& tensor) { return reinterpret_cast<uintptr_t>(
 
 bool overlap(const Tensor& buffer, const Tensor& other) {
   if (buffer.size() == 0 || other.size() == 0 || other.data() == nullptr) return false;
-  if (other.type() == DType::sequence) {
+  if (holds_tensors(other.type())) {
     return std::ranges::any_of(other.values<Tensor>(),
                                [&](const Tensor& item) { return overlap(buffer, item); });
   }

@@ -201,7 +201,7 @@ Tensors run_map(const Node& node, Body& body, std::span<const Tensor> inputs) {
           inputs[i].type() == DType::sequence ? inputs[i].values<Tensor>()[item] : inputs[i];
     Tensors results = body.run();
     for (size_t i = 0; i < columns.size(); ++i) {
-      if (results[i].type() == DType::undefined || results[i].type() == DType::sequence)
+      if (results[i].type() == DType::undefined || holds_tensors(results[i].type()))
         throw Fault("can collect only tensors");
       columns[i].push_back(std::move(results[i]));
     }

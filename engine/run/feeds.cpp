@@ -108,6 +108,21 @@ void check_tensor(const Model& model, const Value& input, const std::string& sub
     throw refusal("got a null pointer as its data", "");
 }
 
+void check_map(const Value& input, const Tensor& feed) {
+  std::string given = format("{}{}", feed.type(), feed.shape());
+  if (feed.type() == DType::map && feed.size() == 2) {
+    const Tensor& keys = feed.values<Tensor>()[0];
+    const Tensor& values = feed.values<Tensor>()[1];
+    const bool is_one = keys.shape().size() == 1 && values.shape() == keys.shape();
+    if (is_one && keys.type() == input.declared.key_type && values.type() == input.declared.type)
+      return;
+    given = describe_container(!is_one, false, keys.type()) + to_string(values.type());
+  }
+  throw Error(ErrorKind::argument,
+              format("input {} needs a {}, but got {}", quote(input.name), input.declared, given),
+              {}, {input.name});
+}
+
 void check(const Model& model, const Value& input, const Tensor& feed) {
   if (feed.type() == DType::undefined) {
     if (input.declared.is_optional) return;
@@ -115,6 +130,7 @@ void check(const Model& model, const Value& input, const Tensor& feed) {
                 format("input {} is not optional, but got nothing", quote(input.name)), {},
                 {input.name});
   }
+  if (input.declared.key_type != DType::undefined) return check_map(input, feed);
   if (!input.declared.is_sequence) return check_tensor(model, input, "", feed);
   if (feed.type() != DType::sequence || feed.shape().size() != 1) {
     throw Error(ErrorKind::argument,

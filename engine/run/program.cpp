@@ -2,6 +2,7 @@
 
 #include "engine/rewrite/passes.h"
 #include "engine/run/feeds.h"
+#include "graph/core/types.h"
 #include "kernels/core/threads.h"
 #include "shape/dim/work_limit.h"
 #include "shape/infer/input_facts.h"
@@ -9,7 +10,7 @@
 namespace onnxrun {
 
 Tensor detached(Tensor result) {
-  if (result.type() != DType::sequence) return result;
+  if (!holds_tensors(result.type())) return result;
   for (Tensor& item : result.mutable_values<Tensor>()) item = clone(item);
   return result;
 }

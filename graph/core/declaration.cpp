@@ -6,7 +6,8 @@ namespace onnxrun {
 
 std::string to_string(const Declaration& declared) {
   std::string type =
-      describe_container(declared.is_sequence, declared.is_optional) + to_string(declared.type);
+      describe_container(declared.is_sequence, declared.is_optional, declared.key_type) +
+      to_string(declared.type);
   if (!declared.shape) return type;
   std::vector<std::string> sizes;
   for (const auto& [size, name] : *declared.shape) {
@@ -15,8 +16,11 @@ std::string to_string(const Declaration& declared) {
   return format("{}[{}]", type, join(sizes, ", "));
 }
 
-std::string describe_container(bool is_sequence, bool is_optional) {
-  return format("{}{}", is_optional ? "optional " : "", is_sequence ? "sequence of " : "");
+std::string describe_container(bool is_sequence, bool is_optional, DType key_type) {
+  std::string text =
+      format("{}{}", is_optional ? "optional " : "", is_sequence ? "sequence of " : "");
+  if (key_type == DType::undefined) return text;
+  return format("{}{} from {} to ", text, is_sequence ? "maps" : "map", key_type);
 }
 
 }  // namespace onnxrun

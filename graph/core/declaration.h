@@ -28,6 +28,10 @@ struct Declaration {
   /// The type and the shape are then those of its items.
   bool is_sequence = false;
   bool is_optional = false;
+  /// Set for a map, whose values have `type`.
+  DType key_type = DType::undefined;
+
+  bool is_plain() const { return !is_sequence && !is_optional && key_type == DType::undefined; }
 
   bool operator==(const Declaration&) const = default;
 };
@@ -36,6 +40,7 @@ struct Declaration {
 std::string to_string(const Declaration& declared);
 
 /// "optional sequence of " and the like, to put before the type of a tensor.
-std::string describe_container(bool is_sequence, bool is_optional);
+std::string describe_container(bool is_sequence, bool is_optional,
+                               DType key_type = DType::undefined);
 
 }  // namespace onnxrun

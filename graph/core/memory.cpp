@@ -144,7 +144,7 @@ Tensor uninitialized_tensor(DType type, Shape shape) {
 void copy_elements(DType type, const void* from, void* to, int64_t count) {
   if (type == DType::string) {
     std::copy_n(static_cast<const std::string*>(from), count, static_cast<std::string*>(to));
-  } else if (type == DType::sequence) {
+  } else if (holds_tensors(type)) {
     std::copy_n(static_cast<const Tensor*>(from), count, static_cast<Tensor*>(to));
   } else if (count > 0) {
     std::memcpy(to, from, count * size_of(type));
@@ -162,7 +162,7 @@ bool is_sole_owner(const Tensor& tensor) { return tensor.data_.use_count() == 1;
 
 bool are_identical(const Tensor& a, const Tensor& b) {
   if (a.type() != b.type() || a.shape() != b.shape() || a.type() == DType::undefined ||
-      a.type() == DType::sequence)
+      holds_tensors(a.type()))
     return false;
   if (a.type() == DType::string)
     return std::ranges::equal(a.values<std::string>(), b.values<std::string>());

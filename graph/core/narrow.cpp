@@ -50,8 +50,10 @@ std::optional<Minifloat> minifloat(DType type) {
     case DType::float8e4m3fnuz: return {{3, 8, 0x80, 0x7f, 0x80, 0x80, true}};
     case DType::float8e5m2: return {{2, 15, 0x80, 0x7b, 0x7c, 0x7e}};
     case DType::float8e5m2fnuz: return {{2, 16, 0x80, 0x7f, 0x80, 0x80, true}};
-    // It has no NaN, and ONNX writes -0 for one.
+    // These have no NaN, and ONNX writes -0 for one.
     case DType::float4e2m1: return {{1, 1, 0x8, 0x7, 0x7, 0x8}};
+    case DType::float6e2m3: return {{3, 1, 0x20, 0x1f, 0x1f, 0x20}};
+    case DType::float6e3m2: return {{2, 3, 0x20, 0x1f, 0x1f, 0x20}};
     default: return std::nullopt;
   }
 }

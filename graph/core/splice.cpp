@@ -96,7 +96,7 @@ Tensor concatenate(std::span<const Tensor> parts, int64_t axis) {
 Tensor stack(std::span<const Tensor> parts, int64_t axis) {
   Shape shape = parts[0].shape();
   for (size_t i = 0; i < parts.size(); ++i) {
-    if (parts[i].type() == DType::undefined || parts[i].type() == DType::sequence)
+    if (parts[i].type() == DType::undefined || holds_tensors(parts[i].type()))
       throw Fault("can stack only tensors");
     if (parts[i].shape() != shape || parts[i].type() != parts[0].type())
       throw mismatch("stack", parts, i);

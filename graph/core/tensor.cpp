@@ -25,7 +25,7 @@ std::shared_ptr<const void> make_objects(int64_t count) {
 std::string to_string(DType type) { return std::string(traits(type).name); }
 
 size_t size_of(DType type) {
-  if (type == DType::sequence) return sizeof(Tensor);
+  if (holds_tensors(type)) return sizeof(Tensor);
   return type == DType::string ? sizeof(std::string) : (traits(type).bits + 7) / 8;
 }
 
@@ -34,7 +34,7 @@ Tensor::Tensor(DType type, Shape shape)
   if (type == DType::undefined) throw Error(ErrorKind::argument, "a tensor needs an element type");
   if (type == DType::string) {
     data_ = make_objects<std::string>(size_);
-  } else if (type == DType::sequence) {
+  } else if (holds_tensors(type)) {
     data_ = make_objects<Tensor>(size_);
   } else {
     data_ = allocate(bytes());
@@ -43,6 +43,20 @@ Tensor::Tensor(DType type, Shape shape)
 }
 
 Tensor Tensor::sequence(const std::vector<Tensor>& items) { return of({std::ssize(items)}, items); }
+
+Tensor Tensor::map(const Tensor& keys, const Tensor& values) {
+  if (keys.shape().size() != 1 || values.shape().empty() || values.shape().size() > 2 ||
+      values.shape().back() != keys.size() || holds_tensors(keys.type()) ||
+      holds_tensors(values.type())) {
+    throw Error(ErrorKind::argument,
+                format("a map needs a list of keys and a value for each, but got {}{} and {}{}",
+                       keys.type(), keys.shape(), values.type(), values.shape()));
+  }
+  Tensor entries(DType::map, {2});
+  entries.mutable_values<Tensor>()[0] = keys;
+  entries.mutable_values<Tensor>()[1] = values;
+  return entries;
+}
 
 Tensor Tensor::borrow(DType type, Shape shape, const void* data,
                       std::shared_ptr<const void> owner) {
@@ -61,7 +75,7 @@ Tensor Tensor::reshaped(Shape shape) const {
 }
 
 void Tensor::require_type(DType type) const {
-  if (type == type_) return;
+  if (type == type_ || (type == dtype_of<Tensor> && holds_tensors(type_))) return;
   throw Error(ErrorKind::argument, format("the tensor holds {}, not {}", type_, type));
 }
 

@@ -49,11 +49,15 @@ inline constexpr auto type_traits = std::to_array<TypeTraits>({
     {"float8e8m0", TypeFamily::other, 8, "V1"},
     {"uint2", TypeFamily::other, 2, "V1"},
     {"int2", TypeFamily::other, 2, "V1"},
+    {"float6e2m3", TypeFamily::other, 6, "V1"},
+    {"float6e3m2", TypeFamily::other, 6, "V1"},
 });
 
 inline constexpr TypeTraits sequence_traits{"sequence", TypeFamily::other, 0, ""};
+inline constexpr TypeTraits map_traits{"map", TypeFamily::other, 0, ""};
 
 constexpr const TypeTraits& traits(DType type) {
+  if (type == DType::map) return map_traits;
   return type == DType::sequence ? sequence_traits : type_traits.at(static_cast<size_t>(type));
 }
 
@@ -67,13 +71,14 @@ constexpr bool is_signed(DType type) { return traits(type).family == TypeFamily:
 constexpr bool is_integer(DType type) {
   return is_signed(type) || traits(type).family == TypeFamily::unsigned_integer;
 }
+constexpr bool holds_tensors(DType type) { return type == DType::sequence || type == DType::map; }
 /// Its elements have constructors, and cannot be copied as bytes.
-constexpr bool holds_objects(DType type) {
-  return type == DType::string || type == DType::sequence;
-}
+constexpr bool holds_objects(DType type) { return type == DType::string || holds_tensors(type); }
 
 /// A type of 8 bits or fewer that only stores: see narrow.h.
-constexpr bool is_narrow(DType type) { return type >= DType::float8e4m3fn && type <= DType::int2; }
+constexpr bool is_narrow(DType type) {
+  return type >= DType::float8e4m3fn && type <= DType::float6e3m2;
+}
 
 constexpr bool is_byte(DType type) { return type == DType::int8 || type == DType::uint8; }
 

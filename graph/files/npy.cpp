@@ -270,7 +270,8 @@ Tensor decode_npy(std::string_view bytes, DType opaque_type) {
 
 Encoded encode_npy(const Tensor& tensor) {
   if (tensor.type() == DType::undefined) refuse("cannot hold a tensor that has no type");
-  if (tensor.type() == DType::sequence) refuse("cannot hold a sequence; save its items one by one");
+  if (holds_tensors(tensor.type()))
+    refuse(format("cannot hold a {}; save its items one by one", tensor.type()));
   if (tensor.type() == DType::string) return {encode_strings(tensor)};
   return {encode_header(traits(tensor.type()).numpy, tensor.shape()),
           {static_cast<const char*>(tensor.data()), tensor.bytes()}};

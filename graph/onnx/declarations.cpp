@@ -17,6 +17,11 @@ Declaration declaration_of(const onnx::TypeProto& type) {
     Declaration item = declaration_of(type.sequence_type().elem_type());
     return std::exchange(item.is_sequence, true) || item.is_optional ? Declaration{} : item;
   }
+  if (type.has_map_type()) {
+    const DType keys = dtype_from_onnx(type.map_type().key_type());
+    const DType values = dtype_from_onnx(type.map_type().value_type().tensor_type().elem_type());
+    return keys != DType::undefined ? Declaration{.type = values, .key_type = keys} : Declaration{};
+  }
   Declaration declared{.type = dtype_from_onnx(type.tensor_type().elem_type())};
   if (!type.tensor_type().has_shape()) return declared;
   if (std::cmp_greater(type.tensor_type().shape().dim_size(), limits::rank))

@@ -24,7 +24,10 @@ namespace {
   throw Error(ErrorKind::model, message);
 }
 
-constexpr int64_t newest_ir_version = 13;
+constexpr int64_t newest_ir_version = 14;
+/// Of the domains beside the standard one.
+constexpr auto newest_versions = std::to_array<std::pair<std::string_view, int64_t>>(
+    {{"ai.onnx.ml", 5}, {"ai.onnx.preview", 1}, {"com.microsoft", 1}});
 
 using Opsets = std::map<std::string, int64_t>;
 
@@ -56,9 +59,15 @@ class Importer {
     if (opsets_.empty() && proto.ir_version() < 3) opsets_[""] = 1;
     if (opsets_.empty()) refuse_model("the model names no opset; the file may be cut short");
     warn_if_newer("IR version", proto.ir_version(), newest_ir_version);
-    int64_t opset = opsets_.contains("") ? opsets_[""] : 0;
-    for (const auto& function : proto.functions()) opset = std::max(opset, opsets_of(function)[""]);
-    warn_if_newer("opset", opset, newest_opset);
+    const auto version_of = [&](const std::string& domain) {
+      int64_t version = opsets_.contains(domain) ? opsets_[domain] : 0;
+      for (const auto& function : proto.functions())
+        version = std::max(version, opsets_of(function)[domain]);
+      return version;
+    };
+    warn_if_newer("opset", version_of(""), newest_opset);
+    for (const auto& [domain, newest] : newest_versions)
+      warn_if_newer(format("{} version", domain), version_of(std::string(domain)), newest);
     model_.metadata = metadata_of(proto);
   }
 
@@ -76,10 +85,13 @@ class Importer {
   Model import(onnx::GraphProto& proto) && {
     model_.graph = import_graph(proto);
     for (const ValueId input : model_.graph.inputs) {
-      if (model_.values[input].declared.type != DType::undefined) continue;
-      throw Error(ErrorKind::unsupported,
-                  format("input {} is not a tensor, a sequence or an optional of a known type",
-                         quote(model_.name(input))));
+      const Declaration& declared = model_.values[input].declared;
+      const bool holds_maps =
+          declared.key_type != DType::undefined && (declared.is_sequence || declared.is_optional);
+      if (declared.type != DType::undefined && !holds_maps) continue;
+      throw Error(ErrorKind::unsupported, format("input {} is not a tensor, a map, or a sequence "
+                                                 "or an optional of tensors, of a known type",
+                                                 quote(model_.name(input))));
     }
     lower(model_, [&](int32_t whole) {
       if (index_ != nullptr) index_->nodes.push_back(index_->nodes[whole]);
@@ -102,7 +114,8 @@ class Importer {
   void warn_if_newer(std::string_view what, int64_t version, int64_t newest) {
     if (version <= newest) return;
     model_.warnings.push_back(
-        format("the model has {0} {1}, and is read as if it had {2}, the newest that onnxrun knows",
+        format("the model has {} {}, and is read as if it had {}, the newest that onnxrun knows; "
+               "whatever has changed its meaning since then gives other results",
                what, version, newest));
   }
 
@@ -337,7 +350,12 @@ class Importer {
     };
     const auto list = [](const auto& field) { return std::vector(field.begin(), field.end()); };
     const auto tensor = [&](auto& message) {
-      const Tensor value = take(message, "a tensor of " + describe(node, model_), proto.name());
+      // Lowering reads all of a tensor's data, even for an outline.
+      const bool is_read = makes_outline() && node.has(Trait::compound);
+      const std::string what = "a tensor of " + describe(node, model_);
+      if (auto copy = is_read ? std::optional(message) : std::nullopt)
+        return clone(take(*copy, what, proto.name(), true));
+      const Tensor value = take(message, what, proto.name());
       // Only weights may stay in a file.
       return node.is("Constant") || makes_outline() ? value : clone(value);
     };
@@ -390,7 +408,7 @@ class Importer {
   bool makes_outline() const { return index_ != nullptr && calls_.empty(); }
 
   template <class Proto>
-  Tensor take(Proto& proto, std::string_view what, const std::string& name) {
+  Tensor take(Proto& proto, std::string_view what, const std::string& name, bool is_copy = false) {
     try {
       if constexpr (std::is_same_v<Proto, onnx::TensorProto>) {
         if (const auto raw = skipped_.find(&proto); raw != skipped_.end())
@@ -400,7 +418,8 @@ class Importer {
         if (bytes_from_sparse_ > limits::bytes_from_sparse)
           refuse_model("takes the model's sparse tensors beyond 1 GiB");
       }
-      return makes_outline() ? outline_tensor(proto, external_) : take_tensor(proto, external_);
+      return makes_outline() && !is_copy ? outline_tensor(proto, external_)
+                                         : take_tensor(proto, external_);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::memory) throw;
       throw Error(error.kind(), format("{} {} {}", what, quote(name), error.what()), {}, {name});

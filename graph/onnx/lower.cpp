@@ -63,7 +63,8 @@ class Lowering {
       return inline_call(node);
     if (node.qualified_op() == "ai.onnx.preview.FlexAttention" && !node.subgraphs.empty())
       return open_attention(node);
-    if (node.has(Trait::compound)) return lower_compound(parts_of(node));
+    if (node.has(Trait::compound) || (node.is("Gemm") && node.opset >= 29))
+      return lower_compound(parts_of(node));
     if (node.is("BatchNormalization") && node.opset < 14 && node.outputs.size() > 1)
       return drop_saved_statistics(node);
     update_attributes(node);

@@ -41,15 +41,17 @@ ValueId Parts::new_value(std::string_view what, std::optional<Tensor> constant) 
 }
 
 ValueId Parts::integers(const std::vector<int64_t>& values) {
-  return new_value("constant", Tensor::of({std::ssize(values)}, values));
+  return constant(Tensor::of({std::ssize(values)}, values));
 }
 
-ValueId Parts::integer(int64_t value) {
-  return new_value("constant", Tensor::of<int64_t>({}, {value}));
-}
+ValueId Parts::integer(int64_t value) { return constant(Tensor::of<int64_t>({}, {value})); }
 
 ValueId Parts::number(float value, ValueId like) {
-  return add("CastLike", {new_value("constant", Tensor::of<float>({}, {value})), like});
+  return add("CastLike", {constant(Tensor::of<float>({}, {value})), like});
+}
+
+ValueId Parts::cast(ValueId x, DType type) {
+  return add("Cast", {x}, {{"to", static_cast<int64_t>(type)}});
 }
 
 void Parts::give(size_t output, ValueId id) {

@@ -30,10 +30,12 @@ class Parts {
   ValueId add(std::string_view op, std::vector<ValueId> inputs, const Settings& settings = {});
 
   ValueId new_value(std::string_view what, std::optional<Tensor> constant = {});
+  ValueId constant(Tensor tensor) { return new_value("constant", std::move(tensor)); }
   ValueId integers(const std::vector<int64_t>& values);
   ValueId integer(int64_t value);
   /// A scalar of the type of `like`.
   ValueId number(float value, ValueId like);
+  ValueId cast(ValueId x, DType type);
 
   /// Makes the value an output of the whole, if that has one at this position.
   void give(size_t output, ValueId id);

@@ -121,7 +121,9 @@ Tensor unpack(const Claim& claim, const Stored& stored) {
   Tensor tensor = uninitialized_tensor(claim.type, claim.shape);
   auto* unpacked = static_cast<uint8_t*>(tensor.mutable_data());
   for (int64_t i = 0; i < claim.count; ++i) {
-    unpacked[i] = (bytes[i * bits / 8] >> (i * bits % 8)) & ((1 << bits) - 1);
+    // Six bits may lie across two bytes.
+    const int pair = bytes[i * bits / 8] | (bytes[(((i + 1) * bits) - 1) / 8] << 8);
+    unpacked[i] = (pair >> (i * bits % 8)) & ((1 << bits) - 1);
   }
   return tensor;
 }
@@ -160,6 +162,11 @@ Tensor take_tensor(onnx::TensorProto& proto, ExternalData& external) {
     const auto memory = allocate(claim.stored_bytes());
     file->read(offset, {memory.get(), claim.stored_bytes()});
     return unpack(claim, memory);
+  }
+  if (traits(claim.type).bits == 6 && proto.raw_data().empty()) {
+    // Unlike the other narrow types, these are packed in raw data alone.
+    const Stored codes = read_typed_field(proto, Claim(onnx::TensorProto::UINT8, proto.dims()));
+    return Tensor::borrow(claim.type, claim.shape, codes.get(), codes);
   }
   return unpack(claim,
                 proto.raw_data().empty() ? read_typed_field(proto, claim) : take_raw(proto, claim));

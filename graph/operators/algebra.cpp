@@ -6,6 +6,7 @@ std::vector<Schema> algebra_schemas() {
   return {
       {"Det", "X"},
       {"Einsum", "input...", {"equation"}},
+      {"com.microsoft.Inverse", "X"},
   };
 }
 

@@ -1,4 +1,4 @@
-// Those of ONNX Runtime's own operators that graph/onnx/compound.cpp replaces with others.
+// The operators that graph/onnx/compound.cpp and contrib.cpp replace with others.
 #include "graph/operators/families.h"
 
 namespace onnxrun::schemas {
@@ -16,10 +16,16 @@ std::vector<Schema> compound_schemas() {
   constexpr std::string_view binary =
       "A A_scale A_zero_point? B B_scale B_zero_point? C_scale C_zero_point?";
   std::vector<Schema> all = {
+      {"Affine", "X", {real("alpha", 1), real("beta", 0)}},
+      {"Crop", "input", {"border", "scale"}},
+      since(29, {"GeGLU", "A B", {choice("approximate", {"none", "tanh"})}}),
+      {"ImageScaler", "input", {"bias", real("scale", 1)}},
+      since(28, {"SwiGLU", "A B", {real("alpha", 1)}}),
       {"SimplifiedLayerNormalization", "X scale", {}, any_attribute},
       {"com.microsoft.Attention", "input weights bias? mask_index? past? attention_bias?",
        with(attention, {"qkv_hidden_sizes", "rotary_embedding_dim"})},
       {"com.microsoft.BiasGelu", "A B"},
+      {"com.microsoft.CDist", "A B", {choice("metric", {"sqeuclidean", "euclidean"})}},
       {"com.microsoft.DequantizeLinear", "x scale zero_point?", {"axis"}},
       {"com.microsoft.DynamicQuantizeLSTM",
        "X W R B? sequence_lens? initial_h? initial_c? P? W_scale W_zero_point R_scale R_zero_point",
@@ -36,7 +42,16 @@ std::vector<Schema> compound_schemas() {
        "A B C?",
        {named_activation, "activation_alpha", "activation_beta", "activation_gamma", "alpha",
         "beta", "transA", "transB"}},
+      {"com.microsoft.GatedRMSNorm",
+       "X scale gate",
+       {choice("activation", {"silu", "swish", "sigmoid"}), real("epsilon", 1e-5F)}},
       {"com.microsoft.Gelu", "X"},
+      {"com.microsoft.GridSample", "X grid", {"align_corners", "mode", "padding_mode"}},
+      {"com.microsoft.LinearAttentionGate", "a dt_bias decay_scale b?"},
+      {"com.microsoft.MRotaryEmbedding",
+       "input position_ids cos_cache sin_cache",
+       {"interleaved", flag("is_packed_batching"), integer("mrope_layout", 0), "mrope_section",
+        "num_heads", "rotary_embedding_dim", real("scale", 1)}},
       {"com.microsoft.QAttention",
        "input weight bias input_scale weight_scale mask_index? input_zero_point? "
        "weight_zero_point? past?",
@@ -67,6 +82,7 @@ std::vector<Schema> compound_schemas() {
       {"com.microsoft.SimplifiedLayerNormalization", "X scale", {}, any_attribute},
       {"com.microsoft.SkipLayerNormalization", "input skip gamma beta? bias?", {epsilon}},
       {"com.microsoft.SkipSimplifiedLayerNormalization", "input skip gamma bias?", {epsilon}},
+      {"com.microsoft.Trilu", "X k?", {"upper"}},
   };
   for (Schema& schema : all) schema.traits = schema.traits | compound;
   return all;

@@ -5,7 +5,7 @@ namespace onnxrun::schemas {
 std::vector<Schema> index_schemas() {
   using enum Trait;
   const AttributeSchema reduction =
-      choice("reduction", {"none", "add", "mul", "min", "max"}).since(16);
+      choice("reduction", {"none", "add", "mul", "min", "max", "mean"}).since(16);
   return {
       {"Gather", "data indices", {integer("axis", 0)}, moves},
       {"GatherElements", "data indices", {integer("axis", 0)}, moves},

@@ -10,6 +10,7 @@ std::vector<Schema> matmul_schemas() {
        {real("alpha", 1), real("beta", 1), plain("broadcast").before(7), flag("transA"),
         flag("transB")},
        widens | takes_activations | takes_residuals},
+      {"GroupedMatMul", "input weights group_indices bias?", {flag("transB")}},
       {"MatMul", "A B", {}, widens | takes_activations | takes_residuals},
       {"com.microsoft.FusedMatMul",
        "A B",

@@ -23,7 +23,7 @@ std::vector<Schema> movement_schemas() {
        moves | stays_wide},
       // A Slice that reads its starts and ends as it runs.
       {"onnxrun.MovingSlice", "data starts ends $axes? $steps?", {}, moves},
-      {"SpaceToDepth", "input", {"blocksize"}, moves},
+      {"SpaceToDepth", "input", {"blocksize", choice("mode", {"DCR", "CRD"}).since(28)}, moves},
       {"Split",
        "input $split?",
        {integer("axis", 0), plain("num_outputs").since(18), plain("split").before(13),

@@ -25,7 +25,7 @@ std::vector<Schema> normalization_schemas() {
       {"LayerNormalization", "X scale B?", over_rows, any_attribute | widens},
       {"LpNormalization", "input", {integer("axis", -1), integer("p", 2)}},
       {"LRN", "X", {real("alpha", 1e-4F), real("beta", 0.75F), real("bias", 1), "size"}},
-      {"MeanVarianceNormalization", "X", {"axes"}},
+      {"MeanVarianceNormalization", "X", {"axes", real("epsilon", 1e-9F).since(29)}},
       {"RMSNormalization", "X scale", over_rows, widens},
       // An InstanceNormalization, or with num_groups a GroupNormalization, that is given the mean
       // and the variance of each channel as [2, N * C].

@@ -51,6 +51,8 @@ struct Unary {
     bitwise_not,
     celu,
     cosh,
+    expm1,
+    log1p,
     shrink,  ///< With threshold alpha and bias beta.
     sinh,
     tan,

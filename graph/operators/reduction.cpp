@@ -19,6 +19,7 @@ std::vector<Schema> reduction_schemas() {
       {"CumSum", "x $axis", {flag("exclusive"), flag("reverse")}},
       {"GlobalAveragePool", "X", {}, widens},
       {"GlobalMaxPool", "X"},
+      {"LogCumSumExp", "X", {integer("axis", 0)}},
       {"ReduceL1", "data $axes?", axes_as_input_since(18)},
       {"ReduceL2", "data $axes?", axes_as_input_since(18)},
       {"ReduceLogSum", "data $axes?", axes_as_input_since(18)},

@@ -49,6 +49,7 @@ Registry::Registry() {
                              attention_schemas,
                              blocks_schemas,
                              cast_schemas,
+                             classical_schemas,
                              compound_schemas,
                              contrib_attention_schemas,
                              control_flow_schemas,
@@ -59,6 +60,7 @@ Registry::Registry() {
                              matmul_schemas,
                              movement_schemas,
                              normalization_schemas,
+                             packing_schemas,
                              pooling_schemas,
                              quantization_schemas,
                              quantized_product_schemas,
@@ -109,8 +111,9 @@ Schema::Schema(std::string_view qualified_op, std::string_view signature,
     added.is_optional = strip(word, "?");
     added.decides_sizes = word.starts_with('$');
     if (word.starts_with('@')) added.takes = InputSchema::Takes::sequence;
+    if (word.starts_with('%')) added.takes = InputSchema::Takes::map;
     if (word.starts_with('*')) added.takes = InputSchema::Takes::anything;
-    added.name = word.substr(word.find_first_not_of("$@*"));
+    added.name = word.substr(word.find_first_not_of("$@%*"));
   }
 }
 
@@ -151,9 +154,10 @@ void Schema::check_attribute(std::string_view attribute_name, int64_t opset) con
     if (each.name == attribute_name) of_other_opset = &each;
     if (each.holds_in(opset)) allowed.emplace_back(each.name);
   }
+  // Both ONNX and ONNX Runtime add attributes to old versions, so the file may well be right.
   if (of_other_opset == nullptr)
-    throw Fault::malformed(format("takes no attribute {}; {}", quote(attribute_name),
-                                  suggest(attribute_name, allowed)));
+    throw Fault::unsupported(format("takes no attribute {}; {}", quote(attribute_name),
+                                    suggest(attribute_name, allowed)));
   throw Fault::malformed(format(
       "takes the attribute {} only {}, but the model has opset {}; a model's opset changes by "
       "exporting it again, not by editing the number, but `onnxrun repair` may mend it",

@@ -12,7 +12,7 @@
 namespace onnxrun {
 
 /// The latest version of the standard operators whose meanings are known.
-inline constexpr int64_t newest_opset = 27;
+inline constexpr int64_t newest_opset = 29;
 
 /// The domain of the operators that only lowering and rewrites make. A file cannot use them.
 inline constexpr std::string_view internal_domain = "onnxrun";
@@ -49,7 +49,7 @@ constexpr Trait operator|(Trait a, Trait b) {
 }
 
 struct InputSchema {
-  enum class Takes { tensor, sequence, anything };
+  enum class Takes { tensor, sequence, map, anything };
 
   std::string_view name;
   bool is_optional = false;
@@ -82,7 +82,7 @@ struct AttributeSchema {
 
 struct Schema {
   /// `signature` names the inputs, as in "data $axes?". `$` marks one whose values decide sizes,
-  /// `@` a sequence, `*` one that may be a tensor, a sequence or an empty optional, `?` one that
+  /// `@` a sequence, `%` a map, `*` one that may be any of those or an empty optional, `?` one that
   /// may be left out, and `...` a last one that repeats.
   Schema(std::string_view qualified_op, std::string_view signature,
          std::vector<AttributeSchema> declared = {}, Trait marks = Trait::none);

@@ -34,6 +34,9 @@ struct Signature {
 /// The newest form of an operator comes first.
 constexpr auto signatures = std::to_array<Signature>({
     {"TTUVTUL", {1, "Attention"}},
+    {"TI", {29, "GatherND"}},
+    {"TIT", {29, "ScatterND"}},
+    {"TTIT", {1, "GroupedMatMul"}},
     {"TUUV", {15, "BatchNormalization"}},
     {"TTTU", {14, "BatchNormalization"}},
     {"TUT", {19, "DequantizeLinear"}},
@@ -52,7 +55,7 @@ constexpr auto signatures = std::to_array<Signature>({
      {1,
       "AffineGrid Col2Im Expand GatherND MaxUnpool ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp "
       "ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Reshape ReverseSequence "
-      "Split Squeeze Tile TopK Trilu Unsqueeze"}},
+      "Split Squeeze Tile TopK Trilu Unpack Unsqueeze"}},
     {"TI",
      {1,
       "CenterCropPad CumProd CumSum Gather GatherElements SequenceAt SequenceErase Slice "
@@ -111,7 +114,9 @@ int64_t first_opset_of(std::string_view op) {
        {23, "Attention RMSNormalization RotaryEmbedding"},
        {24, "Swish TensorScatter"},
        {26, "BitCast CumProd"},
-       {27, "CausalConvWithState LinearAttention"}},
+       {27, "CausalConvWithState LinearAttention"},
+       {28, "SwiGLU"},
+       {29, "DequantizePacked Expm1 GeGLU GroupedMatMul Log1p LogCumSumExp Pack Unpack"}},
       op);
 }
 
@@ -136,6 +141,7 @@ int64_t first_opset_of_input(std::string_view op, size_t input) {
 
 int64_t first_opset_of_type(std::string_view op, DType type) {
   if (op == "Equal") return is_floating(type) || is_byte(type) ? 11 : 1;
+  if (op == "BitShift") return is_signed(type) ? 28 : 1;
   if (type == DType::boolean)
     return opset_in({{9, "Flatten"}, {13, "Pad"}, {20, "ReduceMax ReduceMin"}}, op);
   if (!is_integer(type)) return 1;

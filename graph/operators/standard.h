@@ -1,5 +1,5 @@
 // What ONNX demands of a node, where onnxrun itself is more lenient. Only `check` and `repair` ask.
-// libonnx knows this too, but would add a quarter to the lean wheel. A test holds the two together.
+// libonnx knows this too, but would add a quarter to the lean wheel. A test holds it against onnx.
 #pragma once
 
 #include <onnxrun/dtype.h>

@@ -16,6 +16,10 @@ std::vector<Schema> text_schemas() {
        {"max_gram_length", "max_skip_count", "min_gram_length",
         choice("mode", {"TF", "IDF", "TFIDF"}), "ngram_counts", "ngram_indexes", "pool_int64s",
         "pool_strings", "weights"}},
+      {"com.microsoft.MurmurHash3", "X", {flag("positive", true), integer("seed", 0)}},
+      {"com.microsoft.Tokenizer",
+       "X",
+       {"mark", "mincharnum", "pad_value", "separators", "tokenexp"}},
   };
 }
 

@@ -42,6 +42,7 @@ double evaluate(const Unary& function, double x) {
     case Kind::elu: return b * (x > 0 ? x : a * std::expm1(x));
     case Kind::erf: return std::erf(x);
     case Kind::exp: return std::exp(x);
+    case Kind::expm1: return std::expm1(x);
     case Kind::floor: return std::floor(x);
     case Kind::gelu: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
     case Kind::gelu_tanh:
@@ -50,6 +51,7 @@ double evaluate(const Unary& function, double x) {
     case Kind::hard_swish: return x * clamp((x / 6) + 0.5, 0, 1);
     case Kind::leaky_relu: return x < 0 ? a * x : x;
     case Kind::log: return std::log(x);
+    case Kind::log1p: return std::log1p(x);
     case Kind::mish: return x * std::tanh(softplus(x));
     case Kind::negate: return -x;
     case Kind::reciprocal: return 1 / x;
@@ -147,6 +149,7 @@ T remainder_of(T a, T b) {
 template <class T>
 T modulo_of(T a, T b) {
   const T rest = remainder_of(a, b);
+  if (std::is_floating_point_v<T> && rest == 0) return static_cast<T>(std::copysign(0, b));
   return rest != 0 && (rest > 0) != (b > 0) ? rest + b : rest;
 }
 
@@ -170,7 +173,7 @@ ChunkFunction integer_function(Binary function) {
     case Binary::bitwise_xor: return each_pair<T>([](T a, T b) { return a ^ b; });
     case Binary::shift_left:
       return each_pair<T>([=](T a, T b) { return fits(b) ? wrapping(a) << b : 0; });
-    default: return each_pair<T>([=](T a, T b) { return fits(b) ? a >> b : 0; });
+    default: return each_pair<T>([=](T a, T b) { return fits(b) ? a >> b : a >> 63 >> 1; });
   }
 }
 

@@ -26,6 +26,14 @@ Operand with_dense_rows(Routine& routine, const Operand& x) {
 
 }  // namespace
 
+void add_counting(Routine& routine, const Operand& given, const Operand& positions) {
+  routine.add("loop", [=, first = routine.read_as(given, DType::int64).place](const Call& call) {
+    for (int64_t i = 0; i < positions.size(); ++i)
+      call.at<uint64_t>(positions.place)[i] =
+          *call.at<uint64_t>(first) + (i % positions.shape.back());
+  });
+}
+
 void add_rotation(Routine& routine, const Operand& x, const Rotary& rotary, const Operand& y) {
   const Shape tokens = {x.shape[0], x.shape[2]};
   const auto table = [&](const Operand& given) {

@@ -21,6 +21,9 @@ struct Rotary {
   bool is_interleaved;
 };
 
+/// Each row of `positions` counts up from the first element of `given`.
+void add_counting(Routine& routine, const Operand& given, const Operand& positions);
+
 /// `x` and `y` are [batch, heads, time, size].
 void add_rotation(Routine& routine, const Operand& x, const Rotary& rotary, const Operand& y);
 

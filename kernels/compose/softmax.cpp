@@ -17,10 +17,13 @@ void normalize(const float* x, float* y, int64_t count, SoftmaxForm form) {
 }
 
 void normalize(const double* x, double* y, int64_t count, SoftmaxForm form) {
-  const double largest = *std::max_element(x, x + count);
-  double sum = 0;
-  for (int64_t i = 0; i < count; ++i) sum += std::exp(x[i] - largest);
-  const double logarithm = std::log(sum);
+  const double* top = std::max_element(x, x + count);
+  const double largest = *top;
+  // The largest term is 1, next to which the others would lose their digits.
+  double rest = 0;
+  for (int64_t i = 0; i < count; ++i) rest += std::exp(x[i] - largest) - (x + i == top ? 1 : 0);
+  const double sum = 1 + rest;
+  const double logarithm = std::log1p(rest);
   for (int64_t i = 0; i < count; ++i)
     y[i] = form == SoftmaxForm::plain ? std::exp(x[i] - largest) / sum : x[i] - largest - logarithm;
 }

@@ -25,7 +25,19 @@ class PackedInput : public Implementation {
   BindPacked bind_;
 };
 
+class PlainFunction : public Implementation {
+ public:
+  explicit PlainFunction(Binder bind) : bind_(std::move(bind)) {}
+
+  void bind(const BindContext& node, Routine& routine) const override { bind_(node, routine); }
+
+ private:
+  Binder bind_;
+};
+
 }  // namespace
+
+Prepared implementation_of(Binder bind) { return std::make_shared<PlainFunction>(std::move(bind)); }
 
 Place add_packing(Routine& routine, const Packing& packing, const Place& from) {
   const Place to = routine.temporary(DType::uint8, {packing.bytes}).place;

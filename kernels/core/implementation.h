@@ -57,6 +57,11 @@ class Implementation {
 
 using Prepared = std::shared_ptr<Implementation>;
 
+using Binder = std::function<void(const BindContext&, Routine&)>;
+
+/// An implementation that is no more than a function, and the tables that it has captured.
+Prepared implementation_of(Binder bind);
+
 /// An implementation that is no more than one packed input, and a function that is told its place.
 Prepared with_packed_input(const PrepareContext& node, size_t input, Packing packing,
                            std::function<void(const BindContext&, Routine&, const Place&)> bind);

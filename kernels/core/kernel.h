@@ -51,4 +51,17 @@ inline Kernel object_kernel(std::string_view op, Bind bind) {
   return {.op = op, .bind = bind, .allocates = true, .takes_objects = true};
 }
 
+/// A kernel that may be given strings, and builds a table or a regular expression when its model is
+/// loaded. If that fails, it fails again when the node is bound.
+template <Binder (*build)(const PrepareContext&)>
+Kernel table_kernel(std::string_view op, bool allocates = false) {
+  return {
+      .op = op,
+      .bind = [](const BindContext& node, Routine& routine) { build({node, {}})(node, routine); },
+      .allocates = allocates,
+      .takes_objects = true,
+      .implementations = {
+          [](const PrepareContext& node) { return implementation_of(build(node)); }}};
+}
+
 }  // namespace onnxrun

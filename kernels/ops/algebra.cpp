@@ -1,4 +1,4 @@
-// Einsum and Det.
+// Einsum, Det and Inverse.
 #include <algorithm>
 #include <cmath>
 
@@ -162,12 +162,52 @@ void det(const BindContext& node, Routine& routine) {
   });
 }
 
+/// By Gauss-Jordan elimination with partial pivoting. Each row has the matrix and then the
+/// identity.
+void eliminate(double* rows, int64_t side) {
+  const int64_t width = 2 * side;
+  double* const end = rows + (side * width);
+  for (int64_t k = 0; k < side; ++k) {
+    double* pivot = rows + (k * width);
+    double* best = pivot;
+    for (double* row = pivot; row != end; row += width) {
+      if (std::abs(row[k]) > std::abs(best[k])) best = row;
+    }
+    if (best != pivot) std::swap_ranges(pivot, pivot + width, best);
+    std::transform(pivot, pivot + width, pivot, [by = pivot[k]](double x) { return x / by; });
+    for (double* row = rows; row != end; row += width) {
+      if (row != pivot) accumulate_scaled(pivot + k, -row[k], row + k, width - k);
+    }
+  }
+}
+
+void inverse(const BindContext& node, Routine& routine) {
+  Shape shape = node.in(0).shape;
+  const int64_t side = std::exchange(shape.back(), 2 * shape.back());
+  const Operand work = routine.temporary(DType::float64, shape);
+  const Operand result = work.sliced(shape.size() - 1, side, side);
+  routine.copy(node.in(0), work.sliced(shape.size() - 1, 0, side));
+  routine.copy(routine.scalar(work.type, 0), result);
+  routine.add("loop", [=](const Call& call) {
+    parallel_for(work.size(0, work.rank() - 2), side * side * side,
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t i = begin; i < end; ++i) {
+                     double* rows = call.at<double>(work.place) + (i * 2 * side * side);
+                     for (int64_t k = 0; k < side; ++k) rows[(k * 2 * side) + side + k] = 1;
+                     eliminate(rows, side);
+                   }
+                 });
+  });
+  routine.copy(result, node.out());
+}
+
 }  // namespace
 
 std::vector<Kernel> algebra_kernels() {
   return {
       {"Det", det, LayoutPolicy::any_input},
       {"Einsum", einsum, LayoutPolicy::any_input},
+      {"com.microsoft.Inverse", inverse, LayoutPolicy::any_input},
   };
 }
 

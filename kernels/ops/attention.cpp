@@ -77,13 +77,18 @@ void attention(const BindContext& node, Routine& routine) {
   if (node.has_input(6))
     attention.lengths =
         routine.read_as(node.in(6), DType::int64).reshaped({node.in(6).size(), 1, 1, 1, 1});
-  if (node.attributes().flag("is_causal")) {
-    attention.causal_offsets =
-        attention.lengths && !node.has_input(4)
-            ? first_positions(routine, *attention.lengths, heads.queries.number())
-            : routine.scalar(DType::int64,
-                             static_cast<double>(keys.shape[2] - heads.keys.number()));
-  }
+  const auto reach = [&](std::string_view side) {
+    const auto* size = node.attributes().find<int64_t>(side);
+    return size != nullptr ? *size : -1;
+  };
+  const int64_t left = reach("left_window_size");
+  const int64_t right = reach("right_window_size");
+  const Operand offsets =
+      attention.lengths && !node.has_input(4)
+          ? first_positions(routine, *attention.lengths, heads.queries.number())
+          : routine.scalar(DType::int64, static_cast<double>(keys.shape[2] - heads.keys.number()));
+  if (node.attributes().flag("is_causal")) attention.causal_offsets = offsets;
+  if (left >= 0 || right >= 0) add_sliding_window(routine, attention, offsets, left, right);
   if (node.has_output(3)) {
     const int64_t mode =
         node.has_output(3) ? node.attributes().integer("qk_matmul_output_mode") : 0;

@@ -1,4 +1,7 @@
 // Operators whose weights have a few bits each, and a scale for each block.
+#include <array>
+#include <bit>
+
 #include "graph/core/memory.h"
 #include "graph/core/types.h"
 #include "kernels/compose/arithmetic.h"
@@ -77,6 +80,46 @@ void dequantizing_matmul(const BindContext& node, Routine& routine) {
     return add_product(
         routine, {x, dequantized(node, routine, block_matrix(node)), y, node.optional(5)}, &node);
   });
+}
+
+/// The levels of bitsandbytes: a float of four bits, and quantiles of the normal distribution.
+constexpr std::array<std::array<float, 16>, 2> bnb_levels = {{
+    {0, 1.F / 192, 2.F / 3, 1, 1.F / 3, 0.5F, 1.F / 6, 0.25F, 0, -1.F / 192, -2.F / 3, -1, -1.F / 3,
+     -0.5F, -1.F / 6, -0.25F},
+    {-1, -0.6961928F, -0.52507305F, -0.3949175F, -0.28444138F, -0.18477343F, -0.091050036F, 0,
+     0.0795803F, 0.1609302F, 0.2461123F, 0.33791524F, 0.44070983F, 0.562617F, 0.72295684F, 1},
+}};
+
+/// Its blocks run across the columns, and a byte has its first code in the high bits. A few columns
+/// at a time become floats, and are used while they are cached.
+void bnb_matmul(const BindContext& node, Routine& routine) {
+  constexpr int64_t floats_at_a_time = 1 << 18;
+  const int64_t depth = node.attributes().integer("K");
+  const int64_t columns = node.attributes().integer("N");
+  const int64_t rows = node.out().size() / columns;
+  const int64_t step = std::min(columns, round_up(divide_up(floats_at_a_time, depth), 64));
+  const Operand x = routine.read_as(node.in(0), float32).reshaped({rows, depth});
+  const Operand weights = routine.temporary(float32, {step, depth});
+  const Operand part = routine.temporary(float32, {rows, step});
+  const Place codes = node.in(1).place;
+  const Place scales = routine.read_as(node.in(2), float32).place;
+  const auto& levels = bnb_levels.at(node.attributes().integer("quant_type"));
+  const int shift = std::countr_zero<uint64_t>(node.attributes().integer("block_size"));
+  for (int64_t first = 0; first < columns; first += step) {
+    const int64_t count = std::min(step, columns - first);
+    routine.add("dequantizing", [=](const Call& call) {
+      parallel_for(count * depth, 1, [&](int64_t begin, int64_t end) {
+        const uint8_t* from = call.at<uint8_t>(codes);
+        const float* factors = call.at<float>(scales);
+        float* to = call.at<float>(weights.place) + begin;
+        for (int64_t i = (first * depth) + begin; i < (first * depth) + end; ++i)
+          *to++ = levels[(from[i >> 1] >> (~i & 1) * 4) & 15] * factors[i >> shift];
+      });
+    });
+    const Operand y = Operand::dense(float32, {rows, count}, {}, part.place);
+    add_matmul(routine, x, weights.sliced(0, 0, count).permuted({1, 0}), y);
+    routine.copy(y, node.out().reshaped({rows, columns}).sliced(1, first, count));
+  }
 }
 
 class BlockMatMul : public Implementation {
@@ -184,6 +227,7 @@ std::vector<Kernel> blocks_kernels() {
       choice_of(
           "com.microsoft.GatherBlockQuantized", LayoutPolicy::row_major, {packed_table},
           [](const BindContext& node, Routine& routine) { gather_blocks(node, routine, {}); }),
+      {"com.microsoft.MatMulBnb4", bnb_matmul},
       choice_of("com.microsoft.MatMulNBits", LayoutPolicy::any_input, {BlockMatMul::prepare},
                 dequantizing_matmul),
   };

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "kernels/compose/arithmetic.h"
+
 namespace onnxrun {
 
 Operand by_head(const Operand& x, int64_t heads) {
@@ -35,6 +37,38 @@ Attention attention_of(const BindContext& node, const Heads& heads, const Operan
           .y = grouped(by_head(node.out(), heads.query_heads.number()), groups),
           .scale = scale_of(node, heads),
           .cap = cap != nullptr ? *cap : 0};
+}
+
+void add_to_mask(Routine& routine, Attention& attention, const Operand& term) {
+  Operand next = grouped(term, attention.k.shape[1]);
+  if (!attention.mask) return static_cast<void>(attention.mask = next);
+  Shape shape = next.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) shape[axis] = attention.mask->shape[axis];
+  }
+  const Operand sum = routine.temporary(compute_type(attention.y.type), shape);
+  add_binary(routine, Binary::add, routine.read_as(*attention.mask, sum.type), next, sum);
+  attention.mask = sum;
+}
+
+void add_sliding_window(Routine& routine, Attention& attention, const Operand& offsets,
+                        int64_t left, int64_t right) {
+  const int64_t queries = attention.y.shape[3];
+  const int64_t keys = std::min(attention.most_keys, attention.v.shape[3]);
+  const Operand mask = routine.temporary(DType::float32, {offsets.size(), 1, queries, keys});
+  routine.add("loop", [=](const Call& call) {
+    auto* to = call.at<float>(mask.place);
+    for (int64_t row = 0; row < mask.size(0, 3); ++row) {
+      const int64_t position = call.at<int64_t>(offsets.place)[row / queries] + (row % queries);
+      for (int64_t key = 0; key < keys; ++key) {
+        const bool is_hidden =
+            (left >= 0 && position - key > left) || (right >= 0 && key - position > right);
+        *to++ = is_hidden ? -INFINITY : 0;
+      }
+    }
+  });
+  add_to_mask(routine, attention, mask);
+  attention.zeroing = Attention::Zeroing::fully_masked;
 }
 
 Operand with_past(const BindContext& node, Routine& routine, const Operand& fresh, size_t past,

@@ -21,6 +21,14 @@ double scale_of(const BindContext& node, const Heads& heads);
 Attention attention_of(const BindContext& node, const Heads& heads, const Operand& q,
                        const Operand& k, const Operand& v);
 
+/// Adds a term of [batch, heads, queries, keys], or one that broadcasts to that, to the mask.
+void add_to_mask(Routine& routine, Attention& attention, const Operand& term);
+
+/// Hides the keys that lie more than `left` before a query or `right` after it. -1 is no limit.
+/// `offsets` is the int64 position of the first query, for each sample or for all.
+void add_sliding_window(Routine& routine, Attention& attention, const Operand& offsets,
+                        int64_t left, int64_t right);
+
 /// `fresh` behind input `past`, which is output `present` too. The node may have neither.
 Operand with_past(const BindContext& node, Routine& routine, const Operand& fresh, size_t past,
                   size_t present);

@@ -1,6 +1,7 @@
 // Operators that read or write at indices.
 #include <array>
 
+#include "graph/core/types.h"
 #include "kernels/compose/arithmetic.h"
 #include "kernels/compose/indices.h"
 #include "kernels/core/threads.h"
@@ -73,9 +74,10 @@ class Updater {
     if (node.attributes().has("reduction") && node.attributes().text("reduction") != "none") {
       const std::string_view name = node.attributes().text("reduction");
       const Binary extreme = name == "min" ? Binary::minimum : Binary::maximum;
-      type_ = compute_type(type_);
+      averages_ = name == "mean";
+      type_ = averages_ && is_floating(type_) ? DType::float64 : compute_type(type_);
       const Binary function =
-          name == "add" ? Binary::add : (name == "mul" ? Binary::multiply : extreme);
+          name == "add" || averages_ ? Binary::add : (name == "mul" ? Binary::multiply : extreme);
       combine_ = binary_function(function, type_);
       adds_floats_ = function == Binary::add && type_ == DType::float32;
     }
@@ -84,10 +86,23 @@ class Updater {
   }
 
   void write(const BindContext& node, Routine& routine,
-             const std::function<void(const Operand&)>& update) const {
+             const std::function<void(const Updater&, const Operand&)>& update) const {
     routine.write_as(node.out(), type_, {}, [&](const Operand& y) {
       routine.copy(node.in(0), y);
-      update(y);
+      update(*this, y);
+      if (!averages_) return;
+      const Operand one = routine.scalar(type_, 1);
+      const Operand counts = routine.temporary(type_, y.shape);
+      Updater counter = *this;
+      counter.updates_ = routine.read_as(one.broadcast_to(node.in(2).shape), type_).place;
+      routine.copy(one, counts);
+      update(counter, counts);
+      if (!is_floating(type_)) {  // Integers round down.
+        const Operand rest = routine.temporary(type_, y.shape);
+        add_binary(routine, Binary::modulo, y, counts, rest);
+        add_binary(routine, Binary::subtract, y, rest, y);
+      }
+      add_binary(routine, Binary::divide, y, counts, y);
     });
   }
 
@@ -117,12 +132,12 @@ class Updater {
   size_t width_;
   ChunkFunction combine_;
   bool adds_floats_ = false;
+  bool averages_ = false;
   Place updates_;
 };
 
 void scatter_elements(const BindContext& node, Routine& routine) {
-  const Updater updater(node, routine);
-  updater.write(node, routine, [&](const Operand& y) {
+  Updater(node, routine).write(node, routine, [&](const Updater& updater, const Operand& y) {
     routine.add("scatter", [=, indices = ElementIndices(node, routine, y)](const Call& call) {
       updater.visit(call, y.place, [&](const auto& apply) {
         indices.for_each(call, [apply](int64_t i, int64_t offset) { apply(i, offset, 1); });
@@ -133,8 +148,7 @@ void scatter_elements(const BindContext& node, Routine& routine) {
 
 void scatter_nd(const BindContext& node, Routine& routine) {
   const Slices slices = checked_slices(node, routine);
-  const Updater updater(node, routine);
-  updater.write(node, routine, [&](const Operand& y) {
+  Updater(node, routine).write(node, routine, [&](const Updater& updater, const Operand& y) {
     // In order, since indices may repeat.
     routine.add("scatter", [=](const Call& call) {
       updater.visit(call, y.place, [&](const auto& apply) {

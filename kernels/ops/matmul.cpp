@@ -1,6 +1,10 @@
 #include "kernels/ops/matmul.h"
 
+#include <map>
+
+#include "graph/core/memory.h"
 #include "kernels/compose/arithmetic.h"
+#include "kernels/compose/indices.h"
 #include "kernels/native/gathered_product.h"
 #include "kernels/native/int16_choice.h"
 #include "kernels/native/product.h"
@@ -62,6 +66,50 @@ void gathered_matmul(const BindContext& node, Routine& routine) {
   add_gathered_product(routine, node.in(0), node.in(1), node.in(2), node.out());
 }
 
+/// How many rows each group gets depends on data, so its product is bound in the run.
+void grouped_matmul(const BindContext& node, Routine& routine) {
+  const DType type = compute_type(node.type(0));
+  const Operand x = routine.read_as(node.in(0), type);
+  const Operand weights =
+      node.attributes().flag("transB") ? node.in(1).permuted({0, 2, 1}) : node.in(1);
+  const Operand groups = routine.read_as(node.in(2), DType::int64);
+  const std::optional<Operand> bias = node.optional(3);
+  routine.write_as(node.out(), type, {}, [&](const Operand& y) {
+    routine.add("grouped", [=](const Call& call) {
+      std::map<int64_t, Shape> members;
+      for (int64_t i = 0; i < groups.size(); ++i) {
+        const int64_t group = call.at<int64_t>(groups.place)[i];
+        if (group < 0 || group >= weights.shape[0])
+          throw Fault::in_data(format("got the group {}, but has {}", group, weights.shape[0]), 2);
+        members[group].push_back(i);
+      }
+      for (const auto& [group, slots] : members) {
+        const auto own = [&](Operand all) {
+          all.place = {.address = call.at(all.place)};
+          return all.sliced(0, group, 1);
+        };
+        Shape rows = slots;
+        for (int64_t& row : rows) row /= groups.shape[1];
+        Routine product;
+        const Operand a = product.temporary(type, {1, std::ssize(rows), x.shape[1]});
+        const Operand result = product.temporary(type, {1, std::ssize(rows), y.shape[2]});
+        add_matmul(product, a, own(weights), result);
+        if (bias) add_binary(product, Binary::add, result, own(*bias), result);
+
+        const std::shared_ptr<std::byte> scratch = allocate(product.scratch_bytes());
+        const Call inner{.scratch = scratch.get()};
+        const auto width = static_cast<int64_t>(size_of(type));
+        copy_rows(call.at(x.place), rows, x.shape[1] * width, inner.at(a.place));
+        product.run(inner);
+        const int64_t bytes = y.shape[2] * width;
+        for (int64_t i = 0; i < std::ssize(slots); ++i)
+          copy_bytes(inner.at(result.place) + (i * bytes), call.at(y.place) + (slots[i] * bytes),
+                     bytes);
+      }
+    });
+  });
+}
+
 }  // namespace
 
 void bind_matmul(const BindContext& node, Routine& routine, const Multiply& multiply) {
@@ -110,6 +158,7 @@ void bind_scaled_matmul(const BindContext& node, Routine& routine, const Multipl
 std::vector<Kernel> matmul_kernels() {
   return {
       product_kernel<bind_gemm>("Gemm"),
+      {"GroupedMatMul", grouped_matmul, LayoutPolicy::any_input},
       product_kernel<bind_matmul>("MatMul"),
       product_kernel<bind_scaled_matmul>("com.microsoft.FusedMatMul"),
       {"onnxrun.GatheredMatMul", gathered_matmul, LayoutPolicy::any_input},

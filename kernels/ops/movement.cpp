@@ -113,8 +113,11 @@ void depth_to_space(const BindContext& node, Routine& routine) {
 
 void space_to_depth(const BindContext& node, Routine& routine) {
   const int64_t block = node.attributes().integer("blocksize");
-  routine.copy(node.in(0).split(3, block).split(2, block).permuted({0, 3, 5, 1, 2, 4}),
-               node.out().split(1, node.in(0).shape[1]).split(1, block));
+  const Operand to =
+      node.attributes().text("mode") == "CRD"
+          ? node.out().split(1, block * block).split(2, block).permuted({0, 2, 3, 1, 4, 5})
+          : node.out().split(1, node.in(0).shape[1]).split(1, block);
+  routine.copy(node.in(0).split(3, block).split(2, block).permuted({0, 3, 5, 1, 2, 4}), to);
 }
 
 /// Extends the filled part [begin, end) of an axis of `y` to its end, by copying from that part.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "graph/core/types.h"
@@ -89,6 +90,26 @@ void cumulative(const BindContext& node, Routine& routine) {
       node.attributes().flag("exclusive"), node.attributes().flag("reverse"), node.out());
 }
 
+double log_add_exp(double a, double b) {
+  // Two equal infinities have no difference.
+  return std::max(a, b) + std::log1p(std::exp(a == b ? 0 : -std::abs(a - b)));
+}
+
+void log_cumulative(const BindContext& node, Routine& routine) {
+  routine.write_as(node.out(), DType::float64, {}, [&](const Operand& y) {
+    routine.copy(node.in(0), y);
+    const Slabs slabs{y.size(0, node.axis()), y.shape[node.axis()], y.size(node.axis() + 1)};
+    routine.add("loop", [=](const Call& call) {
+      slabs.for_each_block(64, [&](int64_t source, int64_t /*target*/, int64_t columns) {
+        for (int64_t i = 1; i < slabs.length; ++i) {
+          double* row = call.at<double>(y.place) + source + (i * slabs.inner);
+          std::transform(row, row + columns, row - slabs.inner, row, log_add_exp);
+        }
+      });
+    });
+  });
+}
+
 }  // namespace
 
 std::vector<Kernel> reduction_kernels() {
@@ -99,6 +120,7 @@ std::vector<Kernel> reduction_kernels() {
       {"CumSum", cumulative<Binary::add>},
       {"GlobalAveragePool", mean},
       {"GlobalMaxPool", fold<Binary::maximum>},
+      {"LogCumSumExp", log_cumulative},
       {"ReduceL1", l1},
       {"ReduceL2", l2},
       {"ReduceLogSum", log_sum},

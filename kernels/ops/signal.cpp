@@ -133,7 +133,10 @@ void blackman(const BindContext& node, Routine& routine) {
   add_window(node, routine, 0.42, 0.5, 0.08);
 }
 void hamming(const BindContext& node, Routine& routine) {
-  add_window(node, routine, 25.0 / 46, 21.0 / 46, 0);
+  const Attributes& given = node.attributes();
+  if (given.flag("cancels_first_sidelobe"))
+    return add_window(node, routine, 25.0 / 46, 21.0 / 46, 0);
+  add_window(node, routine, given.real("alpha"), given.real("beta"), 0);
 }
 void hann(const BindContext& node, Routine& routine) { add_window(node, routine, 0.5, 0.5, 0); }
 

@@ -159,10 +159,11 @@ void lp_normalization(const BindContext& node, Routine& routine) {
 void mean_variance_normalization(const BindContext& node, Routine& routine) {
   const Operand& x = node.in(0);
   Shape shape = x.shape;
-  for (const size_t axis : node.axes(SIZE_MAX, x.rank()).value_or(Layout{0, 2, 3})) shape[axis] = 1;
+  const Layout axes = node.axes(SIZE_MAX, x.rank()).value_or(Layout{0, 2, 3});
+  for (const size_t axis : spelled_out(axes, x.rank())) shape[axis] = 1;
   const auto [mean, spread] = add_moments(routine, x, shape);
   add_unary(routine, {Kind::sqrt}, spread, spread);
-  add_unary(routine, {Kind::affine, 1, 1e-9F}, spread, spread);
+  add_unary(routine, {Kind::affine, 1, node.attributes().real("epsilon")}, spread, spread);
   const Operand centred = like(routine, x);
   add_binary(routine, Binary::subtract, x, mean, centred);
   add_binary(routine, Binary::divide, centred, spread, node.out());

@@ -4,12 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
+#include <bit>
 #include <numeric>
 #include <set>
 
 #include "graph/core/memory.h"
 #include "kernels/ops/families.h"
+#include "kernels/ops/ngrams.h"
 
 namespace onnxrun {
 namespace {
@@ -37,16 +38,22 @@ void string_concat(const BindContext& node, Routine& routine) {
   });
 }
 
-void full_match(const BindContext& node, Routine& routine) {
-  const auto pattern =
-      std::make_shared<const RE2>(node.attributes().required<std::string>("pattern"), RE2::Quiet);
-  if (!pattern->ok())
-    throw Fault::malformed(format("has the pattern {}, which RE2 cannot read: {}",
-                                  quote(pattern->pattern()), escape(pattern->error())));
-  routine.add("strings", [=, x = node.in(0), y = node.out().place](const Call& call) {
-    std::ranges::transform(strings_of(call, x), call.at<bool>(y),
-                           [&](const std::string& text) { return RE2::FullMatch(text, *pattern); });
-  });
+std::shared_ptr<const RE2> compiled(const std::string& text, const RE2::Options& options) {
+  auto pattern = std::make_shared<const RE2>(text, options);
+  if (pattern->ok()) return pattern;
+  throw Fault::malformed(format("has the pattern {}, which RE2 cannot read: {}", quote(text),
+                                escape(pattern->error())));
+}
+
+Binder full_match(const PrepareContext& prepared) {
+  return [pattern = compiled(prepared.attributes().required<std::string>("pattern"), RE2::Quiet)](
+             const BindContext& node, Routine& routine) {
+    routine.add("strings", [=, x = node.in(0), y = node.out().place](const Call& call) {
+      std::ranges::transform(strings_of(call, x), call.at<bool>(y), [&](const std::string& text) {
+        return RE2::FullMatch(text, *pattern);
+      });
+    });
+  };
 }
 
 /// Without a delimiter, any run of white space is one, and those at the ends are dropped.
@@ -123,93 +130,136 @@ void normalizer(const BindContext& node, Routine& routine) {
   });
 }
 
-/// Counts the n-grams that a TfIdfVectorizer lists. A token is a string or an int64.
-template <class Token>
-class Vectorizer {
+/// Finds the tokens of a text, either as the matches of a pattern or between separators.
+class Tokenizer {
  public:
-  explicit Vectorizer(const Attributes& given)
-      : mode_(given.text("mode")),
-        shortest_(given.positive("min_gram_length")),
-        longest_(given.positive("max_gram_length")),
-        most_skipped_(given.integer("max_skip_count")),
-        columns_(given.required<Shape>("ngram_indexes")),
-        weights_(given.find<std::vector<float>>("weights")) {
-    const auto& pool = given.required<std::vector<Token>>(
-        std::is_integral_v<Token> ? "pool_int64s" : "pool_strings");
-    Shape starts = given.required<Shape>("ngram_counts");
-    starts.push_back(std::ssize(pool));
-    const auto malformed = [] {
-      return Fault::malformed(
-          "has a pool that does not fit its ngram_counts, ngram_indexes and weights");
-    };
-    if (starts[0] < 0 || !std::ranges::is_sorted(starts)) throw malformed();
-    size_t count = 0;
-    for (int64_t length = 1; length < std::ssize(starts); ++length) {
-      if ((starts[length] - starts[length - 1]) % length != 0) throw malformed();
-      for (int64_t at = starts[length - 1]; at < starts[length]; at += length)
-        grams_.try_emplace({pool.begin() + at, pool.begin() + at + length}, count++);
-    }
-    if (count > columns_.size() || (weights_ != nullptr && count > weights_->size()))
-      throw malformed();
-    longest_ = std::min(longest_, std::ssize(starts) - 1);
+  explicit Tokenizer(const Attributes& given)
+      : finds_tokens_(given.has("tokenexp")), shortest_(given.positive("mincharnum")) {
+    const Words patterns = finds_tokens_ ? Words{given.required<std::string>("tokenexp")}
+                                         : given.required<Words>("separators");
+    if (patterns == Words{finds_tokens_ ? "." : ""}) return;
+    RE2::Options options(RE2::Quiet);
+    options.set_longest_match(true);
+    for (const std::string& pattern : patterns) patterns_.push_back(compiled(pattern, options));
   }
 
-  /// Adds to `row`.
-  void vectorize(std::span<const Token> tokens, float* row) const {
-    std::map<size_t, float> counts;
-    for (int64_t step = 1; step - 1 <= most_skipped_ && step <= std::ssize(tokens); ++step) {
-      for (size_t start = 0; start < tokens.size(); ++start) {
-        std::vector<Token> gram;
-        for (size_t at = start; at < tokens.size() && std::ssize(gram) < longest_; at += step) {
-          gram.push_back(tokens[at]);
-          // A single token is the same for every step, and counts once.
-          if (std::ssize(gram) < std::max<int64_t>(shortest_, step > 1 ? 2 : 1)) continue;
-          if (const auto found = grams_.find(gram); found != grams_.end()) ++counts[found->second];
-        }
-      }
+  std::vector<std::string_view> tokens_of(std::string_view text) const {
+    std::vector<std::string_view> pieces;
+    if (patterns_.empty()) {
+      while (!text.empty()) pieces.push_back(take_character(text));
+      return pieces;
     }
-    for (const auto [gram, count] : counts) {
-      const float weight = weights_ != nullptr && mode_ != "TF" ? (*weights_)[gram] : 1;
-      row[columns_[gram]] += mode_ == "IDF" ? weight : weight * count;
+    pieces = {text};
+    for (const auto& pattern : patterns_) {
+      for (const std::string_view piece : std::exchange(pieces, {})) cut(piece, *pattern, pieces);
     }
+    return pieces;
   }
 
  private:
-  std::string_view mode_;
+  static std::string_view take_character(std::string_view& text) {
+    const std::string_view before = text;
+    take_code_point(text);
+    return before.substr(0, before.size() - text.size());
+  }
+
+  bool is_long_enough(std::string_view token) const {
+    int64_t characters = 0;
+    for (; characters < shortest_ && !token.empty(); ++characters) take_code_point(token);
+    return characters == shortest_;
+  }
+
+  void cut(std::string_view text, const RE2& pattern, std::vector<std::string_view>& pieces) const {
+    const auto offset_of = [&](std::string_view part) { return part.data() - text.data(); };
+    std::string_view rest = text;
+    const char* start = text.data();
+    for (absl::string_view match; !rest.empty() && pattern.Match(text, offset_of(rest), text.size(),
+                                                                 RE2::UNANCHORED, &match, 1);) {
+      const std::string_view piece = finds_tokens_ ? match : std::string_view(start, match.data());
+      const bool is_kept = is_long_enough(piece);
+      if (is_kept) pieces.push_back(piece);
+      start = match.data() + match.size();
+      // A match that is too short may hide a longer one that begins inside it.
+      const bool is_passed = !match.empty() && (is_kept || !finds_tokens_);
+      rest = text.substr(offset_of(match) + (is_passed ? match.size() : 0));
+      if (!is_passed && !rest.empty()) take_code_point(rest);
+    }
+    const std::string_view last(start, text.data() + text.size());
+    if (!finds_tokens_ && is_long_enough(last)) pieces.push_back(last);
+  }
+
+  bool finds_tokens_;
   int64_t shortest_;
-  int64_t longest_;
-  int64_t most_skipped_;
-  const Shape& columns_;
-  const std::vector<float>* weights_;
-  std::map<std::vector<Token>, size_t> grams_;
+  /// None if each character is a token.
+  std::vector<std::shared_ptr<const RE2>> patterns_;
 };
 
-template <class Token>
-void add_vectorizer(const BindContext& node, Routine& routine) {
-  const Operand x = routine.read_as(node.in(0), dtype_of<Token>).with_rank(2);
-  const Operand y = node.out().with_rank(2);
-  routine.copy(routine.scalar(y.type, 0), y);
-  routine.add("strings", [=, vectorizer = Vectorizer<Token>(node.attributes())](const Call& call) {
-    for (int64_t row = 0; row < y.shape[0]; ++row)
-      vectorizer.vectorize(std::span(call.at<Token>(x.place) + (row * x.shape[1]), x.shape[1]),
-                           call.at<float>(y.place) + (row * y.shape[1]));
-  });
+Binder tokenize(const PrepareContext& prepared) {
+  const Attributes& given = prepared.attributes();
+  return
+      [tokenizer = Tokenizer(given), marks = given.flag("mark"),
+       filler = std::string(given.text("pad_value"))](const BindContext& node, Routine& routine) {
+        routine.add("strings", [=, x = node.in(0)](const Call& call) {
+          std::vector<std::vector<std::string_view>> rows;
+          int64_t longest = 0;
+          for (const std::string& text : strings_of(call, x))
+            longest = std::max(longest, std::ssize(rows.emplace_back(tokenizer.tokens_of(text))));
+          Shape shape = x.shape;
+          shape.push_back(longest + (marks && longest > 0 ? 2 : 0));
+          call.results[0] = Tensor(DType::string, shape);
+          auto next = call.results[0].mutable_values<std::string>().begin();
+          for (std::vector<std::string_view>& row : rows) {
+            if (marks) {
+              row.insert(row.begin(), "\x02");
+              row.emplace_back("\x03");
+            }
+            row.resize(shape.back(), filler);
+            next = std::copy(row.begin(), row.end(), next);
+          }
+        });
+      };
 }
 
-void tf_idf(const BindContext& node, Routine& routine) {
-  return node.type(0) == DType::string ? add_vectorizer<std::string>(node, routine)
-                                       : add_vectorizer<int64_t>(node, routine);
+/// MurmurHash3_x86_32
+uint32_t murmur_hash(std::string_view bytes, uint32_t hash) {
+  for (size_t at = 0; at < bytes.size(); at += 4) {
+    uint32_t word = 0;
+    const size_t count = bytes.copy(reinterpret_cast<char*>(&word), 4, at);
+    hash ^= std::rotl(word * 0xcc9e2d51, 15) * 0x1b873593;
+    if (count == 4) hash = (std::rotl(hash, 13) * 5) + 0xe6546b64;
+  }
+  hash ^= static_cast<uint32_t>(bytes.size());
+  hash = (hash ^ (hash >> 16)) * 0x85ebca6b;
+  hash = (hash ^ (hash >> 13)) * 0xc2b2ae35;
+  return hash ^ (hash >> 16);
+}
+
+void hashes(const BindContext& node, Routine& routine) {
+  routine.add(
+      "loop", [x = node.in(0), y = node.out().place,
+               seed = static_cast<uint32_t>(node.attributes().integer("seed"))](const Call& call) {
+        const size_t width = size_of(x.type);
+        for (int64_t i = 0, count = x.size(); i < count; ++i) {
+          call.at<uint32_t>(y)[i] =
+              murmur_hash(x.type == DType::string
+                              ? strings_of(call, x)[i]
+                              : std::string_view(call.at<char>(x.place) + (i * width), width),
+                          seed);
+        }
+      });
 }
 
 }  // namespace
 
 std::vector<Kernel> text_kernels() {
   return {
-      {.op = "RegexFullMatch", .bind = full_match, .takes_objects = true},
+      table_kernel<full_match>("RegexFullMatch"),
       object_kernel("StringConcat", string_concat),
       object_kernel("StringNormalizer", normalizer),
       object_kernel("StringSplit", string_split),
-      {.op = "TfIdfVectorizer", .bind = tf_idf, .takes_objects = true},
+      table_kernel<count_ngrams>("TfIdfVectorizer"),
+      {.op = "com.microsoft.MurmurHash3", .bind = hashes, .takes_objects = true},
+      table_kernel<tokenize>("com.microsoft.Tokenizer", true),
   };
 }
 

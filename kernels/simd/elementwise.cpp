@@ -79,7 +79,8 @@ void unary(const Unary& function, const float* in, float* out, int64_t count, in
     case cube: return each([](V x) HWY_ATTR { return hn::Mul(hn::Mul(x, x), x); });
     case elu:
       return each([=](V x) HWY_ATTR {
-        return hn::Mul(all(b), hn::IfThenElse(hn::Gt(x, all(0)), x, hn::Mul(all(a), expm1(x))));
+        return hn::Mul(
+            all(b), hn::IfThenElse(hn::Gt(x, all(0)), x, hn::Mul(all(a), HWY_NAMESPACE::expm1(x))));
       });
     case erf: return each([](V x) HWY_ATTR { return math::erf(x); });
     case exp: return each([](V x) HWY_ATTR { return math::exp(x); });

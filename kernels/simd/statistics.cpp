@@ -56,10 +56,15 @@ void softmax(const float* x, float* y, int64_t count) {
 
 void log_softmax(const float* x, float* y, int64_t count) {
   const V top = largest(x, count);
-  const double total = sum_of(count, [&](int64_t i, auto access) HWY_ATTR {
-    return flushed_exp(hn::Sub(access.load_or(all(-INFINITY), x + i), top));
+  // The largest terms are 1, next to which the others would lose their digits.
+  size_t ones = 0;
+  const double rest = sum_of(count, [&](int64_t i, auto access) HWY_ATTR {
+    const V shifted = hn::Sub(access.load_or(all(-INFINITY), x + i), top);
+    const auto is_top = hn::Eq(shifted, all(0));
+    ones += hn::CountTrue(tag, is_top);
+    return hn::IfThenZeroElse(is_top, flushed_exp(shifted));
   });
-  const V logarithm = all(static_cast<float>(std::log(total)));
+  const V logarithm = all(static_cast<float>(std::log1p(static_cast<double>(ones) - 1 + rest)));
   for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
     access.store(hn::Sub(hn::Sub(access.load(x + i), top), logarithm), y + i);
   });
@@ -72,15 +77,19 @@ void softmax_columns(const float* x, float* y, int64_t rows, int64_t stride, int
     V top = all(-INFINITY);
     for (int64_t i = c; i < end; i += stride) top = hn::Max(top, access.load(x + i));
     V total = all(0);
+    V ties = all(-1);
     for (int64_t i = c; i < end; i += stride) {
       const V shifted = hn::Sub(access.load(x + i), top);
       const V power = flushed_exp(shifted);
       access.store(takes_log ? shifted : power, y + i);
-      total = hn::Add(total, power);
+      const auto is_apart = hn::Eq(shifted, all(takes_log ? 0 : NAN));
+      total = hn::Add(total, hn::IfThenZeroElse(is_apart, power));
+      ties = hn::Add(ties, hn::IfThenElseZero(is_apart, all(1)));
     }
     // Highway's logarithm does not keep a NaN.
-    const V scale = takes_log ? hn::IfThenElse(hn::IsNaN(total), total, hn::Log(tag, total))
-                              : hn::Div(all(1), total);
+    const V scale =
+        takes_log ? hn::IfThenElse(hn::IsNaN(total), total, hn::Log1p(tag, hn::Add(ties, total)))
+                  : hn::Div(all(1), total);
     for (int64_t i = c; i < end; i += stride) {
       const V value = access.load(y + i);
       access.store(takes_log ? hn::Sub(value, scale) : hn::Mul(value, scale), y + i);

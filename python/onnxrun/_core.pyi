@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 _Path: TypeAlias = str | os.PathLike[str]
 _Shape: TypeAlias = tuple[int | str | None, ...] | None
-_Info: TypeAlias = tuple[str, str, _Shape, bool, bool]
+_Info: TypeAlias = tuple[str, str, _Shape, bool, bool, str | None]
 
 _Axis: TypeAlias = tuple[str, int, str]
 _Problem: TypeAlias = tuple[bool, str, str, tuple[str, ...]]

@@ -287,7 +287,7 @@ def _shape_of(
     info: TensorInfo, declared: Sequence[Size] | None, input_axes: Mapping[Size, Size]
 ) -> list[Size]:
     """What the file declares stands, unless the size is known to be some number."""
-    if info.is_sequence:
+    if info.is_sequence or info.key_dtype:
         return []
     if info.shape is None:
         return list(declared or ())
@@ -301,6 +301,7 @@ def _shape_of(
 
 def _type_of(info: TensorInfo) -> str:
     text = tensor_type(info.dtype)
+    text = f"map({info.key_dtype},{text})" if info.key_dtype else text
     text = f"seq({text})" if info.is_sequence else text
     return f"optional({text})" if info.is_optional else text
 

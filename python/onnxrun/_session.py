@@ -38,6 +38,7 @@ class TensorInfo:
             depends on data. The shape is None where the rank does.
         is_sequence: It is a list of arrays, which `dtype` and `shape` describe.
         is_optional: It may be None.
+        key_dtype: Set for a dict, or a list of dicts. `dtype` and `shape` then describe the values.
     """
 
     name: str
@@ -45,10 +46,13 @@ class TensorInfo:
     shape: tuple[int | str | None, ...] | None
     is_sequence: bool = False
     is_optional: bool = False
+    key_dtype: str | None = None
 
     def __str__(self) -> str:
         sizes = ["..."] if self.shape is None else ["?" if x is None else x for x in self.shape]
         kind = "optional " * self.is_optional + "sequence of " * self.is_sequence
+        if self.key_dtype:
+            kind += f"map{'s' * self.is_sequence} from {self.key_dtype} to "
         return f"{self.name!r}: {kind}{self.dtype}[{', '.join(map(str, sizes))}]"
 
 
@@ -164,8 +168,8 @@ class Session:
 
         Args:
             feeds: For each input an array or a DLPack tensor of the type that the model declares,
-                or nested lists of numbers. A sequence is a list of arrays, and an empty optional is
-                None, here and in the result.
+                or nested lists of numbers. A sequence is a list, a map is a dict, and an empty
+                optional is None, here and in the result.
             outputs: The tensors to return, which may be any of the main graph's. By default, the
                 model's outputs.
             timeout: Seconds after which the run ends with an `Error` of kind "cancelled".

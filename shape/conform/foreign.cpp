@@ -237,7 +237,7 @@ void spell_foreign_operator(Mending& mending) {
   }
   const bool is_pytorch =
       node.op == "ATen" || node.domain == "aten" || node.domain == "org.pytorch.aten";
-  if (!is_pytorch && (!node.domain.empty() || find_schema(node.op) != nullptr)) return;
+  if (!is_pytorch && (!node.domain.empty() || node.schema != nullptr)) return;
   if (node.outputs.size() != 1 || node.input(0) == no_value || !node.subgraphs.empty()) return;
   const auto* inner = std::get_if<std::string>(node.attributes.given("operator"));
   std::string name = node.op == "ATen" && inner != nullptr ? *inner : node.op;

@@ -95,6 +95,7 @@ void keep_meaning(Mending& mending, int64_t opset) {
   }
   const bool has_by_products = node.outputs.size() > 1;
   if (passes("GroupNormalization", 21) || passes("OneHot", 11) || passes("Scan", 9) ||
+      passes("HammingWindow", 29) || (passes("Gemm", 29) && mending.rank(0) == 1) ||
       (has_by_products && (passes("BatchNormalization", 14) || passes("Dropout", 10))))
     mending.report(complaint);
 }
@@ -103,7 +104,7 @@ void keep_meaning(Mending& mending, int64_t opset) {
 
 std::vector<Breach> supply_missing_opset(ModelFile& file) {
   // The last opset that each version of the IR, from 3 on, was released with.
-  constexpr std::array<int64_t, 10> newest_by_ir = {8, 9, 10, 11, 14, 18, 20, 22, 23, 24};
+  constexpr std::array<int64_t, 11> newest_by_ir = {8, 9, 10, 11, 14, 18, 20, 22, 23, 24, 27};
   const int64_t ir = file.ir_version() - 3;
   if (file.opset() || ir < 0) return {};
   int64_t low = oldest_mended_opset;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/core/types.h"
+
 namespace onnxrun {
 namespace {
 
@@ -75,8 +77,7 @@ std::vector<bool> exempt_values(const Analysis& analysis) {
   std::vector<bool> is_exempt;
   for (ValueId id = 0; const Value& value : model.values) {
     const Fact& fact = analysis.facts()[id++];
-    is_exempt.push_back(value.is_hidden || value.declared.is_sequence ||
-                        value.declared.is_optional || fact.type == DType::sequence ||
+    is_exempt.push_back(value.is_hidden || !value.declared.is_plain() || holds_tensors(fact.type) ||
                         fact.is_optional);
   }
   for (const ValueId id : model.optional_inputs) is_exempt[id] = true;

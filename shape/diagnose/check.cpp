@@ -264,7 +264,8 @@ std::vector<Problem> find_errors(const Analysis& analysis) {
     const std::string others = nodes.size() > 1 ? format(" and {} more", nodes.size() - 1) : "";
     errors.push_back({true,
                       format("onnxrun does not support {}, which is in {}{}", op,
-                             describe(*nodes[0], model), others),
+                             describe(*nodes[0], model), others) +
+                          help_for_unsupported(*nodes[0]),
                       nodes[0]->name});
   }
   const auto& named = analysis.facts().findings();

@@ -221,6 +221,10 @@ void require_supported(const Model& model) {
     message += format("\n  {} in {}", op, describe(*nodes[0], model));
     if (nodes.size() > 1) message += format(" and {} more", nodes.size() - 1);
   }
+  for (const auto& [op, nodes] : missing) {
+    if (const std::string help = help_for_unsupported(*nodes[0]); !help.empty())
+      throw Error(ErrorKind::unsupported, message + help, nodes[0]->name);
+  }
   const Node& first = *missing.begin()->second[0];
   if (can_conform(model, first)) message += detail_line("help", repair_command(model));
   throw Error(ErrorKind::unsupported, message, first.name);

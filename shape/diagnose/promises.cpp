@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "graph/core/types.h"
 #include "shape/infer/history.h"
 
 namespace onnxrun {
@@ -44,7 +45,7 @@ std::vector<BrokenPromise> find_broken_promises(const Analysis& analysis) {
   for (const ValueId id : model.graph.outputs) {
     const auto& declared = model.values[id].declared.shape;
     const Fact& fact = analysis.facts()[id];
-    if (!declared || !fact.shape || fact.type == DType::sequence) continue;
+    if (!declared || !fact.shape || holds_tensors(fact.type)) continue;
     const bool has_its_rank = declared->size() == fact.shape->size();
     for (size_t axis = 0; axis < declared->size(); ++axis) {
       const InputSymbol* symbol = analysis.inputs().find((*declared)[axis].name);

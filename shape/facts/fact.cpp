@@ -47,11 +47,22 @@ Fact Fact::sequence(const Fact& item, const Dim& length) {
   return {DType::sequence, Dims{length}, {}, std::make_shared<const Fact>(item.type, item.shape)};
 }
 
+Fact Fact::map(DType keys, const Fact& values) {
+  Fact entries = sequence(values, 2);
+  entries.type = DType::map;
+  entries.key_type = keys;
+  return entries;
+}
+
+bool Fact::is_sequence() const {
+  return type == DType::sequence || (item && item->shape && item->shape->size() == 2);
+}
+
 Fact Fact::any_item() const { return item ? renewed(*item) : Fact{}; }
 
 bool Fact::operator==(const Fact& other) const {
   return type == other.type && shape == other.shape && values == other.values &&
-         is_optional == other.is_optional &&
+         is_optional == other.is_optional && key_type == other.key_type &&
          (item && other.item ? *item == *other.item : item == other.item);
 }
 
@@ -66,7 +77,8 @@ Fact either(const Fact& a, const Fact& b, const std::optional<Dim>& condition) {
     if (shape[axis] == other) continue;
     shape[axis] = condition ? select(*condition, shape[axis], other) : Dim::unknown();
   }
-  if (!a.item || !b.item) return result;
+  if (!a.item || !b.item || a.key_type != b.key_type) return result;
+  result.key_type = a.key_type;
   // Anything holds for the items of an empty sequence.
   if ((a.shape == Dims{0}) != (b.shape == Dims{0})) {
     result.item = a.shape == Dims{0} ? b.item : a.item;
@@ -101,7 +113,9 @@ Tensor Fact::to_tensor() const {
 
 std::string to_string(const Fact& fact) {
   if (fact.type == DType::undefined) return "unknown";
-  if (fact.item) return describe_container(true, fact.is_optional) + to_string(*fact.item);
+  if (fact.item)
+    return describe_container(fact.is_sequence(), fact.is_optional, fact.key_type) +
+           to_string(*fact.item);
   return describe_container(false, fact.is_optional) + to_string(fact.type) +
          (fact.shape ? to_string(*fact.shape) : "[...]");
 }

@@ -43,11 +43,13 @@ struct Fact {
   /// In row-major order. Present only if the shape is all numbers.
   std::optional<std::vector<Element>> values;
   /// For a sequence, whose own shape is its length: what holds for each of its items, if known. A
-  /// size there that is not closed may differ from item to item.
+  /// size there that is not closed may differ from item to item. For a map, its values.
   std::shared_ptr<const Fact> item;
   /// It may be absent, and all the rest holds only if it is not. In a run, an absent one has no
   /// type.
   bool is_optional = false;
+  /// Of a map, if its `item` is known.
+  DType key_type = DType::undefined;
 
   /// The tensor's type and shape, and its values if they are few enough to be about sizes.
   static Fact of(const Tensor& tensor);
@@ -57,10 +59,13 @@ struct Fact {
   }
 
   static Fact sequence(const Fact& item, const Dim& length);
+  static Fact map(DType keys, const Fact& values);
 
   /// What holds for some one item of a sequence.
   Fact any_item() const;
 
+  /// Whether it is a sequence, or a map with a row of values for each sample.
+  bool is_sequence() const;
   bool has_known_shape() const { return shape && are_numbers(*shape); }
   bool has_known_values() const;
   /// Requires `has_known_values()`.

@@ -55,10 +55,10 @@ void Inference::set(ValueId id, Fact fact) {
   const bool overruled =
       seen != observed_.end() && (seen->second.values || seen->second.shape != fact.shape);
   if (overruled) {
-    // A run notes no more of a sequence than its length.
-    auto item = seen->second.type == DType::sequence ? std::move(fact.item) : nullptr;
-    fact = seen->second;
-    fact.item = std::move(item);
+    // A run notes nothing of what a sequence or a map holds.
+    const Fact inferred = std::exchange(fact, seen->second);
+    if (fact.type == inferred.type)
+      std::tie(fact.item, fact.key_type) = std::tie(inferred.item, inferred.key_type);
   }
   facts_[id] = std::move(fact);
 }

@@ -43,17 +43,18 @@ class SymbolTable {
         fact.shape.emplace();
         // The items of a sequence differ and an optional may be absent, so neither defines a
         // symbol.
-        const bool is_plain = !declared.is_sequence && !declared.is_optional;
         for (const DeclaredDim& dim : *declared.shape) {
           if (dim.is_fixed()) {
             fact.shape->emplace_back(*dim.size);
           } else {
-            fact.shape->push_back(is_plain ? symbol(dim, input, fact.shape->size())
-                                           : Dim::unknown());
+            fact.shape->push_back(declared.is_plain() ? symbol(dim, input, fact.shape->size())
+                                                      : Dim::unknown());
           }
         }
       }
       if (declared.is_sequence) fact = Fact::sequence(fact, Dim::unknown());
+      if (declared.key_type != DType::undefined)
+        fact = Fact::map(declared.key_type, {declared.type, Dims{Dim::unknown()}});
       fact.is_optional = declared.is_optional;
       result_.facts.push_back(std::move(fact));
     }

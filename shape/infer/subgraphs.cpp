@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/core/types.h"
 #include "shape/infer/inference.h"
 #include "shape/rules/parameters.h"
 
@@ -74,7 +75,7 @@ Fact without_axis(const Fact& fact, int64_t axis) {
 
 /// For a result that is collected over the iterations.
 Fact require_tensor(const Fact& item) {
-  if (item.type != DType::sequence) return item;
+  if (!holds_tensors(item.type)) return item;
   throw Fault(format("can collect only tensors, but its body gives a {}", item));
 }
 

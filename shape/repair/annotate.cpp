@@ -53,7 +53,7 @@ std::vector<Problem> find_unknown_ranks(const Model& model) {
   for (const auto* interface : {&model.graph.inputs, &model.graph.outputs}) {
     for (const ValueId id : *interface) {
       const Declaration& declared = model.values[id].declared;
-      if (declared.shape || declared.is_sequence || declared.is_optional) continue;
+      if (declared.shape || !declared.is_plain()) continue;
       found.push_back(
           {.message = format("the rank of {} is not known, and ONNX's checker wants it declared",
                              quote(model.name(id))),

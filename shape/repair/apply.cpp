@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/core/types.h"
 #include "shape/search/tables.h"
 
 namespace onnxrun {
@@ -147,7 +148,7 @@ class InputBuilder {
     for (const ValueId id : tensors) {
       if (id == no_value || model_.values[id].is_hidden) continue;
       const Fact& fact = trial_.facts()[id];
-      if (!fact.shape || fact.type == DType::sequence || fact.is_optional) continue;
+      if (!fact.shape || holds_tensors(fact.type) || fact.is_optional) continue;
       const Dims& shape = *fact.shape;
       if (const auto found = std::ranges::find(shape, size); found != shape.end()) {
         return TensorAxis{id, static_cast<size_t>(found - shape.begin())};

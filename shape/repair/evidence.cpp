@@ -21,7 +21,7 @@ constexpr Tolerance across_repair = {1e-4, 1e-2};
 
 bool are_close(const Tensor& a, const Tensor& b, Tolerance tolerance) {
   if (a.type() != b.type() || a.shape() != b.shape()) return false;
-  if (a.type() == DType::sequence) {
+  if (holds_tensors(a.type())) {
     return std::ranges::equal(
         a.values<Tensor>(), b.values<Tensor>(),
         [&](const Tensor& x, const Tensor& y) { return are_close(x, y, tolerance); });

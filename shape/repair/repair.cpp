@@ -131,7 +131,7 @@ class Repairer {
                            suggest(wanted.input, names)));
     const ValueId id = model.graph.inputs[found - names.begin()];
     Declaration declared = model.values[id].declared;
-    if (declared.is_sequence || declared.is_optional) {
+    if (!declared.is_plain()) {
       throw refusal(format("only a plain tensor's axes can be made dynamic, but input {} is {}",
                            quote(wanted.input), declared));
     }

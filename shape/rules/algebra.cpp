@@ -1,4 +1,4 @@
-// Einsum and Det.
+// Einsum, Det and Inverse.
 #include <algorithm>
 #include <cctype>
 #include <map>
@@ -126,10 +126,19 @@ void einsum(const NodeView& node) {
   node.set_shape(0, result);
 }
 
-void det(const NodeView& node) {
+void require_square(const NodeView& node) {
   node.require_floating(0);
   node.require_min_rank(0, 2);
   node.require_equal({0, node.rank(0) - 2}, {0, node.rank(0) - 1}, "the sides of its matrices");
+}
+
+void inverse(const NodeView& node) {
+  require_square(node);
+  node.set_shape(0, node.shape(0));
+}
+
+void det(const NodeView& node) {
+  require_square(node);
   node.set_shape(0, {node.shape(0).begin(), node.shape(0).end() - 2});
 }
 
@@ -165,6 +174,7 @@ std::vector<Rule> algebra_rules() {
   return {
       {"Det", det},
       {"Einsum", einsum},
+      {"com.microsoft.Inverse", inverse},
   };
 }
 

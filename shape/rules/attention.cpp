@@ -99,6 +99,10 @@ void attention(const NodeView& node) {
     node.require_shape(5, {heads.batch, heads.key_heads, node.size({4, 2}), heads.value_size});
     keys = keys + node.size({4, 2});
   }
+  for (const char* side : {"left_window_size", "right_window_size"}) {
+    if (const int64_t size = node.attributes().integer(side); size < -1)
+      throw Fault::malformed(format("has {} {}, but that must be -1 or more", side, size));
+  }
   const Dims scores = {heads.batch, heads.query_heads, heads.queries, keys};
   if (node.has_input(3)) require_mask(node, scores);
   node.require_integer(6);

@@ -16,13 +16,25 @@ void require_count(const NodeView& node, size_t i, const Dim& wanted) {
   });
 }
 
-void matmul_nbits(const NodeView& node) {
-  const BlockMatrix sizes = block_matrix(node);
+/// Input 0 times a matrix of those sizes, whose codes are the bytes in input 1.
+void quantized_matrix(const NodeView& node, int64_t depth, int64_t columns) {
   node.require_type(
       0, [](DType type) { return is_floating(type) && type != DType::float64; },
       "type float32, float16 or bfloat16");
   node.require_type(1, [](DType type) { return type == DType::uint8; }, "type uint8");
-  for (const size_t i : {2, 5}) node.require_type_of(i, 0);
+  node.require_type_of(2, 0);
+  node.require_min_rank(0, 1);
+  node.require_size({0, node.rank(0) - 1}, depth, "its attribute K");
+  Dims result = node.shape(0);
+  result.back() = columns;
+  node.set_shape(0, result);
+}
+
+void matmul_nbits(const NodeView& node) {
+  refuse_attributes(node, {"weight_prepacked"});
+  const BlockMatrix sizes = block_matrix(node);
+  quantized_matrix(node, sizes.depth, sizes.columns);
+  node.require_type_of(5, 0);
   const Dim blocks = Dim(sizes.columns) * sizes.blocks;
   require_count(node, 1, blocks * (sizes.block_size / 8) * sizes.bits);
   require_count(node, 2, blocks);
@@ -35,12 +47,6 @@ void matmul_nbits(const NodeView& node) {
   if (node.has_input(4) && product(node.shape(4)) != sizes.blocks * sizes.block_size)
     require_count(node, 4, sizes.depth);
   node.require_shape(5, {sizes.columns});
-
-  node.require_min_rank(0, 1);
-  node.require_size({0, node.rank(0) - 1}, sizes.depth, "its attribute K");
-  Dims result = node.shape(0);
-  result.back() = sizes.columns;
-  node.set_shape(0, result);
 }
 
 void gather_block_quantized(const NodeView& node) {
@@ -74,6 +80,17 @@ int64_t block_size_of(const NodeView& node) {
     throw Fault::malformed(
         format("has block_size {}, but that must be a power of two from 16 on", size));
   return size;
+}
+
+void matmul_bnb4(const NodeView& node) {
+  refuse_attributes(node, {"transB"});
+  const Attributes& given = node.attributes();
+  if (const int64_t kind = given.integer("quant_type"); kind != 0 && kind != 1)
+    throw Fault::malformed(format("has the unknown quant_type {}", kind));
+  quantized_matrix(node, given.positive("K"), given.positive("N"));
+  const Dim count = Dim(given.positive("K")) * given.positive("N");
+  require_count(node, 1, ceil_div(count, 2));
+  require_count(node, 2, ceil_div(count, block_size_of(node)));
 }
 
 }  // namespace
@@ -111,6 +128,7 @@ BlockTable block_table(const NodeView& node) {
 std::vector<Rule> blocks_rules() {
   return {
       {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
+      {"com.microsoft.MatMulBnb4", matmul_bnb4},
       {"com.microsoft.MatMulNBits", matmul_nbits},
   };
 }

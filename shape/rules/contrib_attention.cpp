@@ -7,13 +7,6 @@ namespace {
 
 using enum Requirement::Kind;
 
-void refuse_inputs(const NodeView& node, std::initializer_list<size_t> inputs) {
-  for (const size_t i : inputs) {
-    if (node.has_input(i))
-      throw Fault::unsupported(format("is not supported with the input {}", node.role(i)));
-  }
-}
-
 /// The length of the past in inputs `key` and `key + 1`.
 Dim past_length(const NodeView& node, size_t key, const Heads& heads) {
   if (node.has_input(key) != node.has_input(key + 1))
@@ -90,7 +83,7 @@ void require_caches(const NodeView& node, size_t cosines) {
 }
 
 void group_query_attention(const NodeView& node) {
-  refuse_inputs(node, {11, 12, 13});
+  refuse_inputs(node, {11, 12, 13, 14, 15, 16});
   const Attributes& given = node.attributes();
   if (given.integer("smooth_softmax") == 1 || given.flag("qk_output"))
     throw Fault::unsupported("is not supported with smooth_softmax or qk_output");
@@ -116,7 +109,15 @@ void group_query_attention(const NodeView& node) {
   node.require_integer(9);
   node.require_shape(9, {heads.batch, heads.queries});
   require_attention_bias(node, 10, heads, total);
-  set_results(node, heads, max(past_length(node, 3, heads), total));
+  const int64_t window = given.integer("local_window_size");
+  if (window >= 0 && !given.flag("causal"))
+    throw Fault::malformed("has a local_window_size, but is not causal");
+  Dim kept = total;
+  if (given.flag("sliding_window_cache")) {
+    refuse_inputs(node, {10});
+    kept = min(total, given.positive("local_window_size"));
+  }
+  set_results(node, heads, max(past_length(node, 3, heads), kept));
 }
 
 void contrib_rotary_embedding(const NodeView& node) {
@@ -173,9 +174,11 @@ Heads query_groups(const NodeView& node) {
   require_groups(node, queries, keys);
   const Dim size = node.divide({0, 2}, node.has_input(1) ? queries : queries + (2 * keys));
   node.require({at_least, size, 1}, [] { return Fault("has empty queries"); });
-  for (const size_t i : {1, 2})
-    node.require_shape(i, {node.size({0, 0}), node.size({0, 1}), keys * size});
-  return {node.size({0, 0}), queries, keys, node.size({0, 1}), node.size({0, 1}), size, size};
+  // A layer that shares another's cache brings no keys of its own.
+  const bool is_shared = node.has_input(1) && node.rank(1) == 3 && node.size({1, 1}) == 0;
+  const Dim fresh = is_shared ? 0 : node.size({0, 1});
+  for (const size_t i : {1, 2}) node.require_shape(i, {node.size({0, 0}), fresh, keys * size});
+  return {node.size({0, 0}), queries, keys, node.size({0, 1}), fresh, size, size};
 }
 
 Rotation contrib_rotary_sizes(const NodeView& node) {

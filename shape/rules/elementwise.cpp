@@ -168,12 +168,14 @@ std::vector<Rule> elementwise_rules() {
       {"Where", where},
       {"Xor", logical<logical_xor>},
   };
-  for (const char* op :
-       {"Acos",        "Acosh",      "Asin",      "Asinh",   "Atan", "Atanh",
-        "Celu",        "Cos",        "Cosh",      "Elu",     "Exp",  "Gelu",
-        "HardSigmoid", "HardSwish",  "LeakyRelu", "Log",     "Mish", "Reciprocal",
-        "Round",       "ScaledTanh", "Selu",      "Sigmoid", "Sin",  "Sinh",
-        "Softplus",    "Softsign",   "Swish",     "Tan",     "Tanh", "ThresholdedRelu"}) {
+  for (const char* op : {"Acos",  "Acosh",       "Asin",      "Asinh",
+                         "Atan",  "Atanh",       "Celu",      "Cos",
+                         "Cosh",  "Elu",         "Exp",       "Expm1",
+                         "Gelu",  "HardSigmoid", "HardSwish", "LeakyRelu",
+                         "Log",   "Log1p",       "Mish",      "Reciprocal",
+                         "Round", "ScaledTanh",  "Selu",      "Sigmoid",
+                         "Sin",   "Sinh",        "Softplus",  "Softsign",
+                         "Swish", "Tan",         "Tanh",      "ThresholdedRelu"}) {
     rules.push_back({op, floating});
   }
   return rules;

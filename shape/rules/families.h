@@ -12,6 +12,7 @@ std::vector<Rule> algebra_rules();
 std::vector<Rule> attention_rules();
 std::vector<Rule> blocks_rules();
 std::vector<Rule> cast_rules();
+std::vector<Rule> classical_rules();
 std::vector<Rule> contrib_attention_rules();
 std::vector<Rule> control_flow_rules();
 std::vector<Rule> convolution_rules();
@@ -21,6 +22,7 @@ std::vector<Rule> index_rules();
 std::vector<Rule> matmul_rules();
 std::vector<Rule> movement_rules();
 std::vector<Rule> normalization_rules();
+std::vector<Rule> packing_rules();
 std::vector<Rule> pooling_rules();
 std::vector<Rule> quantization_rules();
 std::vector<Rule> quantized_product_rules();
@@ -46,6 +48,10 @@ Dims windowed_shape(const NodeView& node, const Dim& channels, const Window& win
 
 /// Of the convolution of input 0 with input `weights`. The bias may be absent.
 Dims conv_shape(const NodeView& node, size_t weights, size_t bias);
+
+/// For the inputs and the attributes that a kernel lacks. An attribute may have its default.
+void refuse_inputs(const NodeView& node, std::initializer_list<size_t> inputs);
+void refuse_attributes(const NodeView& node, std::initializer_list<std::string_view> names);
 
 /// Query heads come in equal groups, one for each head of the keys.
 void require_groups(const NodeView& node, const Dim& query_heads, const Dim& key_heads);

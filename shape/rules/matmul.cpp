@@ -48,6 +48,19 @@ void fused_matmul(const NodeView& node) {
   }
 }
 
+void grouped_matmul(const NodeView& node) {
+  node.require_floating(0);
+  for (const size_t i : {1, 3}) node.require_type_of(i, 0);
+  node.require_integer(2);
+  for (const size_t i : {0, 1, 2}) node.require_rank(i, i == 1 ? 3 : 2);
+  const size_t inner = node.attributes().flag("transB") ? 2 : 1;
+  node.require_equal({0, 1}, {1, inner}, "the inner sizes of input and weights");
+  const Dim& columns = node.size({1, 3 - inner});
+  node.require_shape(3, {node.size({1, 0}), columns});
+  node.set_shape(0, {node.require_equal({0, 0}, {2, 0}, "the rows of input and of group_indices"),
+                     node.size({2, 1}), columns});
+}
+
 /// The nodes that it stands for stay in the graph for their rules.
 void gathered_matmul(const NodeView& node) { node.set_shape(0, node.integers(3)); }
 
@@ -84,6 +97,7 @@ std::vector<size_t> fused_matmul_order(const NodeView& node, size_t i) {
 std::vector<Rule> matmul_rules() {
   return {
       {"Gemm", gemm},
+      {"GroupedMatMul", grouped_matmul},
       {"MatMul", matmul},
       {"com.microsoft.FusedMatMul", fused_matmul},
       {"onnxrun.GatheredMatMul", gathered_matmul},

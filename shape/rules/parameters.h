@@ -138,6 +138,19 @@ Heads attention_heads(const NodeView& node);
 Heads multi_heads(const NodeView& node);
 Heads query_groups(const NodeView& node);
 
+/// The sizes of a LinearAttention. Each count of heads divides those that are larger.
+struct RecurrentHeads {
+  Dim queries;
+  Dim keys;
+  Dim states;
+  Dim key_size;
+  Dim value_size;
+
+  Dim outputs() const { return max(queries, states); }
+};
+
+RecurrentHeads recurrent_heads(const NodeView& node);
+
 struct Rotation {
   Dim heads;
   Dim head_size;
@@ -185,6 +198,15 @@ struct BlockTable {
 };
 
 BlockTable block_table(const NodeView& node);
+
+/// How Pack and Unpack lay codes out: each group of them is one number of so many bits.
+struct CodeGroups {
+  int64_t radix;
+  int64_t size;
+  int64_t bits;
+};
+
+CodeGroups code_groups(const NodeView& node);
 
 struct ScanAxis {
   int64_t axis;  ///< It may count from the back.

@@ -46,6 +46,12 @@ void cumulative(const NodeView& node) {
   node.set_shape(0, node.shape(0));
 }
 
+void log_cumulative(const NodeView& node) {
+  node.require_floating(0);
+  node.axis();
+  node.set_shape(0, node.shape(0));
+}
+
 }  // namespace
 
 std::vector<bool> reduced_axes(const NodeView& node) {
@@ -71,6 +77,7 @@ std::vector<Rule> reduction_rules() {
       {"CumSum", cumulative},
       {"GlobalAveragePool", reduce},
       {"GlobalMaxPool", reduce},
+      {"LogCumSumExp", log_cumulative},
       {"ReduceL1", reduce},
       {"ReduceL2", reduce},
       {"ReduceLogSum", reduce},

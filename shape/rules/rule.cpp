@@ -3,58 +3,58 @@
 #include <map>
 
 #include "graph/core/limits.h"
+#include "graph/core/types.h"
 #include "shape/rules/families.h"
 
 namespace onnxrun {
 namespace {
 
-/// Tensors and sequences must each be where the schema wants them.
+/// Tensors, sequences and maps must each be where the schema wants them.
 void check_kinds(const Schema& schema, std::span<const Fact* const> inputs) {
   using enum InputSchema::Takes;
+  constexpr std::array names = {"tensor", "sequence", "map"};
   for (size_t i = 0; i < inputs.size(); ++i) {
     const InputSchema& wanted = schema.input(i);
     if (inputs[i] == nullptr || wanted.takes == anything) continue;
     const DType type = inputs[i]->type;
-    if (type != DType::undefined && (type == DType::sequence) == (wanted.takes == sequence))
+    const auto container = type == DType::map ? map : sequence;
+    if (type != DType::undefined && wanted.takes == (holds_tensors(type) ? container : tensor))
       continue;
-    throw Fault(format("needs a {} as {}, but gets {}",
-                       wanted.takes == sequence ? "sequence" : "tensor", wanted.name,
+    throw Fault(format("needs a {} as {}, but gets {}", names.at(static_cast<size_t>(wanted.takes)),
+                       wanted.name,
                        type == DType::undefined ? "an empty optional" : to_string(*inputs[i])));
   }
 }
 
 }  // namespace
 
+void refuse_inputs(const NodeView& node, std::initializer_list<size_t> inputs) {
+  for (const size_t i : inputs) {
+    if (node.has_input(i))
+      throw Fault::unsupported(format("is not supported with the input {}", node.role(i)));
+  }
+}
+
+void refuse_attributes(const NodeView& node, std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    const AttributeSchema* declared = node.node().schema->attribute(name, node.node().opset);
+    if (declared == nullptr) continue;
+    const int64_t value = node.attributes().integer(name);
+    if (value != std::get<int64_t>(declared->fallback.value()))
+      throw Fault::unsupported(format("is not supported with {} {}", name, value));
+  }
+}
+
 const Rule* find_rule(const Node& node) {
-  static const auto rules = by_operator<Rule>({algebra_rules,
-                                               attention_rules,
-                                               blocks_rules,
-                                               cast_rules,
-                                               contrib_attention_rules,
-                                               control_flow_rules,
-                                               convolution_rules,
-                                               detection_rules,
-                                               elementwise_rules,
-                                               index_rules,
-                                               matmul_rules,
-                                               movement_rules,
-                                               normalization_rules,
-                                               pooling_rules,
-                                               quantization_rules,
-                                               quantized_product_rules,
-                                               random_rules,
-                                               recurrent_rules,
-                                               reduction_rules,
-                                               reshape_rules,
-                                               resize_rules,
-                                               sampling_rules,
-                                               selection_rules,
-                                               sequence_rules,
-                                               signal_rules,
-                                               softmax_rules,
-                                               source_rules,
-                                               stateful_rules,
-                                               text_rules});
+  static const auto rules = by_operator<Rule>(
+      {algebra_rules,      attention_rules,         blocks_rules,       cast_rules,
+       classical_rules,    contrib_attention_rules, control_flow_rules, convolution_rules,
+       detection_rules,    elementwise_rules,       index_rules,        matmul_rules,
+       movement_rules,     normalization_rules,     packing_rules,      pooling_rules,
+       quantization_rules, quantized_product_rules, random_rules,       recurrent_rules,
+       reduction_rules,    reshape_rules,           resize_rules,       sampling_rules,
+       selection_rules,    sequence_rules,          signal_rules,       softmax_rules,
+       source_rules,       stateful_rules,          text_rules});
   if (node.schema == nullptr) return nullptr;
   const std::optional<Rule>& rule = rules[node.schema->number];
   return rule ? &*rule : nullptr;
@@ -111,6 +111,14 @@ std::map<std::string, std::vector<const Node*>> unsupported_operators(const Mode
     }
   });
   return missing;
+}
+
+std::string help_for_unsupported(const Node& node) {
+  if (node.domain != "com.microsoft.nchwc") return {};
+  return detail_line(
+      "help",
+      "ONNX Runtime saved this file after optimizing it for one kind of CPU; use the "
+      "original model, or save it with ORT_ENABLE_EXTENDED");
 }
 
 }  // namespace onnxrun

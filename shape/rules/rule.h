@@ -27,4 +27,7 @@ bool apply_rule(const Node& node, std::span<const Fact* const> inputs, std::span
 /// The nodes that have no schema, under "Op (domain, version)".
 std::map<std::string, std::vector<const Node*>> unsupported_operators(const Model& model);
 
+/// A line of help for such a node, if there is any that needs no search.
+std::string help_for_unsupported(const Node& node);
+
 }  // namespace onnxrun

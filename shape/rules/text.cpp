@@ -55,13 +55,36 @@ void tf_idf(const NodeView& node) {
   node.set_shape(0, result);
 }
 
+void tokenizer(const NodeView& node) {
+  require_strings(node);
+  if (node.rank(0) != 1) node.require_rank(0, 2);
+  Dims tokens = node.shape(0);
+  tokens.push_back(Dim::unknown());
+  node.set_shape(0, tokens);
+}
+
+void murmur_hash(const NodeView& node) {
+  node.set_type(0, node.attributes().flag("positive") ? DType::uint32 : DType::int32);
+  node.require_type(
+      0,
+      [](DType type) {
+        return type == DType::string || (is_arithmetic(type) && size_of(type) >= 4);
+      },
+      "type string, or numbers of 32 or 64 bits");
+  node.set_shape(0, node.shape(0));
+}
+
 }  // namespace
 
 std::vector<Rule> text_rules() {
   return {
-      {"RegexFullMatch", full_match},   {"StringConcat", string_concat},
-      {"StringNormalizer", normalizer}, {"StringSplit", string_split},
+      {"RegexFullMatch", full_match},
+      {"StringConcat", string_concat},
+      {"StringNormalizer", normalizer},
+      {"StringSplit", string_split},
       {"TfIdfVectorizer", tf_idf},
+      {"com.microsoft.MurmurHash3", murmur_hash},
+      {"com.microsoft.Tokenizer", tokenizer},
   };
 }
 

@@ -5,6 +5,7 @@
 #include <ranges>
 #include <set>
 
+#include "graph/core/types.h"
 #include "shape/dim/work_limit.h"
 #include "shape/sizes/requirements.h"
 
@@ -38,7 +39,7 @@ bool is_made_up(const InputSymbol& symbol) {
   return symbol.declared_name.empty() || symbol.declared_name.starts_with("unk__");
 }
 
-bool is_narrow(const SizeSet& set) {
+bool is_band(const SizeSet& set) {
   const std::vector<int64_t>& sizes = set.smallest();
   // Broadcasting lets a 1 through, far below the others.
   const bool skips = sizes.size() > 1 && sizes[0] == 1 && sizes[1] > 2;
@@ -132,7 +133,7 @@ bool Analysis::find_rules() {
     // A frozen symbol stays a symbol, so that it can be seen where it gets lost.
     const SizeSet& set = sets_.at(symbol.name);
     const bool is_frozen =
-        is_narrow(set) || std::ranges::any_of(own[symbol.name].requirements, ties_to_size);
+        is_band(set) || std::ranges::any_of(own[symbol.name].requirements, ties_to_size);
     // An axis that is declared 0 and has to be 0 means what it says.
     if (set.is_empty() || (is_frozen && set.bounds().high > 0)) continue;
     learnt |=
@@ -180,9 +181,9 @@ void Analysis::add_rule(const InputSymbol& symbol, const Demands& demands) {
   // Broadcasting also lets the sizes through that shrink to 1, far below the band.
   const size_t tie = std::ranges::find_if(all, ties_to_size) - all.begin();
   if (!set.is_empty() && set.bounds().high > 0 && !all.empty() &&
-      (tie < all.size() || is_narrow(set))) {
+      (tie < all.size() || is_band(set))) {
     rule.kind = SizeRule::Kind::frozen;
-    rule.node = demands.nodes[std::min(tie, first_to(is_narrow))];
+    rule.node = demands.nodes[std::min(tie, first_to(is_band))];
   }
   rules_.push_back(std::move(rule));
 }
@@ -344,7 +345,7 @@ std::string Analysis::name_of(TensorAxis at) const {
 
 std::string to_string(const TensorInfo& info) {
   const std::string type =
-      describe_container(info.is_sequence, info.is_optional) + to_string(info.type);
+      describe_container(info.is_sequence, info.is_optional, info.key_type) + to_string(info.type);
   if (!info.shape) return type + "[...]";
   std::vector<std::string> sizes;
   for (const Extent& extent : *info.shape)
@@ -354,12 +355,12 @@ std::string to_string(const TensorInfo& info) {
 
 TensorInfo info_of(const Value& value, const Fact& whole) {
   const bool is_known = whole.type != DType::undefined;
-  const Fact fact = whole.type == DType::sequence ? whole.any_item() : whole;
-  TensorInfo info{
-      .name = value.name,
-      .type = fact.type != DType::undefined ? fact.type : value.declared.type,
-      .is_sequence = is_known ? whole.type == DType::sequence : value.declared.is_sequence,
-      .is_optional = is_known ? whole.is_optional : value.declared.is_optional};
+  const Fact fact = holds_tensors(whole.type) ? whole.any_item() : whole;
+  TensorInfo info{.name = value.name,
+                  .type = fact.type != DType::undefined ? fact.type : value.declared.type,
+                  .is_sequence = is_known ? whole.is_sequence() : value.declared.is_sequence,
+                  .is_optional = is_known ? whole.is_optional : value.declared.is_optional,
+                  .key_type = is_known ? whole.key_type : value.declared.key_type};
   if (value.declared.shape) {
     info.declared_shape.emplace();
     for (const DeclaredDim& dim : *value.declared.shape)

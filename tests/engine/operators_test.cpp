@@ -1,6 +1,5 @@
 // The schemas, rules and kernels, held against each other, against ONNX and against the docs.
 #include <gtest/gtest.h>
-#include <onnx/defs/schema.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -10,18 +9,10 @@
 #include "graph/files/output_file.h"
 #include "kernels/dispatch/registry.h"
 #include "shape/rules/rule.h"
+#include "tests/onnx_schemas.h"
 
 namespace onnxrun {
 namespace {
-
-/// The opsets that introduce or change each operator of ONNX.
-std::map<std::string, std::set<int>> standard_versions() {
-  std::map<std::string, std::set<int>> versions;
-  for (const onnx::OpSchema& schema : onnx::OpSchemaRegistry::get_all_schemas_with_history())
-    versions[Node{.op = schema.Name(), .domain = schema.domain()}.qualified_op()].insert(
-        schema.since_version());
-  return versions;
-}
 
 std::string inputs_of(const Schema& schema) {
   std::vector<std::string> names;
@@ -54,11 +45,11 @@ std::string operator_table() {
   for (const Schema& schema : all_schemas()) {
     if (!schema.name.starts_with(internal_domain)) newest[schema.name] = &schema;
   }
-  auto standard = standard_versions();
+  auto standard = test::onnx_schemas();
   std::string table = "| Operator | Opsets | Inputs | Family |\n|---|---|---|---|\n";
   for (const auto& [op, schema] : newest) {
     std::vector<std::string> opsets;
-    for (const int opset : standard[op]) {
+    for (const auto& [opset, theirs] : standard[op]) {
       if (find_schema(op, opset) != nullptr) opsets.push_back(std::to_string(opset));
     }
     table += format("| {} | {} | {} | {} |\n", op, opsets.empty() ? "1" : join(opsets, ", "),
@@ -68,12 +59,11 @@ std::string operator_table() {
 }
 
 TEST(Operators, EveryVersionOfTheStandardHasASchema) {
-  for (const auto& [op, opsets] : standard_versions()) {
+  for (const auto& [op, versions] : test::onnx_schemas()) {
     // A Constant becomes a weight when it is read.
-    const bool is_exempt = op == "Constant" || op == "ImageDecoder" ||
-                           op.starts_with("ai.onnx.ml.") ||
-                           op.starts_with("ai.onnx.preview.training.");
-    for (const int opset : opsets) {
+    const bool is_exempt =
+        op == "Constant" || op == "ImageDecoder" || op.starts_with("ai.onnx.preview.training.");
+    for (const auto& [opset, theirs] : versions) {
       EXPECT_EQ(find_schema(op, opset) == nullptr, is_exempt) << op << " " << opset;
       EXPECT_LE(opset, newest_opset) << op;
     }
@@ -82,20 +72,24 @@ TEST(Operators, EveryVersionOfTheStandardHasASchema) {
 
 TEST(Operators, DefaultsAreThoseOfTheStandard) {
   int compared = 0;
-  for (const onnx::OpSchema& standard : onnx::OpSchemaRegistry::get_all_schemas_with_history()) {
-    const Node node = Node::of(standard.Name(), standard.since_version());
-    for (const auto& [name, attribute] : standard.attributes()) {
-      const Attributes::Entry* ours = node.attributes.lookup(name);
-      const onnx::AttributeProto& theirs = attribute.default_value;
-      if (ours == nullptr || !standard.domain().empty() || !theirs.has_type()) continue;
-      SCOPED_TRACE(format("{} {} {}", standard.Name(), standard.since_version(), name));
-      ++compared;
-      if (theirs.has_i()) {
-        EXPECT_EQ(std::get<int64_t>(*ours), theirs.i());
-      } else if (theirs.has_f()) {
-        EXPECT_EQ(std::get<float>(*ours), theirs.f());
-      } else if (theirs.s() != "bilinear" && theirs.s() != "foward") {  // Renamed, and a misprint.
-        EXPECT_EQ(std::get<std::string>(*ours), theirs.s());
+  for (const auto& [op, versions] : test::onnx_schemas()) {
+    for (const auto& [opset, standard] : versions) {
+      const Node node = Node::of(op, opset);
+      for (const auto& [name, theirs] : standard.defaults) {
+        const Attributes::Entry* ours = node.attributes.lookup(name);
+        const auto* text = std::get_if<std::string>(&theirs);
+        // One is renamed, and the other a misprint.
+        if (ours == nullptr || (text != nullptr && (*text == "bilinear" || *text == "foward")))
+          continue;
+        SCOPED_TRACE(format("{} {} {}", op, opset, name));
+        ++compared;
+        if (text != nullptr) {
+          EXPECT_EQ(std::get<std::string>(*ours), *text);
+        } else if (const auto* real = std::get_if<float>(&theirs)) {
+          EXPECT_EQ(std::get<float>(*ours), *real);
+        } else {
+          EXPECT_EQ(std::get<int64_t>(*ours), std::get<int64_t>(theirs));
+        }
       }
     }
   }

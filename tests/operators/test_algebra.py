@@ -102,3 +102,10 @@ def test_det_pivots_and_survives_singular_matrices():
 def test_det_does_not_overflow_on_the_way_to_a_result_that_fits():
     x = np.stack([np.diag(np.exp2([k, k, -k, -k])) for k in (600, -600)])
     check(node("Det"), [{"x": x}], judge=lambda x: [np.ones(2)], close=assert_equal)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_inverse(dtype):
+    swapped = np.eye(3)[[1, 2, 0]]
+    runs = [{"x": swapped[None]}, {"x": normal(40, 5, 5) + 4 * np.eye(5)[::-1]}]
+    check_formula(dtype, node("com.microsoft.Inverse"), runs, lambda x: [np.linalg.inv(x)])

@@ -257,3 +257,22 @@ def test_gather_block_quantized_refuses_what_does_not_fit(message, attributes, i
     body = node(GATHER, "table, i, scales", **({"block_size": 16} | attributes))
     table = np.zeros([5, 48], ml_dtypes.int4)
     assert_refuses(message, body, {"i": np.int64([index])}, table=table, scales=normal(5, 3))
+
+
+@pytest.mark.parametrize("quant_type", [0, 1])
+@pytest.mark.parametrize(("depth", "columns", "block"), [(64, 8, 64), (33, 5, 16), (4200, 70, 32)])
+def test_matmul_bnb4(depth, columns, block, quant_type):
+    draw, count = Draw(0), depth * columns
+    body = node(
+        "com.microsoft.MatMulBnb4",
+        "x, codes, absmax",
+        K=depth,
+        N=columns,
+        block_size=block,
+        quant_type=quant_type,
+    )
+    weights = {
+        "codes": draw.array([-(-count // 2)], np.uint8),
+        "absmax": normal(-(-count // block)),
+    }
+    check(body, [{"x": normal(2, rows, depth)} for rows in (1, 9)], threads=2, **weights)

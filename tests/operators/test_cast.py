@@ -14,6 +14,7 @@ from operators.test_elementwise import check_fed_and_folded
 from support import build, load
 
 FLOATS = ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn"]
+FLOATS += ["float6_e2m3fn", "float6_e3m2fn"]
 NARROW_INTEGERS = ["int4", "uint4", "int2", "uint2"]
 NARROW = [*FLOATS, "float8_e8m0fnu", *NARROW_INTEGERS]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

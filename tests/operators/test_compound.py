@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+import onnxrun
 from differential import THREADS, Draw, assert_refuses, check, check_type, node, seeds
-from support import normal
+from support import build, load, normal, saved
 
 SEQUENCES = [{"x": normal(*shape, 48)} for shape in ((2, 5), (1, 1), (3, 200))]
 ROWS = {name: normal(48, seed=seed) for seed, name in enumerate(["gamma", "beta", "bias"])}
@@ -168,3 +169,59 @@ def test_fused_gemm_keeps_its_factors_apart_from_those_of_the_activation(attribu
 )
 def test_refuses_what_it_cannot_lower(message, body):
     assert_refuses(message, body, SEQUENCES[0], **ROWS)
+
+
+@pytest.mark.parametrize("activation", ["silu", "sigmoid"])
+def test_gated_rms_norm(activation):
+    runs = [run | {"gate": run["x"][..., ::-1].copy()} for run in SEQUENCES]
+    body = node("com.microsoft.GatedRMSNorm", "x, scale, gate", activation=activation, epsilon=0.1)
+    check(body, runs, scale=normal(16))
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "euclidean"])
+def test_distances_keep_their_digits_far_from_the_origin(metric):
+    b = normal(7, 5) + 1e4
+
+    def judge(x):
+        squares = np.square(np.float64(x)[:, None] - b).sum(2)
+        return [np.float32(squares if metric == "sqeuclidean" else np.sqrt(squares))]
+
+    runs = [{"x": normal(rows, 5, seed=1) + 1e4} for rows in (1, 30)]
+    check(node("com.microsoft.CDist", "x, b", metric=metric), runs, judge=judge, b=b)
+
+
+IMAGES = [{"x": normal(*shape)} for shape in ((2, 3, 8, 9), (1, 3, 6, 7))]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        node("Affine", alpha=2.0, beta=-1.0),
+        node("Affine"),
+        node("ImageScaler", scale=0.5, bias=[1.0, 2.0, 3.0]),
+        node("Crop", border=[1, 2, 3, 1]),
+        node("Crop", border=[1, 2, 0, 0], scale=[2, 3]),
+    ],
+)
+def test_operators_that_the_standard_has_retired(body):
+    check(body, IMAGES, opset=9)
+
+
+@pytest.mark.parametrize("scale", [None, [5, 2]])
+def test_a_crop_must_fit_its_image(scale):
+    assert_refuses("Pad|Gather", node("Crop", border=[0, 2, 0, 5], scale=scale), IMAGES[1], opset=9)
+
+
+def test_forerunners_of_standard_operators():
+    check(node("com.microsoft.Trilu", "x, k", upper=0), IMAGES, k=np.int64(1))
+    runs = [run | {"grid": normal(len(run["x"]), 4, 5, 2)} for run in IMAGES]
+    for mode in (None, "bicubic"):
+        check(node("com.microsoft.GridSample", "x, grid", mode=mode, padding_mode="border"), runs)
+
+
+def test_a_file_that_onnx_runtime_has_laid_out_for_its_cpu(tmp_path):
+    model = build("g (float[1,8,4,4] x) => (y) { y = com.microsoft.nchwc.ReorderInput(x) }")
+    with pytest.raises(onnxrun.Error, match="use the original model"):
+        load(model)
+    problems = onnxrun.check(saved(model, tmp_path)).problems
+    assert any("use the original model" in each.message for each in problems)

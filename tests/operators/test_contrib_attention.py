@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from differential import THREADS, Draw, assert_refuses, check, check_type, model_for, node, seeds
-from support import normal, reference
+from support import assert_close, load, normal, reference
 
 MULTI_HEAD = "com.microsoft.MultiHeadAttention"
 GROUP_QUERY = "com.microsoft.GroupQueryAttention"
@@ -314,3 +314,78 @@ def test_group_query_attention_refuses(message, changes, attributes):
 def test_options_that_are_not_supported_are_refused(message, op, inputs, attributes):
     body = node(f"com.microsoft.{op}", inputs, num_heads=2, **attributes)
     assert_refuses(message, body, {"x": normal(1, 3, 8)}, w=normal(8, 24), five=np.int32([3] * 5))
+
+
+def test_group_query_attention_may_look_both_ways():
+    runs = [group_feeds(*sizes) for sizes in STEPS]
+    check(group_node(runs[0], causal=0), runs, CACHED)
+
+
+@pytest.mark.parametrize("outputs", ["y", CACHED])
+def test_a_layer_without_keys_of_its_own_reads_a_shared_cache(outputs):
+    runs = []
+    for batch, count, past in STEPS:
+        run = group_feeds(batch, count, past + count) | {"total": np.array(past + count, np.int32)}
+        run["k"], run["v"], run["lasts"] = run["k"][:, :0], run["v"][:, :0], run["lasts"] - count
+        runs.append(run)
+    settings, weights = {"do_rotary": 1, "local_window_size": 9}, tables(8)
+    whole = model_for(group_node(runs[0] | weights, **settings), runs, CACHED, **weights)
+
+    def judge(**feeds):
+        return list(reference(whole, feeds).values())[: len(outputs.split())]
+
+    body = group_node(runs[0] | weights, outputs, **settings)
+    check(body, runs, outputs, judge=judge, **weights)
+
+
+@pytest.mark.parametrize("capacity", [0, 5, 6, 9, 40])
+def test_a_sliding_cache_keeps_what_its_window_needs(capacity):
+    """A cache that is shorter than the window grows to it, which ONNX Runtime refuses."""
+    window, weights, length = 5, tables(8), 0
+    settings = {"do_rotary": 1, "local_window_size": window, "sliding_window_cache": 1}
+    samples = [group_feeds(*sizes) for sizes in STEPS]
+    model = model_for(group_node(samples[0] | weights, **settings), samples, CACHED, **weights)
+    session = load(model)
+
+    def empty(rows):
+        return dict.fromkeys(("past_k", "past_v"), np.zeros((1, 2, rows, 16), np.float32))
+
+    ours, theirs = empty(capacity), empty(max(capacity, window))
+    for count in (3, 1, 1, 1, 1, 12, 1, 2, 1, 1, 1, 1):
+        feeds = group_feeds(1, count, length)
+        feeds |= {name: feeds[name] * np.float32(1 + length / 9) for name in "qkv"}
+        actual, expected = session.run(feeds | ours), reference(model, feeds | theirs)
+        assert_close(actual["y"], expected["y"])
+        ours, theirs = ({f"past_{x}": y[f"present_{x}"] for x in "kv"} for y in (actual, expected))
+        kept = min(length := length + count, window)
+        assert_close(ours["past_k"][:, :, :kept], theirs["past_k"][:, :, :kept])
+
+
+def test_each_sample_of_a_sliding_cache_has_its_own_length():
+    run = group_feeds(3, 1, 7) | {"lasts": np.int32([2, 7, 30]), "total": np.array(31, np.int32)}
+    body = group_node(run, local_window_size=5, sliding_window_cache=1)
+    check(body, [run], "y")
+
+
+@seeds(8)
+def test_multimodal_rotary_embedding(seed):
+    draw = Draw(seed)
+    by_head, pairs = draw.flag(), draw.pick(4, 8)
+    runs = [
+        {
+            "x": normal(batch, 2, count, 16) if by_head else normal(batch, count, 32),
+            "positions": draw.rng.integers(0, 200, [3, batch, count]),
+        }
+        for batch, count, _ in STEPS
+    ]
+    body = node(
+        "com.microsoft.MRotaryEmbedding",
+        "x, positions, cos, sin",
+        num_heads=2,
+        rotary_embedding_dim=2 * pairs,
+        interleaved=draw.flag(),
+        mrope_layout=draw.flag(),
+        mrope_section=draw.pick([pairs - 2, 1, 1], [1, pairs - 1, 0]),
+        scale=draw.pick(None, 0.5),
+    )
+    check(body, runs, **tables(pairs))

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from differential import THREADS, Draw, check, check_type, model_for, node, seeds
+from differential import THREADS, Draw, assert_refuses, check, check_type, model_for, node, seeds
 from support import assert_close, load, normal
 
 MATMUL = node("MatMul", "a, b")
@@ -138,3 +138,20 @@ def test_a_product_of_activations_is_sliced_and_shared_out_at_any_size(seed):
     feeds["r"] = draw.array([*batch, rows, columns])
     tail = draw.pick("y = Relu(s)", "t = Relu(s) y = Add(t, r)", "y = Identity(s)")
     check(f"p = MatMul(a, b) s = Add(p, r) {tail}", [feeds], threads=draw.pick(*THREADS))
+
+
+@seeds(8)
+def test_grouped_matmul(seed):
+    draw = Draw(seed)
+    depth, columns, transposes = draw.pick(0, 3, 70), draw.pick(1, 40), draw.flag()
+    weights, bias = normal(4, depth, columns), normal(4, columns)
+    runs = [{"x": normal(m, depth), "groups": draw.rng.integers(0, 4, [m, 2])} for m in (1, 50)]
+
+    def judge(x, groups):
+        return [np.einsum("mk,mskn->msn", x, weights[groups]) + bias[groups]]
+
+    body = node("GroupedMatMul", "x, w, groups, bias", transB=transposes)
+    given = {"w": weights.swapaxes(1, 2).copy() if transposes else weights, "bias": bias}
+    check(body, runs, opset=29, threads=draw.pick(*THREADS), judge=judge, **given)
+    runs[0]["groups"][0, 1] = -1
+    assert_refuses("got the group -1, but has 4", body, runs[0], opset=29, **given)

@@ -8,10 +8,12 @@ from differential import (
     assert_equal,
     check,
     check_formula,
+    model_for,
     node,
     seeds,
 )
 from operators.test_normalization_composed import tensors
+from support import load
 
 
 @seeds(40)
@@ -90,3 +92,11 @@ def test_losses_weigh_and_ignore_labels(op, seed):
 
     body = node(op, inputs, outputs, reduction=reduction, ignore_index=ignored)
     check_formula(draw.pick(*FLOATS), body, runs, judge, outputs)
+
+
+@pytest.mark.parametrize("shape", [(3, 40), (50, 3), (1, 3, 50)])
+def test_a_log_probability_near_zero_keeps_its_digits(shape):
+    x = np.full(shape, -30, np.float32)
+    x[:, 1] = 0
+    y = load(model_for(node("LogSoftmax", axis=1), [{"x": x}])).run({"x": x})["y"]
+    np.testing.assert_allclose(y[:, 1], -(shape[1] - 1) * np.exp(-30), rtol=1e-5)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from differential import FLOATS, THREADS, Draw, assert_refuses, check_formula, node, seeds
+from differential import FLOATS, THREADS, Draw, assert_refuses, check, check_formula, node, seeds
 from support import normal
 
 
@@ -88,3 +88,41 @@ def test_causal_conv_carries_its_last_positions_over(seed):
 def test_linear_attention_needs_the_gates_of_its_rule():
     body = node("LinearAttention", "x, x, x", "y, state", q_num_heads=1, kv_num_heads=1)
     assert_refuses("needs decay for its update_rule", body, {"x": normal(1, 2, 3)}, opset=27)
+
+
+@pytest.mark.parametrize(
+    "heads", [(2, 2, 2), (2, 2, 4), (4, 2, 2), (1, 2, 4), (2, 4, 4), (4, 1, 2)]
+)
+def test_onnx_runtimes_linear_attention_shares_heads_either_way(heads):
+    queries, keys, values = heads
+    runs = [
+        {
+            "q": normal(batch, time, queries * 8),
+            "k": normal(batch, time, keys * 8, seed=1) / 4,
+            "v": normal(batch, time, values * 5, seed=2),
+            "past": normal(batch, values, 8, 5),
+            "a": normal(batch, time, values, seed=3),
+            "b": normal(batch, time, values, seed=4),
+        }
+        for batch, time in ((2, 7), (1, 1))
+    ]
+    body = node("com.microsoft.LinearAttentionGate", "a, shift, factor, b", "decay, beta") + node(
+        "com.microsoft.LinearAttention",
+        "q, k, v, past, decay, beta",
+        "y, state",
+        q_num_heads=queries,
+        kv_num_heads=values,
+    )
+    check(body, runs, "y, state", shift=normal(values), factor=-abs(normal(values, seed=1)))
+
+
+@pytest.mark.parametrize("dilation", [1, 3])
+def test_onnx_runtimes_causal_conv(dilation):
+    runs = [
+        {"x": normal(2, 5, time), "past": normal(2, 5, 2 * dilation, seed=1)} for time in (9, 1)
+    ]
+    op, inputs = "com.microsoft.CausalConvWithState", 'x, w, "", past'
+    body = node(op, inputs, "y, state", activation="silu", dilation=dilation, ndim=1)
+    check(body, runs, "y, state", w=normal(5, 1, 3))
+    body = node(op, inputs, "y, state", state_window=2)
+    assert_refuses("not supported with state_window 2", body, runs[0], w=normal(5, 1, 3))

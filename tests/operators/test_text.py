@@ -212,3 +212,33 @@ def test_the_command_reads_writes_and_compares_strings(tmp_path):
     assert list(np.load(tmp_path / "y.npy")) == ["éé", ""]
     assert command(*run, "--expect", "y.npy", cwd=tmp_path).returncode == 0
     assert command(*run, "--expect", "x.npy", cwd=tmp_path).returncode == 1
+
+
+@pytest.mark.parametrize(("mark", "shortest"), [(0, 1), (1, 2)])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        *[{"tokenexp": x} for x in ("a|ab|\\w\\w+", "b*", "\\b\\w", "^a", "\\pL+", ".")],
+        *[{"separators": x} for x in ([" ", ",+"], [" *"], [""])],
+    ],
+    ids=str,
+)
+def test_tokenizer(rule, mark, shortest):
+    splits_characters = rule in ({"tokenexp": "."}, {"separators": [""]})
+    model = build("g (string[n, 2] x) => (y) { y = com.microsoft.Tokenizer(x) }")
+    given = rule | {
+        "mark": mark,
+        "mincharnum": 1 if splits_characters else shortest,
+        "pad_value": "#",
+    }
+    model.graph.node[0].attribute.extend(onnx.helper.make_attribute(*x) for x in given.items())
+    feeds = {"x": np.array([["ab a,,éb c", ""], ["aab", " é, bb "]], object)}
+    assert_gives(model, (feeds, reference(model, feeds)["y"]))
+
+
+@pytest.mark.parametrize(
+    "x", [np.array(["", "a", "four", "seven é"], object), np.int32([0, -5]), np.float64([0.1])]
+)
+def test_murmur_hash(x):
+    model = model_for("y = com.microsoft.MurmurHash3<seed = 7, positive = 0>(x)", [{"x": x}])
+    assert_gives(model, ({"x": x}, reference(model, {"x": x})["y"]))

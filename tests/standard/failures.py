@@ -1,13 +1,12 @@
 """The tests of ONNX's backend suite that fail. Each reason is a function that checks it."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import onnx
 
 import onnxrun
-from support import assert_close, assert_same, reference
+from support import assert_close, assert_same, reference, relative_error
 
 REASONS = {}
 
@@ -17,13 +16,13 @@ class Outcome:
     """What a test of the suite raised, and what it had compared if it got that far."""
 
     error: Exception
-    folder: Path
+    model: onnx.ModelProto
+    inputs: list
     expected: list
     actual: list
 
-    def inputs(self):
-        files = sorted(self.folder.glob("test_data_set_0/input_*.pb"))
-        return [onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
+    def feeds(self):
+        return dict(zip((x.name for x in self.model.graph.input), self.inputs, strict=True))
 
 
 def explains(names):
@@ -50,14 +49,6 @@ def image_decoder_is_not_supported(outcome):
     assert_unsupported(outcome, "ImageDecoder (domain ai.onnx,")
 
 
-@explains("""ai_onnx_ml_array_feature_extractor ai_onnx_ml_binarizer
-    ai_onnx_ml_label_encoder_string_int ai_onnx_ml_label_encoder_string_int_no_default
-    ai_onnx_ml_label_encoder_tensor_mapping ai_onnx_ml_label_encoder_tensor_value_only_mapping
-    ai_onnx_ml_tree_ensemble_set_membership ai_onnx_ml_tree_ensemble_single_tree""")
-def classical_models_are_not_supported(outcome):
-    assert_unsupported(outcome, "domain ai.onnx.ml")
-
-
 @explains("""bernoulli bernoulli_expanded bernoulli_double bernoulli_double_expanded bernoulli_seed
     bernoulli_seed_expanded""")
 def they_expect_numpys_own_draws(outcome):
@@ -69,7 +60,7 @@ def they_expect_numpys_own_draws(outcome):
 @explains("""training_dropout training_dropout_default training_dropout_default_mask
     training_dropout_mask""")
 def they_expect_numpys_own_choice_of_what_to_drop(outcome):
-    (x, ratio, _), (y, *mask) = outcome.inputs(), outcome.actual
+    (x, ratio, _), (y, *mask) = outcome.inputs, outcome.actual
     is_kept = mask[0] if mask else y != 0
     assert 0 < is_kept.mean() < 1
     assert_close(y, x * is_kept / (1 - ratio))
@@ -89,19 +80,33 @@ def the_suite_cannot_compare_a_sequence_that_holds_a_scalar(outcome):
     assert_same(list(outcome.actual), list(outcome.expected))
 
 
-@explains("maxunpool_export_with_output_shape")
-def it_reads_the_indices_against_a_smaller_image_than_the_result(outcome):
-    """The indices of a real MaxPool are those of its input, which has the size of the result."""
-    values, indices, _ = outcome.inputs()
-    for image in (outcome.actual[0], outcome.expected[0][..., :4, :4]):
-        assert_same(image.ravel()[indices], values)
-        assert np.count_nonzero(image) == values.size
+@explains("averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True")
+def it_counts_what_lies_beyond_the_padding(outcome):
+    """ONNX Runtime and PyTorch do not, and nor do the suite's other tests of ceil_mode."""
+    outcome.model.ir_version = 10
+    assert_close(outcome.actual[0], reference(outcome.model, outcome.feeds())["y"])
 
 
-@explains("""resize_downsample_scales_cubic_align_corners
-    resize_downsample_scales_linear_align_corners""")
-def they_align_corners_with_a_fractional_length(outcome):
-    """The specification's formula, ONNX Runtime and PyTorch take the length of the result."""
-    model = onnx.load(outcome.folder / "model.onnx")
-    feeds = dict(zip(["X", "scales"], outcome.inputs(), strict=True))
-    assert_close(outcome.actual[0], reference(model, feeds)["Y"])
+@explains(
+    " ".join(
+        f"logsoftmax_small_log_probability_{dtype}_axis_{axis}_expanded{version}"
+        for dtype in ("float16", "float32", "float64")
+        for axis in (0, 1, -1)
+        for version in ("", "_ver18")
+    )
+)
+def the_expansion_adds_tiny_terms_to_one(outcome):
+    assert "Log1p" not in {node.op_type for node in outcome.model.graph.node}
+    (actual,), (expected,) = outcome.actual, outcome.expected
+    eps = np.finfo(actual.dtype).eps
+    np.testing.assert_allclose(actual, expected, rtol=eps, atol=eps)
+
+
+@explains("attention_4d_causal_fp16_expanded")
+def it_expects_each_step_of_the_expansion_in_float16(outcome):
+    """We round once, and so are nearer to the exact result."""
+    q, k, v = map(np.float64, outcome.inputs)
+    scores = q @ k.swapaxes(2, 3) / np.sqrt(q.shape[3])
+    weights = np.tril(np.exp(scores))
+    exact = weights / weights.sum(3, keepdims=True) @ v
+    assert relative_error(outcome.actual[0], exact) < relative_error(outcome.expected[0], exact)

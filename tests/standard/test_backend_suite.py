@@ -16,6 +16,9 @@ from support import BACKENDS
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     GROUPS = onnx.backend.test.BackendTest(onnxrun.backend).test_cases
+    NODE_CASES = {
+        case.name: case for case in onnx.backend.test.loader.load_model_tests(kind="node")
+    }
 del GROUPS["OnnxBackendRealModelTest"]
 CASES = {
     name.removeprefix("test_").removesuffix("_cpu"): group
@@ -42,10 +45,11 @@ def test_passes(name, backend, monkeypatch):
 @pytest.mark.parametrize("name", REASONS)
 def test_fails_for_the_stated_reason(name, monkeypatch):
     compare, compared = onnx.backend.test.BackendTest.assert_similar_outputs, []
+    case = NODE_CASES.get(f"test_{name}")
 
-    def compare_and_note(expected, actual, *bounds, model_dir=None, **more_bounds):
-        compared.append((model_dir and Path(model_dir), expected, actual))
-        compare(expected, actual, *bounds, model_dir=model_dir, **more_bounds)
+    def compare_and_note(ref_outputs, outputs, *bounds, **more_bounds):
+        compared.append((ref_outputs, outputs))
+        compare(ref_outputs, outputs, *bounds, **more_bounds)
 
     def run_repeatedly():
         """The ten unseeded draws of a Bernoulli test equal NumPy's now and then, by chance."""
@@ -58,7 +62,8 @@ def test_fails_for_the_stated_reason(name, monkeypatch):
     )
     with pytest.raises((AssertionError, TypeError, onnxrun.Error)) as failure:
         run_repeatedly()
-    REASONS[name](Outcome(failure.value, *(compared[0] if compared else [None] * 3)))
+    given = (case.model, case.data_sets[0][0]) if case else (None, None)
+    REASONS[name](Outcome(failure.value, *given, *(compared[0] if compared else (None, None))))
 
 
 def test_the_documented_counts_are_true():

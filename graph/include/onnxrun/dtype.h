@@ -38,6 +38,11 @@ enum class DType {
   float8e8m0,
   uint2,
   int2,
+  float6e2m3,
+  float6e3m2,
+  /// A map is a Tensor whose two elements are Tensors: its keys, and a value for each. With a row
+  /// of values for each sample, it stands for a sequence of maps.
+  map = 254,
   /// A sequence is a Tensor of rank 1 whose elements are Tensors.
   sequence = 255,
 };

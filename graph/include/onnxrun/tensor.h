@@ -42,6 +42,8 @@ class ONNXRUN_API Tensor {
 
   /// Shares the data of the items.
   static Tensor sequence(const std::vector<Tensor>& items);
+  /// Shares their data. `values<Tensor>()` gives the two back.
+  static Tensor map(const Tensor& keys, const Tensor& values);
 
   /// Uses the caller's data, which must outlive the Tensor and its copies unless `owner` keeps it
   /// alive. The library writes to it only if it is in `RunOptions::out`.

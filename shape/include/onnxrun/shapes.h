@@ -32,6 +32,8 @@ struct TensorInfo {
   bool is_optional = false;
   /// What the file claims, which may be wrong. Its expressions are the file's names for the axes.
   std::optional<std::vector<Extent>> declared_shape;
+  /// Set for a map, or a sequence of maps. The type and the shape are then those of all its values.
+  DType key_type = DType::undefined;
 };
 
 /// "float32[batch, 3, (h+1)//2]"
