@@ -58,7 +58,9 @@ def exports() -> Iterator[tuple[str, Any]]:
 
 def measure(engine: str, path: Path, threads: int) -> tuple[list[float], NDArray[Any]]:
     """Single rows change from run to run, or the processor would learn their paths."""
-    session = open_session(importlib.import_module(engine), path, threads)
+    module = importlib.import_module(engine)
+    module.set_default_logger_severity(3)  # LightGBM's exports declare a wrong shape.
+    session = open_session(module, path, threads)
     x = table(max(ROWS), seed=2)
     singles = itertools.cycle([{"X": row[None]} for row in x])
     runs = (lambda _: session.run(None, next(singles)), lambda feeds: session.run(None, feeds))
@@ -71,9 +73,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    print(
-        "| Model | One row, µs | ONNX Runtime's | Ratio | 10,000 rows, ms | ONNX Runtime's | Ratio |"
-    )
+    peer = "| ONNX Runtime's | Ratio"
+    print(f"| Model | One row, µs {peer} | 10,000 rows, ms {peer} |")
     print("|---|" + "--:|" * 6)
     with tempfile.TemporaryDirectory() as folder:
         for name, model in list(exports()):

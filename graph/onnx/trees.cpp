@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <ranges>
 #include <tuple>
 
 #include "graph/core/fault.h"
@@ -88,7 +89,6 @@ class Forest {
 
   ValueId add(Parts& parts, const std::vector<size_t>& roots, bool keeps_type) const {
     if (roots.empty()) throw Fault::malformed("has no trees");
-    require_no_cycle();
     const bool averages = ensemble_.aggregate == "AVERAGE";
     std::vector<TreeNode> rows;
     std::vector<LeafWeight> weights;
@@ -120,7 +120,7 @@ class Forest {
          {"features", features_},
          {"keeps_type", int64_t{keeps_type ? 1 : 0}},
          {"targets", ensemble_.targets},
-         {"trees", std::ssize(roots)}});
+         {"depths", depths_of(roots)}});
   }
 
  private:
@@ -143,8 +143,9 @@ class Forest {
     return nodes_.size() - 1;
   }
 
-  /// Takes away nodes without parents for as long as there are any.
-  void require_no_cycle() const {
+  /// The longest way from each root to a leaf. Taking away nodes without parents sorts them, and
+  /// leaves those on a cycle.
+  Shape depths_of(const std::vector<size_t>& roots) const {
     std::vector<size_t> parents(nodes_.size());
     const auto for_each_child = [&](size_t node, const auto& visit) {
       const Test& test = nodes_[node].test;
@@ -162,6 +163,12 @@ class Forest {
       });
     }
     if (taken.size() < nodes_.size()) throw Fault::malformed("has a tree with a cycle");
+    Shape all(nodes_.size());
+    for (const size_t node : std::views::reverse(taken))
+      for_each_child(node, [&](size_t child) { all[node] = std::max(all[node], all[child] + 1); });
+    Shape depths;
+    for (const size_t root : roots) depths.push_back(all[root]);
+    return depths;
   }
 
   const Ensemble& ensemble_;

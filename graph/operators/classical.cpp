@@ -80,8 +80,8 @@ std::vector<Schema> classical_schemas() {
       // See forest.h.
       {"onnxrun.TreeEnsemble",
        "X nodes weights",
-       {choice("aggregate", {"SUM", "MIN", "MAX"}), "features", flag("keeps_type"), "targets",
-        "trees"}},
+       {choice("aggregate", {"SUM", "MIN", "MAX"}), "depths", "features", flag("keeps_type"),
+        "targets"}},
   };
 }
 

@@ -65,7 +65,8 @@ class TreeTraversal : public Implementation {
 
  public:
   explicit TreeTraversal(const PrepareContext& node)
-      : trees_(node.attributes().integer("trees")),
+      : depths_(node.attributes().required<Shape>("depths")),
+        trees_(std::ssize(depths_)),
         features_(std::max<int64_t>(node.attributes().integer("features"), 1)),
         columns_(node.attributes().integer("targets") + 1),
         sums_(node.attributes().text("aggregate") == "SUM"),
@@ -130,10 +131,15 @@ class TreeTraversal : public Implementation {
     return {key_of(0) - 1, 0, feature, next};
   }
 
+  /// The rows of a whole group lie interleaved, so that one address serves all its walks.
   void read(const Real* x, int64_t width, const Rows& rows) const {
-    for (int64_t row = 0; row < rows.count; ++row, x += width)
-      std::transform(x, x + std::min(width, features_), rows.keys + (row * features_),
-                     [](Real number) { return key_of(number); });
+    for (int64_t row = 0; row < rows.count; ++row, x += width) {
+      const bool is_grouped = row < rows.count / walks * walks;
+      const int64_t lane = is_grouped ? row % walks : 0;
+      Key* keys = rows.keys + ((row - lane) * features_) + lane;
+      for (int64_t i = 0; i < std::min(width, features_); ++i)
+        keys[is_grouped ? i * walks : i] = key_of(x[i]);
+    }
     std::fill_n(rows.scores, rows.count * columns_, sums_ ? 0 : NAN);
   }
 
@@ -150,22 +156,36 @@ class TreeTraversal : public Implementation {
     }
   }
 
+  using Cursors = std::array<uint32_t, walks>;
+
+  /// Inlined, it runs out of registers.
   template <bool is_by_row>
-  void walk(const Rows& rows, int64_t row, int64_t tree, int64_t count) const {
-    const Fork* const forks = rows.forks;
-    const Key* const keys = rows.keys + (row * features_);
-    const int64_t stride = is_by_row ? features_ : 0;
-    std::array<uint32_t, walks> at{};
-    for (int64_t i = 0; i < walks; ++i) at[i] = tree + (is_by_row ? 0 : std::min(i, count - 1));
-    for (Key spans = 0; spans != everything;) {
+  [[gnu::noinline]] static void descend(const Fork* forks, const Key* keys, int64_t depth,
+                                        Cursors& cursors) {
+    Cursors at = cursors;
+    for (Key spans = 0; depth-- > 0 && spans != everything;) {
       spans = everything;
 #pragma GCC unroll 8
       for (int64_t i = 0; i < walks; ++i) {
         const Fork& fork = forks[at[i]];
-        at[i] = fork.next + (keys[(i * stride) + fork.feature] - fork.low <= fork.span ? 1 : 0);
-        spans &= forks[at[i]].span;
+        const Key key = keys[is_by_row ? (fork.feature * walks) + i : fork.feature];
+        at[i] = fork.next + (key - fork.low <= fork.span ? 1 : 0);
+        spans &= fork.span;
       }
     }
+    cursors = at;
+  }
+
+  template <bool is_by_row>
+  void walk(const Rows& rows, int64_t row, int64_t tree, int64_t count) const {
+    const Fork* const forks = rows.forks;
+    Cursors at{};
+    int64_t depth = 0;
+    for (int64_t i = 0; i < walks; ++i) {
+      at[i] = tree + (is_by_row ? 0 : std::min(i, count - 1));
+      depth = std::max(depth, depths_[at[i]]);
+    }
+    descend<is_by_row>(forks, rows.keys + (row * features_), depth, at);
     for (int64_t i = 0; i < count; ++i) {
       double* scores = rows.scores + ((row + (is_by_row ? i : 0)) * columns_);
       const Weight* weight = rows.weights + forks[at[i]].low;
@@ -188,6 +208,7 @@ class TreeTraversal : public Implementation {
     }
   }
 
+  Shape depths_;
   int64_t trees_;
   int64_t features_;
   int64_t columns_;

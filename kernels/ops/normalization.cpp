@@ -95,18 +95,19 @@ void layer_normalization(const BindContext& node, Routine& routine) {
   const Operand statistics = routine.temporary(float32, {2, keeps_statistics ? rows : 0});
 
   routine.write_as(node.out(), float32, {}, [&](const Operand& y) {
-    add_rows(routine, x, y, length,
-             [=, epsilon = epsilon_of(node)](const Call& call, int64_t row, const float* from,
-                                             float* to) {
-               const auto [mean, variance] = simd::moments(from, length);
-               const float factor = 1 / std::sqrt(variance + (centres ? 0 : mean * mean) + epsilon);
-               simd::normalize(from, centres ? mean : 0, factor,
-                               call.at<float>(scale.first) + (row * scale.second),
-                               call.at<float>(shift.first) + (row * shift.second), to, length);
-               if (!keeps_statistics) return;
-               call.at<float>(statistics.place)[row] = mean;
-               call.at<float>(statistics.place)[rows + row] = factor;
-             });
+    add_rows(
+        routine, x, y, length,
+        [=, epsilon = epsilon_of(node)](const Call& call, int64_t row, const float* from,
+                                        float* to) {
+          const auto [mean, variance] = centres ? simd::moments(from, length)
+                                                : simd::Moments{0, simd::mean_square(from, length)};
+          const float factor = 1 / std::sqrt(variance + epsilon);
+          simd::normalize(from, mean, factor, call.at<float>(scale.first) + (row * scale.second),
+                          call.at<float>(shift.first) + (row * shift.second), to, length);
+          if (!keeps_statistics) return;
+          call.at<float>(statistics.place)[row] = mean;
+          call.at<float>(statistics.place)[rows + row] = factor;
+        });
   });
   for (const size_t i : {1, 2}) {
     if (node.has_output(i))

@@ -112,7 +112,8 @@ class AxisMap {
     const bool goes_up = rounding == "round_prefer_floor" || rounding == "ceil" ||
                          (rounding == "floor_unless_shrinking" && scale_ < 1);
     const int64_t sign = goes_up ? -1 : 1;
-    const double shift = rounding.starts_with("round") ? 0.5 : 0;
+    // A coordinate that float32 has moved just off a tie still counts as one.
+    const double shift = rounding.starts_with("round") ? 0.5 + 1e-6 : 0;
     AxisSampling result(axis_, after_);
     for (int64_t i = 0; i < after_; ++i)
       result.sources()[i] =

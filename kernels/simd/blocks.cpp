@@ -73,8 +73,11 @@ void prepare_integers(const float* x, int64_t count, int8_t* values, float* grou
     largest = hn::Max(largest, hn::Abs(load(x + i)));
     poison = hn::MulAdd(load(x + i), all(0), poison);
   }
-  const float scale = (hn::ReduceMax(tag, largest) / INT8_MAX) + hn::ReduceSum(tag, poison);
-  const V factor = all(scale >= 0x1p-126F ? 1 / scale : 0);
+  const float top = hn::ReduceMax(tag, largest);
+  const float scale = (top / INT8_MAX) + hn::ReduceSum(tag, poison);
+  // Half of the largest is a tie, and common after 4-bit embeddings. This breaks it as ONNX Runtime
+  // does, and 1 / scale would not.
+  const V factor = all(scale >= 0x1p-126F ? INT8_MAX / top : 0);
 
   HWY_ALIGN int8_t rounded[longest_group];
   VInt sum = hn::Zero(ints);

@@ -47,6 +47,7 @@ struct Moments {
 };
 
 Moments moments(const float* x, int64_t count);
+float mean_square(const float* x, int64_t count);
 
 /// y[i] = (x[i] - mean) * factor * scale[i] + shift[i]
 void normalize(const float* x, float mean, float factor, const float* scale, const float* shift,

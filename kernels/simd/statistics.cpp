@@ -106,6 +106,29 @@ Moments moments(const float* x, int64_t count) {
   return {mean, static_cast<float>(deviations / static_cast<double>(count))};
 }
 
+/// The next product of a 4-bit decoder rounds to int8, where the last bit here decides ties. So the
+/// terms are added in eight lanes on any wider CPU too, as ONNX Runtime adds them.
+float mean_square(const float* x, int64_t count) {
+  constexpr hn::CappedTag<float, 8> few;
+  constexpr int64_t width = hn::MaxLanes(few);
+  double total = 0;
+  for (int64_t begin = 0; begin < count; begin += 4 * block_terms * width) {
+    auto sum = hn::Zero(few);
+    for (int64_t i = begin; i < HWY_MIN(begin + (4 * block_terms * width), count); i += width) {
+      const auto terms =
+          i + width <= count ? hn::LoadU(few, x + i) : hn::LoadN(few, x + i, count - i);
+      sum = hn::MulAdd(terms, terms, sum);
+    }
+    HWY_ALIGN float parts[width];
+    hn::Store(sum, few, parts);
+    for (int64_t half = width / 2; half > 0; half /= 2) {
+      for (int64_t i = 0; i < half; ++i) parts[i] += parts[half + i];
+    }
+    total += parts[0];
+  }
+  return static_cast<float>(total / static_cast<double>(count));
+}
+
 void normalize(const float* x, float mean, float factor, const float* scale, const float* shift,
                float* y, int64_t count) {
   for_each_vector(count, [&](int64_t i, auto access) HWY_ATTR {
@@ -139,6 +162,11 @@ void softmax_columns(const float* x, float* y, int64_t rows, int64_t stride, int
 
 HWY_EXPORT(moments);
 Moments moments(const float* x, int64_t count) { return HWY_DYNAMIC_DISPATCH(moments)(x, count); }
+
+HWY_EXPORT(mean_square);
+float mean_square(const float* x, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(mean_square)(x, count);
+}
 
 HWY_EXPORT(normalize);
 void normalize(const float* x, float mean, float factor, const float* scale, const float* shift,

@@ -30,7 +30,9 @@ TAKE_ANYTHING = {"LayerNormalization", "SimplifiedLayerNormalization"}
 def test_says_what_is_wrong_with_an_attribute(opset, node, message):
     with pytest.raises(onnxrun.Error, match=message) as caught:
         load(build(f"g (float[1,2,3] x) => (y) {{ [culprit] y = {node} }}", opset))
-    assert (caught.value.kind, caught.value.node) == ("model", "culprit")
+    # An attribute that no opset has may be newer than onnxrun.
+    kind = "unsupported" if "takes no attribute" in str(caught.value) else "model"
+    assert (caught.value.kind, caught.value.node) == (kind, "culprit")
 
 
 def test_a_tool_may_keep_its_notes():

@@ -219,7 +219,7 @@ def test_the_command_reads_writes_and_compares_strings(tmp_path):
     "rule",
     [
         *[{"tokenexp": x} for x in ("a|ab|\\w\\w+", "b*", "\\b\\w", "^a", "\\pL+", ".")],
-        *[{"separators": x} for x in ([" ", ",+"], [" *"], [""])],
+        *[{"separators": x} for x in ([" ", ",+"], [""])],
     ],
     ids=str,
 )

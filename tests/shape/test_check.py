@@ -1,11 +1,10 @@
 import json
-from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import onnxrun
+from standard.cases import NODE_CASES
 from support import build, command, load, normal, saved
 
 
@@ -170,9 +169,10 @@ def test_exit_status_and_json(tmp_path):
     assert [problem["severity"] for problem in json.loads(done.stdout)["problems"]] == ["error"]
 
 
-def test_finds_no_fault_in_the_models_of_onnx_itself():
+def test_finds_no_fault_in_the_models_of_onnx_itself(tmp_path):
     errors, checked = [], 0
-    for path in sorted(Path(onnx.__file__).parent.glob("backend/test/data/*/*/model.onnx")):
+    for case in NODE_CASES.values():
+        path = saved(case.model, tmp_path)
         try:
             problems = onnxrun.check(path).problems
         except onnxrun.Error as error:
@@ -181,9 +181,9 @@ def test_finds_no_fault_in_the_models_of_onnx_itself():
             )
         checked += 1
         errors += [
-            (path.parent.name, problem.message)
+            (case.name, problem.message)
             for problem in problems
             if problem.is_error and "does not support" not in problem.message
         ]
-    assert checked > 1500
+    assert checked > 2200
     assert errors == []

@@ -1,7 +1,6 @@
 """ONNX's own backend suite, as the installed package has it and with its own tolerances."""
 
 import unittest
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -9,23 +8,9 @@ import onnx.backend.test
 import pytest
 
 import onnxrun.backend
+from standard.cases import CASES, GROUPS, NODE_CASES
 from standard.failures import REASONS, Outcome
 from support import BACKENDS
-
-# Making the runner makes the suite's data anew, and some of that overflows on purpose.
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")
-    GROUPS = onnx.backend.test.BackendTest(onnxrun.backend).test_cases
-    NODE_CASES = {
-        case.name: case for case in onnx.backend.test.loader.load_model_tests(kind="node")
-    }
-del GROUPS["OnnxBackendRealModelTest"]
-CASES = {
-    name.removeprefix("test_").removesuffix("_cpu"): group
-    for group in GROUPS.values()
-    for name in vars(group)
-    if name.endswith("_cpu")
-}
 
 
 def run(name):
