@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from contestant import open_session
 
 LONGEST_TEXT = 1024
+# Of all the models. The builder does not declare it.
+HEAD_SIZE = 64
 
 
 class Decoder:
@@ -69,7 +71,7 @@ class BindingDecoder(Decoder):
         self.caches: list[Any] = []
         length = LONGEST_TEXT if self.shares_buffers else 0
         for past, present in zip(self.pasts, self.presents, strict=True):
-            zeros = np.zeros((1, past.shape[1], length, past.shape[3]), np.float32)
+            zeros = np.zeros((1, past.shape[1], length, HEAD_SIZE), np.float32)
             cache = self.module.OrtValue.ortvalue_from_numpy(zeros)
             self.caches.append(cache)  # A binding does not keep its arrays alive.
             self.binding.bind_ortvalue_input(past.name, cache)

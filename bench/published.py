@@ -18,7 +18,7 @@ import onnx
 from numpy.typing import NDArray
 
 from contestant import median_ms, open_session
-from decoders import DECODERS, Decoder
+from decoders import DECODERS, HEAD_SIZE, Decoder
 
 ENGINES = ("onnxrun", "onnxruntime")
 ENCODERS = (
@@ -112,7 +112,7 @@ def bytes_per_token(path: Path, context: int) -> int:
         if x.name in read
     )
     pasts = [x.type.tensor_type.shape.dim for x in graph.input if x.name.startswith("past")]
-    return weights + sum(4 * context * int(x[1].dim_value * x[3].dim_value) for x in pasts)
+    return weights + sum(4 * context * HEAD_SIZE * int(x[1].dim_value) for x in pasts)
 
 
 def report_encoders(names: list[str], options: argparse.Namespace) -> None:

@@ -20,6 +20,12 @@ constexpr int nibbles = word_bits / 4;
 /// The weights are read once and in order, so they are asked for this many bytes early.
 constexpr uintptr_t lead = 2048;
 
+/// One row of a panel, which may be more than one cache line.
+HWY_INLINE void prefetch_row(const void* row, uintptr_t bytes_ahead) {
+  for (uintptr_t offset = 0; offset < panel_width * sizeof(float); offset += 64)
+    prefetch(reinterpret_cast<uintptr_t>(row) + bytes_ahead + offset);
+}
+
 HWY_INLINE V zero_points_of(const BlockPanel& panel, int64_t block, int64_t column) {
   if (panel.zero_points == nullptr) return all(static_cast<float>(1 << (panel.bits - 1)));
   return hn::ConvertTo(
@@ -145,7 +151,7 @@ class NibbleMultiplication {
     for (int w = 0; w < group_words; ++w, x += nibbles, words += panel_width) {
       VInt word[vectors];
       unrolled<vectors>([&](int c) HWY_ATTR { word[c] = hn::LoadU(ints, words + (c * lanes)); });
-      prefetch(reinterpret_cast<uintptr_t>(words) + lead);
+      prefetch_row(words, lead);
       for_each_cell<nibbles, vectors>([&](int i, int c) HWY_ATTR {
         if (i == nibbles / 2) word[c] = hn::ShiftRight<word_bits / 2>(word[c]);
         const V weight = hn::ConvertTo(tag, hn::And(word[c], hn::Set(ints, 15 << (i % 4 * 4))));
@@ -162,7 +168,7 @@ class NibbleMultiplication {
     const hn::Repartition<int8_t, Ints> inputs_tag;
     hn::Vec<decltype(shorts)> sums[height][vectors];
     for_each_cell<group_words, 2>([&](int w, int half) HWY_ATTR {
-      if (half == 0) prefetch(reinterpret_cast<uintptr_t>(words + (w * panel_width)) + lead);
+      if (half == 0) prefetch_row(words + (w * panel_width), lead);
       hn::Vec<decltype(weights_tag)> weights[vectors];
       unrolled<vectors>([&](int c) HWY_ATTR {
         const VInt word = hn::LoadU(ints, words + (w * panel_width) + (c * lanes));
@@ -194,7 +200,7 @@ class NibbleMultiplication {
     int64_t group = (first_ + row) * count;
     for (int64_t block = 0; block < panel_.blocks; ++block) {
       const float* scales = panel_.scales + (block * panel_width);
-      prefetch(reinterpret_cast<uintptr_t>(scales) + (lead / 2));
+      prefetch_row(scales, lead / 2);
       for (int64_t k = 0; k < panel_.block_size;
            k += group_size, ++group, words += group_words * panel_width) {
         V products[height][vectors];

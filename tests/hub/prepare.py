@@ -1,11 +1,9 @@
 """Fetch published models from Hugging Face, and export, optimize and quantize them as users do."""
 
 import logging
-import runpy
 import sys
 import warnings
 from pathlib import Path
-from unittest import mock
 
 import monai
 import numpy as np
@@ -100,13 +98,6 @@ def distilgpt2(folder):
 
 def smollm2(folder):
     language_model(SMOLLM, folder)
-    # The files that the hub offers for such models come from this builder.
-    for precision in ("fp32", "int4"):
-        target, cache = str(folder / f"built_{precision}"), str(folder / "cache")
-        options = ["-m", SMOLLM, "-o", target, "-p", precision, "-e", "cpu", "-c", cache]
-        # In a process of its own it would load the system's C++ library first, which is too old.
-        with mock.patch("sys.argv", ["", *options, "--extra_options", "hf_token=false"]):
-            runpy.run_module("onnxruntime_genai.models.builder", run_name="__main__")
 
 
 def speech(folder):

@@ -17,6 +17,8 @@ from support import assert_close, assert_sounds_like, cosine
 
 HUB = Path(os.environ["ONNXRUN_HUB"])
 DECODERS = ["distilgpt2/float32", "smollm2/float32", "smollm2/built_fp32/model"]
+# Of both models. The builder does not declare it.
+HEAD_SIZE = 64
 
 
 class Peer:
@@ -51,7 +53,7 @@ def text_feeds(session, tokens, length):
 
 def empty_past(session):
     pasts = (info for info in session.inputs if info.name.startswith("past"))
-    return {x.name: np.zeros((1, x.shape[1], 0, x.shape[3]), np.float32) for x in pasts}
+    return {x.name: np.zeros((1, x.shape[1], 0, HEAD_SIZE), np.float32) for x in pasts}
 
 
 def feeds_for(name, session):
