@@ -40,7 +40,7 @@ class Stream:
         Args:
             session: The model.
             carried: Maps outputs to the inputs that they become. By default, each `present.*` goes
-                to its `past_key_values.*`, as in Hugging Face's exports.
+                to its `past_key_values.*` or `past.*`, as in Hugging Face's exports.
         """
         self._session = session._session
         self._stream = _core.Stream(self._session, dict(carried or {}))

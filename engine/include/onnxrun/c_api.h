@@ -84,7 +84,7 @@ ONNXRUN_C_API onnxrun_status onnxrun_session_open_bytes(const void* model, size_
 ONNXRUN_C_API void onnxrun_session_free(onnxrun_session* session);
 
 /* Descriptions, which have no data. A size or a rank that is not fixed is -1, and a sequence has
- * type 0. */
+ * type 0. A sequence of maps stands as the matrix of its values. */
 ONNXRUN_C_API onnxrun_status onnxrun_session_inputs(const onnxrun_session* session,
                                                     onnxrun_tensors** inputs);
 ONNXRUN_C_API onnxrun_status onnxrun_session_outputs(const onnxrun_session* session,

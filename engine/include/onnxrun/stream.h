@@ -13,7 +13,7 @@ namespace onnxrun {
 class ONNXRUN_API Stream {
  public:
   /// `carried` maps outputs to the inputs that they become. By default, each `present.*` goes to
-  /// its `past_key_values.*`, as in Hugging Face's exports.
+  /// its `past_key_values.*` or `past.*`, as in Hugging Face's exports.
   explicit Stream(const Session& session, const std::map<std::string, std::string>& carried = {});
 
   Stream(Stream&&) noexcept;
