@@ -106,7 +106,8 @@ struct NumPy {
 
 }  // namespace
 
-NamedTensors Borrower::feeds(nb::handle mapping, const Session* session) {
+NamedTensors Borrower::feeds(nb::handle mapping, const Session* session,
+                             std::map<std::string, Shape>* strides) {
   NamedTensors tensors;
   const nb::dict feeds = nb::isinstance<nb::dict>(mapping)
                              ? nb::borrow<nb::dict>(mapping)
@@ -123,10 +124,16 @@ NamedTensors Borrower::feeds(nb::handle mapping, const Session* session) {
       if (input == nullptr || !is_untyped(data)) return convert(key, data);
       return convert(key, helper("as_type")(key, data, to_string(input->type)));
     };
+    Shape steps;
     if (value.is_none()) {
       tensors.set(name, {});
-    } else if (input != nullptr && input->key_type != DType::undefined &&
-               nb::isinstance<nb::dict>(value)) {
+    } else if (const Tensor view = strides != nullptr ? borrow_strided(value, steps) : Tensor();
+               view.type() != DType::undefined) {
+      tensors.set(name, view);
+      (*strides)[name] = steps;
+    } else if (input != nullptr && input->key_type != DType::undefined) {
+      if (!nb::isinstance<nb::dict>(value))
+        throw Error(ErrorKind::argument, "input '" + name + "' is a map, so it needs one dict");
       const auto entries = nb::borrow<nb::dict>(value);
       const nb::object keys = helper("as_type")(key, entries.keys(), to_string(input->key_type));
       tensors.set(name, Tensor::map(convert(key, keys), typed(entries.values())));
@@ -173,6 +180,23 @@ Tensor Borrower::borrow(nb::handle array, DType raw_type) {
   if (type == DType::undefined ||
       reinterpret_cast<uintptr_t>(view.buf) % std::min<size_t>(view.itemsize, 8) != 0)
     return {};
+  return Tensor::borrow(type, Shape(view.shape, view.shape + view.ndim), view.buf);
+}
+
+Tensor Borrower::borrow_strided(nb::handle array, Shape& strides) {
+  Py_buffer& view = exports_.emplace_back().view;
+  if (PyObject_GetBuffer(array.ptr(), &view, PyBUF_RECORDS_RO) != 0) {
+    PyErr_Clear();
+    return {};
+  }
+  const DType type = type_of(view);
+  if (!is_arithmetic(type) || PyBuffer_IsContiguous(&view, 'C') != 0 ||
+      reinterpret_cast<uintptr_t>(view.buf) % view.itemsize != 0)
+    return {};
+  for (const Py_ssize_t bytes : std::span(view.strides, view.ndim)) {
+    if (bytes % view.itemsize != 0) return {};
+    strides.push_back(bytes / view.itemsize);
+  }
   return Tensor::borrow(type, Shape(view.shape, view.shape + view.ndim), view.buf);
 }
 

@@ -14,7 +14,9 @@ class Borrower {
  public:
   /// Whatever is not a contiguous, aligned array in the machine's byte order is copied into one.
   /// The session, if any, tells which lists are sequences, and the types of the others.
-  NamedTensors feeds(nanobind::handle mapping, const Session* session);
+  /// With `strides` to fill, an array in another order is not copied either.
+  NamedTensors feeds(nanobind::handle mapping, const Session* session,
+                     std::map<std::string, Shape>* strides = nullptr);
   /// Arrays to be written, so nothing is copied. Accepts None.
   NamedTensors buffers(nanobind::handle mapping);
 
@@ -32,6 +34,8 @@ class Borrower {
   Tensor convert(nanobind::handle name, nanobind::handle value);
   /// Gives a tensor without a type if the object cannot be used as it is.
   Tensor borrow(nanobind::handle array, DType raw_type);
+  /// Likewise for an array of numbers that is not row-major.
+  Tensor borrow_strided(nanobind::handle array, Shape& strides);
 
   std::deque<Export> exports_;
 };

@@ -130,6 +130,16 @@ nb::tuple describe(const Profile& profile) {
                         texts(profile.missed_fusions));
 }
 
+/// A result that has a buffer is the caller's own array.
+nb::dict with_buffers(const Outputs& results, const Outputs& buffers, nb::handle out) {
+  nb::dict arrays;
+  for (const auto& [name, tensor] : results) {
+    const nb::object key = tensor_name(name);
+    arrays[key] = buffers.find(name) != nullptr ? nb::object(out[key]) : to_array(tensor);
+  }
+  return arrays;
+}
+
 /// Appends the profile of the run to `profiles`, unless that is None.
 nb::dict run(const Session& session, nb::handle feeds, nb::handle outputs,
              std::optional<double> timeout, nb::handle cancel, nb::handle out,
@@ -146,13 +156,23 @@ nb::dict run(const Session& session, nb::handle feeds, nb::handle outputs,
   });
   if (!profiles.is_none()) profiles.attr("append")(describe(profile));
 
-  nb::dict arrays;
-  for (const auto& [name, tensor] : results) {
-    const nb::object key = tensor_name(name);
-    arrays[key] =
-        watch.options().out.find(name) != nullptr ? nb::object(out[key]) : to_array(tensor);
-  }
-  return arrays;
+  return with_buffers(results, watch.options().out, out);
+}
+
+nb::dict run_tiled(const Session& session, nb::handle feeds, nb::handle outputs, const Shape& tile,
+                   double overlap, nb::handle blend, bool argmax, nb::handle progress,
+                   std::optional<double> timeout, nb::handle cancel, nb::handle out) {
+  TileOptions tiling{tile, overlap, utf8(blend), argmax};
+  if (!outputs.is_none()) tiling.outputs = names_in(outputs);
+  Borrower borrower;
+  const Feeds borrowed = borrower.feeds(feeds, &session, &tiling.strides);
+  Watch watch(timeout, cancel);
+  watch.options().out = borrower.buffers(out);
+  if (!progress.is_none())
+    tiling.progress = [&](int64_t done, int64_t total) { watch.call(progress, done, total); };
+  const Outputs results = watch.over(
+      [&](const RunOptions& options) { return session.run_tiled(borrowed, tiling, options); });
+  return with_buffers(results, watch.options().out, out);
 }
 
 nb::dict run_stream(Stream& stream, const Session& session, nb::handle feeds,
@@ -269,7 +289,10 @@ void bind(nb::module_& module) {
            [](const Session& session) { return describe(session.overridable_weights()); })
       .def("warnings", [](const Session& session) { return texts(session.warnings()); })
       .def("run", run, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
-           nb::arg().none(), nb::arg().none());
+           nb::arg().none(), nb::arg().none())
+      .def("run_tiled", run_tiled, nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
+           nb::arg().none());
   nb::class_<Stream>(module, "Stream")
       .def(nb::init<const Session&, const std::map<std::string, std::string>&>())
       .def("run", run_stream, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none())

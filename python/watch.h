@@ -29,6 +29,18 @@ class Watch {
 
   RunOptions& options() { return options_; }
 
+  /// For use inside `over`. What the function raises ends the run, and reaches its caller.
+  template <class... Arguments>
+  void call(nanobind::handle function, Arguments... arguments) {
+    const nanobind::gil_scoped_acquire locked;
+    try {
+      function(arguments...);
+    } catch (const nanobind::python_error&) {
+      raised_ = std::current_exception();
+      throw Error(ErrorKind::cancelled, "the run was cancelled");
+    }
+  }
+
   /// Calls `function(options)` without the GIL.
   template <class Function>
   Outputs over(const Function& function) {

@@ -1,7 +1,7 @@
 # The command uses the public interface alone. It borrows the helpers for text and files as source.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(onnxrun_cli ${sources} ../../graph/files/file.cpp ../../graph/files/output_file.cpp
-               ../../graph/core/text.cpp)
+add_executable(onnxrun_cli ${sources} ../../graph/files/file.cpp ../../graph/files/npy.cpp
+               ../../graph/files/output_file.cpp ../../graph/core/memory.cpp ../../graph/core/text.cpp)
 list(FILTER sources EXCLUDE REGEX /main.cpp$)
 onnxrun_unify(onnxrun_cli ${sources})
 set_target_properties(onnxrun_cli PROPERTIES OUTPUT_NAME onnxrun)

@@ -1,7 +1,7 @@
 // The parsed command line, and the commands that act on it. Each returns the exit status.
 #pragma once
 
-#include <onnxrun/shapes.h>
+#include <onnxrun/session.h>
 
 #include <string>
 #include <vector>
@@ -25,6 +25,9 @@ struct Arguments {
   std::vector<std::string> fetched;
   double rtol = 1e-4;
   double atol = 1e-4;
+
+  bool is_tiled = false;
+  TileOptions tiling;
 
   /// 0 means as many as fit in about two seconds.
   int runs = 0;

@@ -50,18 +50,22 @@ Spec parse_spec(const std::string& text, const std::vector<TensorInfo>& targets,
 /// Gives arrays to targets: by name where they have one, and the rest in order.
 class Assignment {
  public:
-  Assignment(const std::vector<TensorInfo>& targets, std::string_view noun)
-      : targets_(targets), noun_(noun) {}
+  Assignment(const std::vector<TensorInfo>& targets, std::string_view noun, MappedArrays* files)
+      : targets_(targets), noun_(noun), files_(files) {}
 
   void read(const Spec& spec) {
     size_t seen = 0;
-    const NamedTensors arrays = load_arrays(spec.path, [&](std::string_view name) {
-      const TensorInfo* target = spec.target != nullptr ? spec.target : find(targets_, name);
-      if (target == nullptr) target = free_target(unnamed_.size() + seen++);
-      return target != nullptr ? target->type : DType::undefined;
-    });
-    if (spec.target != nullptr && spec.target->key_type != DType::undefined)
+    const auto mapped = files_ != nullptr ? files_->open(spec.path) : std::nullopt;
+    const NamedTensors arrays =
+        mapped ? NamedTensors{{"", *mapped}} : load_arrays(spec.path, [&](std::string_view name) {
+          const TensorInfo* target = spec.target != nullptr ? spec.target : find(targets_, name);
+          if (target == nullptr) target = free_target(unnamed_.size() + seen++);
+          return target != nullptr ? target->type : DType::undefined;
+        });
+    if (spec.target != nullptr && spec.target->key_type != DType::undefined) {
+      if (!is_map(arrays)) require_plain(*spec.target);
       return assign(spec.target->name, Tensor::map(arrays["keys"], arrays["values"]));
+    }
     if (spec.target != nullptr && spec.target->is_sequence) {
       std::vector<Tensor> items;
       for (const auto& [name, tensor] : arrays) items.push_back(tensor);
@@ -78,6 +82,7 @@ class Assignment {
       } else if (arrays.size() == 1 || name.starts_with("arr_")) {
         unnamed_.push_back(tensor);
       } else {
+        for (size_t i = 0; is_map(arrays) && i < targets_.size(); ++i) require_plain(targets_[i]);
         refuse(format("{} holds {}, but the model has no such {}; {}", quote(spec.path),
                       quote(name), noun_, suggest(name, names_of(targets_))));
       }
@@ -102,6 +107,10 @@ class Assignment {
   }
 
  private:
+  static bool is_map(const NamedTensors& arrays) {
+    return arrays.find("keys") != nullptr && arrays.find("values") != nullptr;
+  }
+
   static const Tensor& member(const NamedTensors& arrays, const Spec& spec) {
     if (const Tensor* tensor = arrays.find(spec.target->name)) return *tensor;
     refuse(format("{} holds {} arrays, and none is named {}", quote(spec.path), arrays.size(),
@@ -133,6 +142,7 @@ class Assignment {
 
   const std::vector<TensorInfo>& targets_;
   std::string_view noun_;
+  MappedArrays* files_;
   NamedTensors named_;
   std::vector<Tensor> unnamed_;
 };
@@ -221,20 +231,24 @@ Session open_session(const Arguments& arguments) {
 }
 
 NamedTensors read_arrays(const std::vector<std::string>& specs,
-                         const std::vector<TensorInfo>& targets, std::string_view noun) {
+                         const std::vector<TensorInfo>& targets, std::string_view noun,
+                         MappedArrays* files) {
   std::vector<Spec> parsed;
   parsed.reserve(specs.size());
   for (const std::string& text : specs) parsed.push_back(parse_spec(text, targets, noun));
   std::ranges::stable_partition(parsed, [](const Spec& spec) { return spec.target != nullptr; });
-  Assignment assignment(targets, noun);
+  Assignment assignment(targets, noun, files);
   for (const Spec& spec : parsed) assignment.read(spec);
   return std::move(assignment).finish();
 }
 
-Feeds read_feeds(const Arguments& arguments, const Session& session) {
+Feeds read_feeds(const Arguments& arguments, const Session& session, MappedArrays* files) {
   Feeds feeds;
-  for (const auto& [name, tensor] : read_arrays(arguments.inputs, session.inputs(), "input")) {
-    feeds.set(name, converted(*find(session.inputs(), name), tensor));
+  for (const auto& [name, tensor] :
+       read_arrays(arguments.inputs, session.inputs(), "input", files)) {
+    // A tiled run converts it piece by piece.
+    const bool is_mapped = files != nullptr && files->holds(tensor);
+    feeds.set(name, is_mapped ? tensor : converted(*find(session.inputs(), name), tensor));
   }
   known_sizes(feeds, arguments, session);
   return feeds;

@@ -47,6 +47,40 @@ DynamicAxis parse_dynamic(const std::string& text) {
   return axis;
 }
 
+/// "96x96x96", or "auto" for none.
+Shape parse_tile(const std::string& text) {
+  Shape tile;
+  for (size_t at = 0; text != "auto" && at <= text.size();) {
+    const size_t end = std::min(text.find_first_of("x,", at), text.size());
+    if (std::from_chars(&text[at], &text[end], tile.emplace_back()) !=
+        std::from_chars_result{&text[end], {}})
+      throw CLI::ValidationError("--tile",
+                                 "expected sizes such as 96x96x96, or auto, but got " + text);
+    at = end + 1;
+  }
+  return tile;
+}
+
+void add_tile_options(CLI::App& app, Arguments& arguments) {
+  TileOptions& tiling = arguments.tiling;
+  const auto set_tile = [&](const std::string& text) {
+    arguments.is_tiled = true;
+    tiling.tile = parse_tile(text);
+  };
+  CLI::Option* tile =
+      app.add_option_function<std::string>("--tile", set_tile,
+                                           "Run on overlapping tiles, such as 96x96x96, or auto")
+          ->type_name("SIZES");
+  app.add_option("--overlap", tiling.overlap,
+                 "The part of a tile that the next covers (default: 0.25)")
+      ->needs(tile);
+  app.add_option("--blend", tiling.blend, "How tiles are weighed: gaussian (default) or constant")
+      ->type_name("NAME")
+      ->needs(tile);
+  app.add_flag("--argmax", tiling.argmax, "Give the best class along axis 1 in place of the scores")
+      ->needs(tile);
+}
+
 void add_common_options(CLI::App& app, Arguments& arguments) {
   repeatable(app.add_option_function<std::vector<std::string>>(
                  "--dim", [&](const auto& texts) { parse_dims(texts, arguments); },
@@ -93,6 +127,7 @@ void describe_run(CLI::App& app, Arguments& arguments) {
   repeatable(app.add_option("--fetch", arguments.fetched,
                             "Give this tensor, or what this node makes, instead of the outputs"),
              "NAME");
+  add_tile_options(app, arguments);
 }
 
 void describe_shapes(CLI::App& app, Arguments& arguments) {

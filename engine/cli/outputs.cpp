@@ -142,6 +142,11 @@ void require_writable(const fs::path& path, size_t output_count) {
   }
 }
 
+fs::path draft_place(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored) ? path / "result.npy" : without_slash(path);
+}
+
 void write_outputs(const fs::path& path, const Outputs& outputs) {
   require_writable(path, outputs.size());
   if (is_array_file(path) || is_stream(path)) {

@@ -17,4 +17,7 @@ void require_writable(const std::filesystem::path& path, size_t output_count);
 /// device gets a .npy if there is one output, and else a .npz.
 void write_outputs(const std::filesystem::path& path, const Outputs& outputs);
 
+/// A file whose draft lies on the disk that `write_outputs` will write to.
+std::filesystem::path draft_place(const std::filesystem::path& path);
+
 }  // namespace onnxrun::cli

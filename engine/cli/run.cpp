@@ -7,6 +7,7 @@
 #include "engine/cli/inputs.h"
 #include "engine/cli/outputs.h"
 #include "engine/cli/terminal.h"
+#include "engine/cli/tiles.h"
 #include "graph/core/text.h"
 #include "graph/core/types.h"
 
@@ -181,16 +182,19 @@ std::vector<TensorInfo> infos_of(const Outputs& outputs) {
 
 int run(const Arguments& arguments) {
   const Session session = open_session(arguments);
-  const Feeds feeds = read_feeds(arguments, session);
+  MappedArrays files;
+  const Feeds feeds = read_feeds(arguments, session, arguments.is_tiled ? &files : nullptr);
   const auto& fetched = arguments.fetched;
   if (!arguments.output.empty()) {
     const size_t distinct = std::set(fetched.begin(), fetched.end()).size();
     require_writable(arguments.output, fetched.empty() ? session.outputs().size() : distinct);
   }
   const Outputs outputs =
-      flattened(fetched.empty() ? session.run(feeds) : session.run(feeds, fetched));
+      arguments.is_tiled
+          ? run_tiles(session, feeds, arguments, files)
+          : flattened(fetched.empty() ? session.run(feeds) : session.run(feeds, fetched));
   const NamedTensors expected = read_arrays(arguments.expected, infos_of(outputs), "output");
-  if (!arguments.output.empty()) write_outputs(arguments.output, outputs);
+  if (!arguments.output.empty() && !arguments.is_tiled) write_outputs(arguments.output, outputs);
 
   bool passed = true;
   Json report = Json::object();

@@ -268,12 +268,31 @@ Tensor decode_npy(std::string_view bytes, DType opaque_type) {
   return strings;
 }
 
+std::optional<NpyView> view_npy(std::string_view bytes) {
+  try {
+    const Header header = parse_header(bytes);
+    const DType type = element_type(header, DType::undefined);
+    if ((!is_floating(type) && !is_integer(type)) || header.big_endian ||
+        header.data_offset % header.item_bytes != 0 ||
+        bytes.size() - header.data_offset < header.data_bytes)
+      return std::nullopt;
+    return NpyView{Tensor::borrow(type, header.shape, bytes.substr(header.data_offset).begin()),
+                   header.fortran_order};
+  } catch (const Error&) {
+    return std::nullopt;  // Decoding will say why.
+  }
+}
+
+std::string npy_header(DType type, const Shape& shape) {
+  return encode_header(traits(type).numpy, shape);
+}
+
 Encoded encode_npy(const Tensor& tensor) {
   if (tensor.type() == DType::undefined) refuse("cannot hold a tensor that has no type");
   if (holds_tensors(tensor.type()))
     refuse(format("cannot hold a {}; save its items one by one", tensor.type()));
   if (tensor.type() == DType::string) return {encode_strings(tensor)};
-  return {encode_header(traits(tensor.type()).numpy, tensor.shape()),
+  return {npy_header(tensor.type(), tensor.shape()),
           {static_cast<const char*>(tensor.data()), tensor.bytes()}};
 }
 

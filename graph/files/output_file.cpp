@@ -57,12 +57,6 @@ class Sink {
       append(file.block_at(at));
   }
 
-  /// For a file that was opened without a name.
-  void name(const fs::path& name) const {
-    const std::string self = format("{}/{}", own_descriptors, descriptor_);
-    require(linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0);
-  }
-
   /// Network file systems report a failed write only now.
   void finish() { require(close(std::exchange(descriptor_, -1)) == 0); }
 
@@ -95,36 +89,49 @@ bool can_replace(const fs::path& draft, const fs::path& path) {
          chmod(draft.c_str(), old.st_mode & ALLPERMS) == 0;
 }
 
-/// Fills a draft beside the file, which takes its place once it is complete.
 template <class Fill>
 void write_whole(const fs::path& path, const Fill& fill) {
-  if (is_stream(path)) return write_in_place(path, fill);
-  require_overwritable(path);
-  const fs::path folder = follow_links(path).back().parent_path();
-  if (eaccess(folder.c_str(), W_OK) != 0) return write_in_place(path, fill);
-
-  static std::atomic<int> serial = 0;
-  const fs::path draft = folder / format(".onnxrun-{}-{}.part", getpid(), serial++);
-  const mode_t mode = fs::exists(path) ? 0600 : 0666;
-  // A draft without a name goes away with the process. NFS, for one, has no such files.
-  const int nameless = fs::exists(own_descriptors)
-                           ? open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode)
-                           : -1;
-  Sink sink(path, nameless >= 0
-                      ? nameless
-                      : open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-  try {
-    fill(sink);
-    if (nameless >= 0) sink.name(draft);
-    sink.finish();
-    move_file(draft, path);
-  } catch (...) {
-    unlink(draft.c_str());
-    throw;
-  }
+  if (!is_stream(path)) require_overwritable(path);
+  if (!takes_draft(path)) return write_in_place(path, fill);
+  Draft draft(path);
+  Sink sink(path, fcntl(draft.descriptor(), F_DUPFD_CLOEXEC, 0));
+  fill(sink);
+  sink.finish();
+  draft.commit();
 }
 
 }  // namespace
+
+bool takes_draft(const fs::path& path) {
+  return !is_stream(path) && eaccess(follow_links(path).back().parent_path().c_str(), W_OK) == 0;
+}
+
+Draft::Draft(fs::path path) : path_(std::move(path)) {
+  static std::atomic<int> serial = 0;
+  const fs::path folder = follow_links(path_).back().parent_path();
+  name_ = folder / format(".onnxrun-{}-{}.part", getpid(), serial++);
+  const mode_t mode = fs::exists(path_) ? 0600 : 0666;
+  // A draft without a name goes away with the process. NFS, for one, has no such files.
+  if (fs::exists(own_descriptors))
+    descriptor_ = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+  if (descriptor_ >= 0) return;
+  descriptor_ = open(name_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  if (descriptor_ < 0) throw system_failure("write", path_, errno);
+  has_name_ = true;
+}
+
+Draft::~Draft() {
+  close(descriptor_);
+  if (has_name_) unlink(name_.c_str());
+}
+
+void Draft::commit() {
+  const std::string self = format("{}/{}", own_descriptors, descriptor_);
+  if (!has_name_ && linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name_.c_str(), AT_SYMLINK_FOLLOW) != 0)
+    throw system_failure("write", path_, errno);
+  has_name_ = true;
+  move_file(name_, path_);
+}
 
 bool is_stream(const fs::path& path) {
   std::error_code missing;

@@ -135,6 +135,8 @@ void drop_omitted_tail(Node& node) {
 
 std::string describe(const Node& node, const Model& model) {
   const std::string op = escape(node.domain == internal_domain ? label_of(node) : node.op);
+  if (!node.name.empty() && !node.part_of.empty() && node.part_of != node.op)
+    return format("the {} in {} {}", op, escape(node.part_of), quote(node.name));
   if (!node.name.empty()) return format("{} {}", op, quote(node.name));
   if (node.output(0) == no_value) return format("an unnamed {}", op);
   return format("the {} that makes {}", op, quote(model.name(node.output(0))));

@@ -52,6 +52,8 @@ struct Node {
   std::vector<Graph> subgraphs;
   /// What profiles call a node that does the work of several, as in "Conv+Relu". Else it is empty.
   std::string label;
+  /// The operator in the file, if the node is one of those that it was lowered to.
+  std::string part_of;
 
   /// These take the operator's name as `qualified_op` gives it, and look up its schema.
   static Node of(std::string_view qualified_op, int64_t opset = newest_opset);

@@ -60,7 +60,8 @@ void imputer(Parts& parts) {
   const ValueId is_missing = !is_integer(values.type()) && std::isnan(real)
                                  ? parts.add("IsNaN", {x})
                                  : parts.add("Equal", {x, missing});
-  parts.give(0, parts.add("Where", {is_missing, like_x(parts.constant(values)), x}));
+  const ValueId y = parts.add("Where", {is_missing, like_x(parts.constant(values)), x});
+  parts.give(0, parts.shaped_like(y, x));
 }
 
 void row_normalizer(Parts& parts) {
@@ -72,13 +73,17 @@ void row_normalizer(Parts& parts) {
   parts.give(0, parts.add("Div", {x, parts.add("Where", {is_zero, parts.number(1, x), size})}));
 }
 
+/// A float64 feature, such as a time, may differ from its offset only past float32's digits.
 void scaler(Parts& parts) {
-  ValueId y = parts.cast(parts.input(0), DType::float32);
-  if (const auto offset = find_list(parts.given(), {"offset"}))
-    y = parts.add("Sub", {y, parts.constant(*offset)});
+  ValueId y = parts.input(0);
+  if (const auto offset = find_list(parts.given(), {"offset"})) {
+    y = parts.add("Sub", {parts.cast(y, DType::float64),
+                          parts.cast(parts.constant(*offset), DType::float64)});
+  }
+  y = parts.cast(y, DType::float32);
   if (const auto scale = find_list(parts.given(), {"scale"}))
     y = parts.add("Mul", {y, parts.constant(*scale)});
-  parts.give(0, y);
+  parts.give(0, parts.shaped_like(y, parts.input(0)));
 }
 
 void one_hot_encoder(Parts& parts) {

@@ -13,7 +13,7 @@ namespace {
 void gated(Parts& parts) {
   const std::string_view gate = parts.whole().op == "GeGLU" ? "Gelu" : "Swish";
   const ValueId opened = parts.add(gate, {parts.input(0)}, parts.given().all());
-  parts.give(0, parts.add("Mul", {opened, parts.input(1)}));
+  parts.give(0, parts.add("Mul", {opened, parts.shaped_like(parts.input(1), parts.input(0))}));
 }
 
 /// From opset 29 on, A may have any rank. Rewrites and kernels count on a Gemm's two axes.
@@ -27,7 +27,8 @@ void batched_gemm(Parts& parts) {
                                    parts.given({"alpha", "transA"}));
   if (const float beta = given.real("beta"); parts.has(2) && beta != 0) {
     const ValueId c = parts.input(2);
-    y = parts.add("Add", {y, beta == 1 ? c : parts.add("Mul", {c, parts.number(beta, c)})});
+    const ValueId term = beta == 1 ? c : parts.add("Mul", {c, parts.number(beta, c)});
+    y = parts.shaped_like(parts.add("Add", {y, term}), y);
   }
   parts.give(0, y);
 }

@@ -256,13 +256,14 @@ void distances(Parts& parts) {
 /// The last axis holds several heads, each as long as the scale.
 void gated_normalization(Parts& parts) {
   const ValueId x = parts.input(0);
-  const ValueId by_head =
-      parts.add("Concat", {parts.integers({-1}), parts.add("Shape", {parts.input(1)})},
-                {{"axis", int64_t{0}}});
-  const ValueId heads = parts.add(
-      "RMSNormalization", {parts.add("Reshape", {x, by_head}), parts.input(1)}, epsilon_of(parts));
-  const ValueId normalized =
-      parts.add("Reshape", {heads, parts.add("Shape", {x})}, {{"allowzero", int64_t{1}}});
+  const ValueId width = parts.add("Shape", {parts.input(1)});
+  const ValueId rows = parts.add("Shape", {x}, {{"end", int64_t{-1}}});
+  const ValueId count =
+      parts.add("Div", {parts.add("Shape", {x}, {{"start", int64_t{-1}}}), width});
+  const ValueId by_head = parts.add("Concat", {rows, count, width}, {{"axis", int64_t{0}}});
+  const ValueId heads = parts.add("Reshape", {x, by_head}, {{"allowzero", int64_t{1}}});
+  const ValueId normalized = parts.shaped_like(
+      parts.add("RMSNormalization", {heads, parts.input(1)}, epsilon_of(parts)), x);
   const std::string_view gate = parts.given().text("activation") == "sigmoid" ? "Sigmoid" : "Swish";
   parts.give(0, parts.add("Mul", {normalized, parts.add(gate, {parts.input(2)})}));
 }

@@ -109,7 +109,10 @@ ValueId kernel_matrix(Parts& parts, int64_t vectors) {
   require_length("kernel_params", given.size(), 3);
   const float gamma = given[0];
   if (kernel == "RBF") {
-    const ValueId distances = squared_distances(parts, x, supports);
+    // An infinite feature is merely far away, and its square must not meet another infinity.
+    const ValueId near =
+        parts.add("Clip", {x, parts.number(-FLT_MAX, x), parts.number(FLT_MAX, x)});
+    const ValueId distances = squared_distances(parts, near, supports);
     return parts.add("Exp", {parts.add("Mul", {distances, parts.number(-gamma, x)})});
   }
   const ValueId products = parts.add("Gemm", {x, supports, parts.number(given[1], x)},

@@ -70,7 +70,13 @@ void write_attributes(const Attributes& attributes, onnx::NodeProto& node) {
 }
 
 void write_declaration(const Declaration& declared, onnx::ValueInfoProto& info) {
-  auto& type = *info.mutable_type()->mutable_tensor_type();
+  onnx::TypeProto* inner = info.mutable_type();
+  if (declared.is_sequence) inner = inner->mutable_sequence_type()->mutable_elem_type();
+  if (declared.key_type != DType::undefined) {
+    inner->mutable_map_type()->set_key_type(static_cast<int32_t>(declared.key_type));
+    inner = inner->mutable_map_type()->mutable_value_type();
+  }
+  auto& type = *inner->mutable_tensor_type();
   type.set_elem_type(static_cast<int32_t>(declared.type));
   if (!declared.shape) return type.clear_shape();
   auto& dims = *type.mutable_shape()->mutable_dim();

@@ -21,6 +21,7 @@ Node& Parts::add_node(std::string_view op, std::vector<ValueId> inputs,
   node.name = whole_.name;
   node.origin = new_origin_(whole_.origin);
   node.is_inlined = true;
+  node.part_of = whole_.part_of.empty() ? whole_.op : whole_.part_of;
   node.inputs = std::move(inputs);
   node.outputs = std::move(outputs);
   drop_omitted_tail(node);
@@ -54,6 +55,10 @@ ValueId Parts::cast(ValueId x, DType type) {
   return add("Cast", {x}, {{"to", static_cast<int64_t>(type)}});
 }
 
+ValueId Parts::shaped_like(ValueId x, ValueId like) {
+  return add("Reshape", {x, add("Shape", {like})}, {{"allowzero", int64_t{1}}});
+}
+
 void Parts::give(size_t output, ValueId id) {
   if (whole_.output(output) != no_value) add_node("Identity", {id}, {whole_.output(output)});
 }
@@ -68,6 +73,7 @@ void Parts::refuse_other_outputs() {
       continue;
     add_node(format("output {} of {}", i, whole_.op), whole_.inputs, {id}).domain = whole_.domain;
     nodes_.back().opset = whole_.opset;
+    nodes_.back().part_of.clear();
   }
 }
 

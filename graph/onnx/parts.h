@@ -36,6 +36,8 @@ class Parts {
   /// A scalar of the type of `like`.
   ValueId number(float value, ValueId like);
   ValueId cast(ValueId x, DType type);
+  /// It also refuses a result that has grown by a broadcast which the whole does not allow.
+  ValueId shaped_like(ValueId x, ValueId like);
 
   /// Makes the value an output of the whole, if that has one at this position.
   void give(size_t output, ValueId id);

@@ -56,6 +56,20 @@ class Session:
         profiles: list[Any] | None,
         /,
     ) -> dict[str, Any]: ...
+    def run_tiled(
+        self,
+        feeds: Mapping[str, Any],
+        outputs: Sequence[str] | None,
+        tile: list[int],
+        overlap: float,
+        blend: str,
+        argmax: bool,
+        progress: object,
+        timeout: float | None,
+        cancel: object,
+        out: Mapping[str, Any] | None,
+        /,
+    ) -> dict[str, Any]: ...
 
 class Stream:
     def __init__(self, session: Session, carried: dict[str, str], /) -> None: ...

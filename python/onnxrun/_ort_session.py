@@ -182,10 +182,12 @@ class InferenceSession:
         return outputs
 
     def _as_ortvalue(self, name: str, result: Any) -> OrtValue:
-        if isinstance(result, list) and not result:
-            types = {info.name: info.dtype for info in self._session.outputs}
-            return OrtValue(result, types.get(name, "undefined"))
-        return OrtValue(result)
+        if not isinstance(result, list | dict):
+            return OrtValue(result)
+        info = next((info for info in self._session.outputs if info.name == name), None)
+        if info is None:
+            return OrtValue(result, "undefined")
+        return OrtValue(result, info.dtype, _type_of(info) if info.key_dtype else "")
 
     @functools.cached_property
     def _feedable_names(self) -> set[str]:

@@ -50,8 +50,9 @@ class OrtDevice:
 class OrtValue:
     """A tensor, a sequence or an empty optional. It shares the memory that it is made from."""
 
-    def __init__(self, value: NDArray[Any] | list[NDArray[Any]] | None, item_type: str = ""):
-        """Use the class methods. `item_type` describes the items that an empty sequence lacks."""
+    def __init__(self, value: Any, item_type: str = "", map_type: str = ""):
+        """Use the class methods. The types describe an empty sequence's items, and maps."""
+        self._map_type = map_type
         self._value = value
         self._item_type = item_type
 
@@ -157,6 +158,8 @@ class OrtValue:
 
     def data_type(self) -> str:
         """Such as "tensor(float)"."""
+        if self._map_type:
+            return self._map_type
         return f"seq({self._tensor_type()})" if self.is_tensor_sequence() else self._tensor_type()
 
     def element_type(self) -> int:
@@ -177,13 +180,15 @@ class OrtValue:
 
     def is_tensor_sequence(self) -> bool:
         """Whether it holds a sequence, which can only be fed."""
-        return isinstance(self._value, list)
+        return isinstance(self._value, list) and not self._map_type
 
     def is_sparse_tensor(self) -> bool:
         """Always False."""
         return False
 
     def _tensor_type(self) -> str:
+        if self._map_type:
+            raise Error(f"a {self._map_type} has no type of element")
         if not isinstance(self._value, list):
             return tensor_type(name_of(self.numpy().dtype))
         return tensor_type(name_of(self._value[0].dtype) if self._value else self._item_type)

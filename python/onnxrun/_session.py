@@ -2,7 +2,7 @@ import copy
 import operator
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -178,11 +178,48 @@ class Session:
             out: Arrays to write some of the results into, which the result then holds. Each must be
                 contiguous, have its result's type and shape, and overlap no feed and no other.
         """
-        if isinstance(outputs, str):
-            raise Error(f"outputs must be a list of names: [{outputs!r}]")
+        _require_list(outputs)
         if out is not None:
             require_apart(feeds, out)
         return self._session.run(feeds, outputs, timeout, cancel, out, None)
+
+    def run_tiled(
+        self,
+        feeds: Mapping[str, Any],
+        tile: Sequence[int] | int | str,
+        *,
+        overlap: float = 0.25,
+        blend: str = "gaussian",
+        argmax: bool = False,
+        outputs: Sequence[str] | None = None,
+        out: Mapping[str, Any] | None = None,
+        progress: Callable[[int, int], object] | None = None,
+        timeout: float | None = None,
+        cancel: Flag | None = None,
+    ) -> dict[str, Any]:
+        """Run the model on overlapping tiles, as MONAI's `sliding_window_inference` does.
+
+        The largest feed is tiled, and so is any other that ends in the same sizes. Feeds may be
+        memory maps, in any order of axes and of any type of numbers: only a tile at a time is
+        converted. For `outputs`, `out`, `timeout` and `cancel`, see `run`.
+
+        Args:
+            feeds: As for `run`.
+            tile: Its sizes along the last axes, where -1 is the whole axis. "auto" tiles all axes
+                after the first two, by the largest tile that the model and `memory_limit` allow.
+            overlap: The part of a tile that the next one covers too, from 0 to below 1.
+            blend: "gaussian" trusts the middles of tiles, and "constant" averages them.
+            argmax: Reduces axis 1 of each result to size 1 and the position of its best score.
+                That is a uint8 if there are at most 256, and else an int64.
+            progress: Called after each tile, with the number that are done and that of all.
+        """
+        _require_list(outputs)
+        if progress is not None and not callable(progress):
+            raise Error(f"progress must be a function, not a {type(progress).__name__}")
+        if out is not None:
+            require_apart(feeds, out)
+        tiling = _tile_sizes(tile), float(overlap), str(blend), bool(argmax)
+        return self._session.run_tiled(feeds, outputs, *tiling, progress, timeout, cancel, out)
 
     def profile(self, feeds: Mapping[str, Any]) -> Profile:
         """Run the model once, with a clock on each node."""
@@ -214,6 +251,21 @@ def session_options(
         "backend": _name(backend),
         "precision": _name(precision),
     }
+
+
+def _require_list(outputs: Sequence[str] | None) -> None:
+    if isinstance(outputs, str):
+        raise Error(f"outputs must be a list of names: [{outputs!r}]")
+
+
+def _tile_sizes(tile: Any) -> list[int]:
+    """The extension takes no sizes for "auto"."""
+    if isinstance(tile, str) and tile == "auto":
+        return []
+    sizes = list(tile) if isinstance(tile, Iterable) else [tile]
+    if not sizes or not all(hasattr(size, "__index__") and abs(size) < 2**63 for size in sizes):
+        raise Error(f"tile must be some whole numbers or 'auto', not {tile!r}")
+    return [operator.index(size) for size in sizes]
 
 
 def _name(value: str) -> str:

@@ -10,6 +10,24 @@ namespace {
 
 using enum Discrepancy::Kind;
 
+/// A fact in a declaration's terms, without its shape.
+Declaration type_in(const Fact& fact) {
+  if (!holds_tensors(fact.type)) return {fact.type};
+  const bool is_known = fact.item && (fact.type == DType::sequence || fact.item->shape);
+  if (!is_known) return {};
+  return {.type = fact.item->type, .is_sequence = fact.is_sequence(), .key_type = fact.key_type};
+}
+
+Declaration type_in(Declaration declared) {
+  declared.shape.reset();
+  return declared;
+}
+
+/// The shapes that are declared for sequences and maps are not judged.
+bool is_container(const Declaration& declared, const Fact& fact) {
+  return !declared.is_plain() || holds_tensors(fact.type);
+}
+
 class Judge {
  public:
   explicit Judge(const Analysis& analysis) : analysis_(analysis) {}
@@ -17,10 +35,11 @@ class Judge {
   std::optional<Discrepancy> judge(ValueId id) const {
     const Declaration& declared = analysis_.model().values[id].declared;
     const Fact& fact = analysis_.facts()[id];
-    const auto is_known = [](DType each) { return each != DType::undefined; };
-    if (is_known(declared.type) && is_known(fact.type) && declared.type != fact.type)
+    const Declaration actual = type_in(fact);
+    if (declared.type != DType::undefined && actual.type != DType::undefined &&
+        type_in(declared) != actual)
       return {{type, id}};
-    if (!declared.shape) return {};
+    if (!declared.shape || is_container(declared, fact)) return {};
     if (fact.shape && fact.shape->size() != declared.shape->size()) return {{rank, id}};
     for (size_t axis = 0; axis < declared.shape->size(); ++axis) {
       const auto kind =
@@ -77,8 +96,7 @@ std::vector<bool> exempt_values(const Analysis& analysis) {
   std::vector<bool> is_exempt;
   for (ValueId id = 0; const Value& value : model.values) {
     const Fact& fact = analysis.facts()[id++];
-    is_exempt.push_back(value.is_hidden || !value.declared.is_plain() || holds_tensors(fact.type) ||
-                        fact.is_optional);
+    is_exempt.push_back(value.is_hidden || value.declared.is_optional || fact.is_optional);
   }
   for (const ValueId id : model.optional_inputs) is_exempt[id] = true;
   for_each_graph(model.graph, [&](const Graph& graph) {
@@ -99,7 +117,7 @@ std::string mistake_of(const Discrepancy& discrepancy, const Analysis& analysis)
   const auto [kind, id, axis] = discrepancy;
   const Declaration& declared = analysis.model().values[id].declared;
   const Fact& fact = analysis.facts()[id];
-  if (kind == type) return format("{} {}", declared.type, fact.type);
+  if (kind == type) return format("{} {}", type_in(declared), type_in(fact));
   if (kind == rank) return format("{} {}", declared, fact);
   const DeclaredDim& dim = declared.shape.value()[axis];
   if (kind == placeholder) return std::to_string(dim.size.value());
@@ -129,7 +147,7 @@ std::string in_words(const Discrepancy& discrepancy, const Analysis& analysis) {
   const auto [kind, id, axis] = discrepancy;
   const Declaration& declared = analysis.model().values[id].declared;
   const Fact& fact = analysis.facts()[id];
-  if (kind == type) return format("its type is {}, not {}", fact.type, declared.type);
+  if (kind == type) return format("its type is {}, not {}", type_in(fact), type_in(declared));
   if (kind == rank)
     return format("its rank is {}, not {}", fact.shape.value().size(),
                   declared.shape.value().size());
@@ -155,7 +173,13 @@ std::vector<std::pair<ValueId, Declaration>> better_annotations(const Analysis& 
     const Fact& fact = analysis.facts()[id];
     Declaration declared{fact.type != DType::undefined ? fact.type : old.type, old.shape};
     if (is_exempt[id] || declared.type == DType::undefined) continue;
-    if (fact.shape && (!old.shape || old.shape->size() != fact.shape->size()))
+    if (is_container(old, fact) && !judge.judge(id)) continue;
+    if (holds_tensors(fact.type)) {
+      better.emplace_back(id, type_in(fact));
+      continue;
+    }
+    if (!old.is_plain()) declared.shape.reset();
+    if (fact.shape && (!declared.shape || declared.shape->size() != fact.shape->size()))
       declared.shape.emplace(fact.shape->size());
     for (size_t axis = 0; declared.shape && axis < declared.shape->size(); ++axis) {
       DeclaredDim& dim = (*declared.shape)[axis];

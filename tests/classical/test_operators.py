@@ -6,9 +6,10 @@ import pickle
 import numpy as np
 import onnxruntime
 import pytest
+from onnx import helper
 
 import onnxrun
-from classical.support import ml_model
+from classical.support import declared, ml_model
 from support import assert_close, assert_same, command, load, normal, reference, saved
 
 NAN = float("nan")
@@ -33,6 +34,7 @@ SVC = SUPPORTS | THREE | {"coefficients": normal(8, seed=1).tolist(), "rho": [0.
         ("FeatureVectorizer", [NUMBERS[0]], {"inputdimensions": [2]}),
         ("Imputer", [NUMBERS], {"imputed_value_int64s": [4, 5], "replaced_value_int64": -1}),
         ("Imputer", [np.float32([[0, NAN, 2]])], {"imputed_value_floats": [9.0]}),
+        ("Scaler", [1.7e9 + np.float64([[1, 50]])], {"offset": [1.7e9], "scale": [2.0]}),
         ("LabelEncoder", [WORDS], {"version": 1, "classes_strings": ["a", "b"]}),
         ("LabelEncoder", [NUMBERS], {"version": 1, "classes_strings": ["a", "b"]}),
         ("LabelEncoder", [NUMBERS], {"keys_int64s": [7, 0], "values_floats": [0.5, 2.0]}),
@@ -117,6 +119,8 @@ def test_agrees_with_onnx_runtime(op, feeds, attributes):
         ),
         ("SVMClassifier", X, SVC | {"vectors_per_class": [2, 2]}, "3 entries in vectors_per_class"),
         ("SVMClassifier", X, SVC | {"vectors_per_class": [5, -2, 1]}, "impossible count"),
+        ("Scaler", X[:, :1], {"offset": [1.0] * 3}, "the Reshape in Scaler 'culprit'"),
+        ("Imputer", X[:, :1], {"imputed_value_floats": [1.0] * 3}, "in Imputer 'culprit'"),
         ("ZipMap", X, {"classlabels_int64s": [1, 2, 3]}, "one for each label"),
         ("DictVectorizer", X, {"int64_vocabulary": [1]}, "needs a map as X"),
     ],
@@ -143,6 +147,46 @@ def test_zip_map_gives_a_list_of_dicts(labels):
         assert [list(row.items()) for row in actual] == [list(row.items()) for row in expected]
     (ours,), (theirs,) = session.get_outputs(), judge.get_outputs()
     assert (ours.type, ours.shape) == (theirs.type, theirs.shape)
+    (value,) = session.run_with_ort_values(None, {"x": onnxrun.OrtValue.ortvalue_from_numpy(X)})
+    assert (value.data_type(), value.is_tensor_sequence()) == (theirs.type, False)
+
+
+def maps_of(keys, values):
+    kind = helper.make_sequence_type_proto(declared("", {keys: values}).type)
+    return helper.make_value_info("y", kind)
+
+
+@pytest.mark.parametrize(
+    ("op", "wrong"),
+    [
+        ("ZipMap", maps_of(np.int64, np.float32)),
+        ("ZipMap", maps_of(object, np.float64)),
+        ("ZipMap", declared("y", (np.float32, ["n", 2]))),
+        ("Binarizer", maps_of(object, np.float32)),
+    ],
+)
+def test_a_wrongly_declared_map_is_found_and_mended(op, wrong, tmp_path):
+    labels = {"classlabels_strings": ["a", "b"]} if op == "ZipMap" else {}
+    model = ml_model(op, {"x": (np.float32, ["n", 2])}, **labels)
+    model.graph.output[0].CopyFrom(wrong)
+    (problem,) = onnxrun.check(saved(model, tmp_path)).problems
+    assert "maps from" in problem.message
+    onnxrun.repair(tmp_path / "model.onnx", tmp_path / "fixed.onnx")
+    assert not onnxrun.check(tmp_path / "fixed.onnx").problems
+    assert len(onnxruntime.InferenceSession(tmp_path / "fixed.onnx").run(None, {"x": X})[0]) == 5
+
+
+def test_an_infinite_feature_is_far_from_all_support_vectors():
+    model = ml_model(
+        "SVMRegressor",
+        {"x": np.float32},
+        kernel_type="RBF",
+        n_supports=4,
+        rho=[0.5],
+        coefficients=[1.0] * 4,
+        **SUPPORTS,
+    )
+    assert_same(load(model).run({"x": np.float32([[np.inf, 0]])})["y"], np.float32([[0.5]]))
 
 
 def test_a_session_describes_its_maps():
@@ -192,6 +236,9 @@ def test_a_map_comes_to_the_command_as_two_arrays(tmp_path):
     np.savez(tmp_path / "map.npz", keys=["a"], values=[1.5])
     done = command(saved(model, tmp_path), "--input", f"x={tmp_path}/map.npz", "--json")
     assert json.loads(done.stdout)["outputs"]["y"]["first"] == [0, 1.5]
+    np.save(tmp_path / "x.npy", X)
+    for wrong in (tmp_path / "map.npz", f"x={tmp_path}/x.npy"):
+        assert "--input x=MAP.npz" in command(tmp_path / "model.onnx", "--input", wrong).stderr
 
 
 @pytest.mark.parametrize(
@@ -201,6 +248,8 @@ def test_a_wrong_feed_for_a_map_is_named(feed, got):
     model = ml_model("DictVectorizer", {"x": {object: np.float32}}, string_vocabulary=["a"])
     with pytest.raises(onnxrun.Error, match=f"needs a map from string to float32, but got {got}"):
         load(model).run({"x": feed})
+    with pytest.raises(onnxrun.Error, match="needs one dict"):
+        load(model).run({"x": [feed]})
 
 
 def test_a_newer_version_of_the_domain_gets_a_warning():

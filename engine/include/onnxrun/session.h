@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -87,6 +88,29 @@ struct RunOptions {
   Profile* profile = nullptr;
 };
 
+struct TileOptions {
+  /// Its sizes along the last axes, where -1 is the whole axis. If it is empty, all axes after the
+  /// first two are tiled, by the largest tile that the model accepts and its memory limit allows.
+  Shape tile;
+  /// The part of a tile that the next one covers too, from 0 to below 1.
+  double overlap = 0.25;
+  /// How overlapping tiles are weighed: "gaussian" trusts their middles, and "constant" averages.
+  std::string blend = "gaussian";
+  /// Reduces axis 1 of each result to size 1 and the position of its best score. That is a uint8 if
+  /// there are at most 256, and else an int64.
+  bool argmax = false;
+  /// The tensors to give. By default, the model's outputs.
+  std::vector<std::string> outputs = {};
+  /// Called after each tile, on the thread that runs them.
+  std::function<void(int64_t done, int64_t total)> progress = {};
+  /// In elements, for the feeds that are not row-major, such as a NIfTI file's voxels.
+  std::map<std::string, Shape> strides = {};
+  /// If set, it provides the memory of each result that `RunOptions::out` lacks.
+  std::function<Tensor(const std::string& name, DType type, const Shape& shape)> allocate = {};
+  /// If set, it gets the tile that is used, before the first call of `progress`.
+  Shape* chosen_tile = nullptr;
+};
+
 class Observer;
 class Program;
 
@@ -123,6 +147,12 @@ class ONNXRUN_API Session {
   /// Session read its model again, unless it is among the four latest such requests.
   Outputs run(const Feeds& feeds, const std::vector<std::string>& outputs,
               const RunOptions& options = {}) const;
+
+  /// Runs the model on overlapping tiles of a large input, and blends the results as MONAI's
+  /// `sliding_window_inference` does. The largest feed is tiled, and so is any other that ends in
+  /// the same sizes. Feeds of any type of numbers are converted to the floats that the model wants.
+  Outputs run_tiled(const Feeds& feeds, const TileOptions& tiling,
+                    const RunOptions& options = {}) const;
 
   /// Runs once, with a clock on each node.
   Profile profile(const Feeds& feeds) const;
