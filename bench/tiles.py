@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib
 import json
 import os
@@ -10,17 +11,18 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from contestant import ENGINES, median_ms, resident_mb
+from contestant import ENGINES, resident_mb
+from workloads import Arrays
 
 TILE = (96, 96, 96)
 SCAN = (512, 512, 300)
-OVERLAP = 0.25
 THREADS = len(os.sched_getaffinity(0))
 
 
@@ -31,49 +33,56 @@ def write_scan(path: Path, shape: tuple[int, ...]) -> None:
         plane[:] = generator.integers(-1000, 1000, plane.shape, np.int16)
 
 
-def segment(engine: str, model: Path, scan: NDArray[Any]) -> tuple[NDArray[Any], dict[str, float]]:
-    """The labels, and the seconds from the scan in memory to them."""
-    module = importlib.import_module(engine)
-    example = {"input": scan[..., : TILE[0], : TILE[1], : TILE[2]].astype(np.float32)}
-    if engine == "onnxrun":
-        start, counts = time.perf_counter(), []
-        session = module.Session(model, threads=THREADS)
-        labels = session.run_tiled(
-            {"input": scan},
-            TILE,
-            overlap=OVERLAP,
-            argmax=True,
-            progress=lambda _, n: counts.append(n),
-        )["output"]
-        seconds = time.perf_counter() - start
-        out = session.run(example)
-        ms = median_ms(lambda feeds: session.run(feeds, out=out)["output"], example, 3, 5)
-        return labels, {"seconds": seconds, "runs": counts[0] * ms / 1e3}
+def first_tile(scan: NDArray[Any]) -> Arrays:
+    return {"input": scan[..., : TILE[0], : TILE[1], : TILE[2]].astype(np.float32)}
 
-    torch, inferers = map(importlib.import_module, ("torch", "monai.inferers"))
-    # PyTorch's threads would spin against the peer's between the tiles.
-    torch.set_num_threads(int(os.environ.get("TT", 1)))
+
+def segment(model: Path, scan: NDArray[Any]) -> tuple[NDArray[Any], dict[str, float]]:
+    module = importlib.import_module("onnxrun")
     start = time.perf_counter()
-    run = ENGINES[engine](module, model, THREADS, example)
+    session = module.Session(model, threads=THREADS)
+    run_tiled = functools.partial(session.run_tiled, {"input": scan}, TILE, argmax=True)
+    labels = run_tiled()["output"]
+    measured = {"seconds": time.perf_counter() - start, "peak_mb": resident_mb("VmHWM")}
+
+    # A plain run follows each tile, so that a change in the machine's speed meets both alike.
+    feeds, plain = first_tile(scan), []
+    out = session.run(feeds)
+    run = functools.partial(session.run, feeds, out=out)
+    both = timeit.timeit(
+        lambda: run_tiled(progress=lambda *_: plain.append(timeit.timeit(run, number=1))), number=1
+    )
+    return labels, measured | {"over_runs": both / sum(plain) - 1}
+
+
+def segment_with_monai(
+    engine: str, threads: int, model: Path, scan: NDArray[Any]
+) -> tuple[NDArray[Any], dict[str, float]]:
+    module, torch, inferers = map(importlib.import_module, (engine, "torch", "monai.inferers"))
+    torch.set_num_threads(threads)
+    start = time.perf_counter()
+    run = ENGINES[engine](module, model, THREADS, first_tile(scan))
     scores = inferers.sliding_window_inference(
         torch.from_numpy(scan).float(),
         TILE,
-        1,
-        lambda tile: torch.from_numpy(run({"input": tile.contiguous().numpy()})),
-        OVERLAP,
-        "gaussian",
+        sw_batch_size=1,
+        predictor=lambda tile: torch.from_numpy(run({"input": tile.contiguous().numpy()})),
+        mode="gaussian",
     )
     torch.set_num_threads(THREADS)
     labels = scores.max(dim=1, keepdim=True).indices.byte().numpy()  # Faster than `argmax`.
-    return labels, {"seconds": time.perf_counter() - start}
+    return labels, {"seconds": time.perf_counter() - start, "peak_mb": resident_mb("VmHWM")}
 
 
 def race(model: Path, scratch: Path, rounds: int) -> None:
     write_scan(scratch / "scan.npy", SCAN)
     results: dict[str, list[dict[str, float]]] = {engine: [] for engine in ENGINES}
-    for engine in [*ENGINES] * rounds:
-        words = [sys.executable, __file__, str(model.parent), "--as", engine, str(scratch)]
-        results[engine].append(json.loads(subprocess.check_output(words)))
+    for round_ in range(rounds):
+        # PyTorch's threads may help between the tiles, or spin against the peer's.
+        threads = 1 if round_ % 2 else THREADS
+        for engine, rows in results.items():
+            words = [sys.executable, __file__, model.parent, "--as", engine, threads, scratch]
+            rows.append(json.loads(subprocess.check_output(list(map(str, words)))))
     best = {name: min(each, key=lambda row: row["seconds"]) for name, each in results.items()}
     ours, labels = best["onnxrun"], np.load(scratch / "onnxrun.npy")
     print("| | Seconds | Ratio | Peak MB | Labels that differ |\n|---|--:|--:|--:|--:|")
@@ -85,7 +94,7 @@ def race(model: Path, scratch: Path, rounds: int) -> None:
             f"| {name} | {row['seconds']:.1f} | {row['seconds'] / ours['seconds']:.2f} "
             f"| {row['peak_mb']:.0f} | {differing:.0e} |"
         )
-    print(f"\nThe whole takes {ours['seconds'] / ours['runs']:.2f} times its tiles' runs.\n")
+    print(f"\nThe whole takes {ours['over_runs']:.2f} times its tiles' runs.\n")
 
 
 def measure_command(model: Path, scratch: Path) -> None:
@@ -93,14 +102,14 @@ def measure_command(model: Path, scratch: Path) -> None:
     for shape in (SCAN, (*SCAN[:2], 10 * SCAN[2])):
         write_scan(scratch / "scan.npy", shape)
         words = ["onnxrun", str(model), "--input", "scan.npy", "--output", "labels.npy", "--argmax"]
-        words += ["--tile", "x".join(map(str, TILE)), "--overlap", str(OVERLAP)]
+        words += ["--tile", "x".join(map(str, TILE))]
         start = time.perf_counter()
         # A child's peak would begin at this process's own, so `time` is its parent.
         done = subprocess.run(
             ["time", "--format=%M", *words], cwd=scratch, capture_output=True, check=True
         )
         seconds, peak = time.perf_counter() - start, int(done.stderr) * 1024 / 1e6
-        print(f"| {'×'.join(map(str, shape))} | {seconds:.0f} | {peak:.0f} |")
+        print(f"| {'x'.join(map(str, shape))} | {seconds:.0f} | {peak:.0f} |")
 
 
 def export_25_classes(path: Path) -> None:
@@ -113,14 +122,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path)
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--as", dest="contestant", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--as", dest="contestant", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     model = options.models / "monai_unet.onnx"
     if options.contestant:
-        engine, folder = options.contestant
-        labels, measured = segment(engine, model, np.load(Path(folder, "scan.npy")))
+        engine, threads, folder = options.contestant
+        scan = np.load(Path(folder, "scan.npy"))
+        if engine == "onnxrun":
+            labels, measured = segment(model, scan)
+        else:
+            labels, measured = segment_with_monai(engine, int(threads), model, scan)
         np.save(Path(folder, f"{engine}.npy"), labels)
-        print(json.dumps(measured | {"peak_mb": resident_mb("VmHWM")}))
+        print(json.dumps(measured))
         return
     with tempfile.TemporaryDirectory(dir=options.models) as scratch:
         race(model, Path(scratch), options.rounds)

@@ -120,12 +120,9 @@ class TiledRun {
     }
     check_buffers(options.out, names_, dense);
     // What waits for later tiles is mostly one overlap across the slowest axis.
-    const auto waiting = [&](size_t i) {
-      const TiledAxis axis = axes_[i].scaled(std::vector<float>(tile[i]));
-      return static_cast<double>(axis.overlap()) / static_cast<double>(axis.end);
-    };
     order_ = spelled_out({}, tile.size());
-    std::ranges::stable_sort(order_, {}, waiting);
+    std::ranges::stable_sort(order_, std::greater{},
+                             [&](size_t i) { return axes_[i].starts.size(); });
   }
 
   /// The least that it needs, if nothing else is known of the runs than their shapes.
@@ -154,11 +151,8 @@ class TiledRun {
                    uninitialized_tensor(result.of_tile.type, result.of_tile.shape));
 
     Shape counts;
-    for (const size_t i : order_) counts.push_back(std::ssize(axes_[i].starts));
-    Shape step(counts.size());
-    Shape index(counts.size());
-    do {
-      for (size_t i = 0; i < order_.size(); ++i) index[order_[i]] = step[i];
+    for (const ScanAxisTiles& axis : axes_) counts.push_back(std::ssize(axis.starts));
+    for_each_tile(counts, order_, [&](const Shape& index) {
       for (const auto& [name, piece] : pieces) {
         if (shapes_.is_cut(name)) read_tile(name, index, piece);
       }
@@ -166,7 +160,7 @@ class TiledRun {
       for (Result& result : results_) blend(result, index, each.out[result.of_tile.name]);
       ++done_;
       if (tiling_.progress) tiling_.progress(done_, element_count(counts));
-    } while (next_index(step, counts));
+    });
 
     Outputs outputs;
     for (const Result& result : results_) outputs.set(result.of_tile.name, result.whole);

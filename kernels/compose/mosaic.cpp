@@ -20,11 +20,24 @@ constexpr float least_weight = 1e-3F;
 
 }  // namespace
 
-int64_t TiledAxis::overlap() const {
-  int64_t most = 0;
-  for (size_t i = 1; i < starts.size(); ++i)
-    most = std::max(most, starts[i - 1] + tile() - starts[i]);
-  return most;
+int64_t TiledAxis::overlap(int64_t index) const {
+  if (starts.size() < 2) return 0;
+  const auto start = index < 0 ? starts.end() + index : starts.begin() + index;
+  return start[-1] + tile() - start[0];
+}
+
+void for_each_tile(const Shape& counts, std::span<const size_t> order,
+                   const std::function<void(const Shape&)>& visit) {
+  Shape steps;
+  for (const size_t axis : order) steps.push_back(counts[axis]);
+  steps[0] = std::max<int64_t>(steps[0] - 1, 1);
+  Shape step(order.size());
+  Shape index(order.size());
+  do {
+    for (size_t i = 0; i < order.size(); ++i) index[order[i]] = step[i];
+    visit(index);
+    if (++index[order[0]] == counts[order[0]] - 1) visit(index);
+  } while (next_index(step, steps));
 }
 
 /// A rectangle along the last two axes.
@@ -173,14 +186,19 @@ Mosaic::Mosaic(const Shape& leading, std::vector<TiledAxis> axes, bool takes_arg
 /// Along each axis there waits an overlap, which is as wide as a tile along the slower axes and
 /// spans the faster ones. The cells of the tile itself come on top.
 double Mosaic::held_bytes(std::span<const size_t> order) const {
-  double waiting = 0;
-  double tile = 1;
-  for (const size_t i : order) {
+  const TiledAxis& slowest = axes_[order[0]];
+  double waiting = slowest.starts.size() > 2 ? static_cast<double>(slowest.overlap(1)) : 0;
+  auto tile =
+      static_cast<double>(std::min((2 * slowest.tile()) - slowest.overlap(-1), slowest.end));
+  auto shared_by_pair = static_cast<double>(slowest.overlap(-1));
+  for (const size_t i : order.subspan(1)) {
     const TiledAxis& axis = axes_[i];
     waiting = (waiting * static_cast<double>(axis.end - axis.begin)) +
-              (tile * static_cast<double>(axis.overlap()));
+              (tile * static_cast<double>(axis.overlap(-1)));
     tile *= static_cast<double>(axis.tile());
+    shared_by_pair *= static_cast<double>(axis.tile());
   }
+  waiting += shared_by_pair;
   return (waiting + std::min(waiting, tile)) * static_cast<double>(channels_ + 1) * sizeof(float);
 }
 

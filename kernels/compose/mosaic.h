@@ -4,6 +4,7 @@
 
 #include <onnxrun/tensor.h>
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <unordered_map>
@@ -21,9 +22,15 @@ struct TiledAxis {
   int64_t end;
 
   int64_t tile() const { return std::ssize(weights); }
-  /// The most that one tile shares with the next.
-  int64_t overlap() const;
+  /// What a tile shares with the one before, where -1 is the last. Only that may share more.
+  int64_t overlap(int64_t index) const;
 };
+
+/// Calls `visit` with each tile's index. The first axis in `order` changes slowest, but its last
+/// two tiles come in pairs: they may overlap almost wholly, and all that would wait across the
+/// scan.
+void for_each_tile(const Shape& counts, std::span<const size_t> order,
+                   const std::function<void(const Shape&)>& visit);
 
 class Mosaic {
  public:
@@ -31,11 +38,10 @@ class Mosaic {
   /// result has the best position along axis 1 of that.
   Mosaic(const Shape& leading, std::vector<TiledAxis> axes, bool takes_argmax);
 
-  /// A bound, if the tiles come with the first axis in `order` changing slowest.
+  /// A bound, if the tiles come as `for_each_tile` has them.
   double held_bytes(std::span<const size_t> order) const;
 
-  /// Takes each tile once, in the order of some nested loops, and writes the parts that are
-  /// finished.
+  /// Takes each tile once, after those before it along each axis, and writes what is finished.
   void add(std::span<const int64_t> tile, const float* scores, Tensor& result);
 
  private:

@@ -34,7 +34,7 @@ def test_labels(x):
     assert command(*RUN, "32x32x64", *flags).returncode == 0
     expected = tiled(UNET, x, (32, 32, 64), overlap=0.5, blend="constant", argmax=True)
     assert_same(np.load("y.npy"), expected["y"])
-    assert sorted(os.listdir()) == ["model.onnx", "x.npy", "y.npy"]
+    assert {path.name for path in Path().iterdir()} == {"model.onnx", "x.npy", "y.npy"}
 
 
 def test_several_outputs_go_to_an_archive_or_a_folder(tmp_path):
@@ -86,7 +86,7 @@ def test_a_terminal_gets_a_bar_and_ctrl_c_keeps_the_old_file():
     assert re.search(r"\[-+\] 1 of 350625 tiles, \d+:\d\d left", shown)
     assert process.returncode == -signal.SIGINT
     assert Path("y.npy").read_text() == "old"
-    assert sorted(os.listdir()) == ["model.onnx", "x.npy", "y.npy"]
+    assert {path.name for path in Path().iterdir()} == {"model.onnx", "x.npy", "y.npy"}
 
 
 def test_a_pipe_gets_no_bar():
