@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 
 import onnxrun
 
-AIR, FAT, ORGAN, BONE = DENSITIES = np.float32([-1000, -100, 60, 700])
+AIR, FAT, ORGAN, BONE = DENSITIES = np.array([-1000, -100, 60, 700], np.float32)
 COLOURS = np.array([[230, 159, 0], [0, 158, 115], [86, 180, 233], [204, 121, 167], [213, 94, 0]])
 
 
@@ -41,7 +41,8 @@ def make_network() -> onnx.ModelProto:
             smooth = AveragePool<kernel_shape = [3, 3, 3], pads = [1, 1, 1, 1, 1, 1]>(scan)
             scores = Conv(smooth, slopes, offsets) }""")
     weights = {"slopes": DENSITIES.reshape(4, 1, 1, 1, 1), "offsets": -(DENSITIES**2) / 2}
-    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, weights.values(), weights))
+    for name, array in weights.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
     return model
 
 
@@ -61,7 +62,7 @@ def picture(voxels: NDArray[Any], labels: NDArray[Any], spacing: NDArray[Any]) -
 
 path, model = sys.argv[1:] or (make_phantom(), make_network())
 scan: Any = nibabel.load(path)
-voxels = np.asarray(scan.dataobj)  # A .nii file is mapped, and stays int16.
+voxels = np.asarray(scan.dataobj)  # A .nii file is mapped, unless its header scales it.
 session = onnxrun.Session(model)
 results = session.run_tiled(
     {session.inputs[0].name: voxels[None, None]},

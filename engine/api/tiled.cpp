@@ -98,7 +98,7 @@ class TiledRun {
  public:
   TiledRun(const Session& session, const Program& program, const TileShapes& shapes,
            const Feeds& feeds, const TileOptions& tiling, const RunOptions& options,
-           const Shape& tile)
+           const Shape& tile, const std::vector<TileResult>& results)
       : session_(session),
         program_(program),
         shapes_(shapes),
@@ -106,7 +106,6 @@ class TiledRun {
         tiling_(tiling),
         options_(options),
         tile_(tile) {
-    const std::vector<TileResult> results = shapes.results(tile);
     std::vector<std::vector<float>> weights;
     for (size_t i = 0; i < tile.size(); ++i) {
       axes_.emplace_back(shapes.scan()[i], tile[i], tiling.overlap);
@@ -226,7 +225,7 @@ class TiledRun {
             format("tiles of {} need at least {:.0f} bytes, and the memory limit is {:.0f}",
                    tile_text(tile_), std::max(forecast_bytes(), limit + 1), limit) +
                 detail_line("note", format("{:.0f} are for a tile, the scores that wait for later "
-                                           "ones, and results that are not in `out`",
+                                           "ones, and results that have no `out` or --output",
                                            own_bytes())) +
                 (cause.empty() ? "" : detail_line("cause", cause))};
   }
@@ -305,16 +304,31 @@ class TiledRun {
   int64_t done_ = 0;
 };
 
+std::vector<TileResult> results_of(TileShapes& shapes, const Shape& tile) {
+  try {
+    return shapes.results(tile);
+  } catch (const Error& error) {
+    throw Error(error.kind(), error.what() + shapes.advice(tile), error.node(), error.tensors());
+  }
+}
+
+/// The sizes of a tile that is `side` long, or as long as the scan where that is shorter.
+Shape cube_within(Shape scan, int64_t side) {
+  for (int64_t& size : scan) size = std::clamp<int64_t>(size, 1, side);
+  return scan;
+}
+
 /// Tries ever smaller tiles. One that needs too much fails before it computes.
 template <class Plan>
 Outputs run_largest(TileShapes& shapes, size_t limit, const Plan& plan) {
   if (limit == 0 && !shapes.is_fixed())
     refuse_tiling("the model leaves the tile free, so choosing one needs a memory limit");
-  std::exception_ptr refusal;
+  std::optional<Error> refusal;
+  std::optional<Error> shortage;
   std::optional<Shape> previous;
   for (int64_t side = std::clamp<int64_t>(std::ranges::max(shapes.scan()), 1, INT32_MAX / 2);
        side > 0; side -= 1 + (side / 64)) {
-    const std::optional<Shape> tile = shapes.tile_near(side);
+    const std::optional<Shape> tile = shapes.tile_near(cube_within(shapes.scan(), side));
     if (!tile || std::exchange(previous, tile) == tile) continue;
     std::optional<TiledRun> attempt;
     try {
@@ -322,11 +336,12 @@ Outputs run_largest(TileShapes& shapes, size_t limit, const Plan& plan) {
       return attempt->run();
     } catch (const Error& error) {
       if (attempt && (attempt->has_begun() || error.kind() != ErrorKind::memory)) throw;
-      // Some tiles leave a result out of proportion, but a shortage says more about the others.
-      if (attempt || !refusal) refusal = std::current_exception();
+      // Any result suits a tile that is the whole scan, so that one's shortage says the least.
+      if (attempt && *tile != shapes.scan()) shortage = error;
+      if (!refusal || (!attempt && refusal->kind() == ErrorKind::memory)) refusal = error;
     }
   }
-  if (refusal) std::rethrow_exception(refusal);
+  if (shortage || refusal) throw Error(shortage ? *shortage : *refusal);
   refuse_tiling("no tile was found that the model accepts");
 }
 
@@ -340,7 +355,7 @@ Outputs Session::run_tiled(const Feeds& feeds, const TileOptions& tiling,
     const ThreadScope scope(own->threads());
     TileShapes shapes(own->outline(), feeds, tiling);
     const auto plan = [&](const Shape& tile) {
-      return TiledRun(*this, *own, shapes, feeds, tiling, options, tile);
+      return TiledRun(*this, *own, shapes, feeds, tiling, options, tile, results_of(shapes, tile));
     };
     if (tiling.tile.empty()) return run_largest(shapes, own->memory_limit(), plan);
     Shape tile = tiling.tile;

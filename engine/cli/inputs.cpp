@@ -54,13 +54,16 @@ class Assignment {
       : targets_(targets), noun_(noun), files_(files) {}
 
   void read(const Spec& spec) {
+    const auto type_for = [&](std::string_view name, size_t position) {
+      const TensorInfo* target = spec.target != nullptr ? spec.target : find(targets_, name);
+      if (target == nullptr) target = free_target(unnamed_.size() + position);
+      return target != nullptr ? target->type : DType::undefined;
+    };
     size_t seen = 0;
-    const auto mapped = files_ != nullptr ? files_->open(spec.path) : std::nullopt;
+    const auto mapped = files_ != nullptr ? files_->open(spec.path, type_for("", 0)) : std::nullopt;
     const NamedTensors arrays =
         mapped ? NamedTensors{{"", *mapped}} : load_arrays(spec.path, [&](std::string_view name) {
-          const TensorInfo* target = spec.target != nullptr ? spec.target : find(targets_, name);
-          if (target == nullptr) target = free_target(unnamed_.size() + seen++);
-          return target != nullptr ? target->type : DType::undefined;
+          return type_for(name, find(targets_, name) != nullptr ? seen : seen++);
         });
     if (spec.target != nullptr && spec.target->key_type != DType::undefined) {
       if (!is_map(arrays)) require_plain(*spec.target);

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <numeric>
 
+#include "graph/core/types.h"
 #include "graph/files/npy.h"
 
 namespace onnxrun::cli {
@@ -14,13 +15,13 @@ MappedArrays::~MappedArrays() {
   for (const std::span<char> mapping : outputs_) munmap(mapping.data(), mapping.size());
 }
 
-std::optional<Tensor> MappedArrays::open(const std::filesystem::path& path) {
+std::optional<Tensor> MappedArrays::open(const std::filesystem::path& path, DType wanted) {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored) ||
       std::filesystem::file_size(path, ignored) < InputFile::block_bytes)
     return std::nullopt;
   const auto view = view_npy(inputs_.emplace_back(path).contents().view());
-  if (!view) return std::nullopt;
+  if (!view || (!is_floating(wanted) && view->tensor.type() != wanted)) return std::nullopt;
   Shape& strides = strides_[view->tensor.data()];
   const Shape& shape = view->tensor.shape();
   if (view->is_column_major)

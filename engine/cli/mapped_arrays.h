@@ -20,14 +20,16 @@ class MappedArrays {
   MappedArrays& operator=(const MappedArrays&) = delete;
   ~MappedArrays();
 
-  /// Nothing if the file is small, or has to be decoded.
-  std::optional<Tensor> open(const std::filesystem::path& path);
+  /// Nothing if the file is small, or has to be decoded, or checked to become integers of that
+  /// type.
+  std::optional<Tensor> open(const std::filesystem::path& path, DType wanted);
   bool holds(const Tensor& tensor) const { return strides_.contains(tensor.data()); }
   /// Of the feeds that `open` gave in Fortran's order.
   std::map<std::string, Shape> strides_of(const Feeds& feeds) const;
 
   /// A tensor in a draft of that file.
   Tensor create(const std::filesystem::path& path, DType type, const Shape& shape);
+  bool has_draft() const { return !drafts_.empty(); }
   /// Gives the one draft its name.
   void commit();
 

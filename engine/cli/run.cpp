@@ -194,7 +194,11 @@ int run(const Arguments& arguments) {
           ? run_tiles(session, feeds, arguments, files)
           : flattened(fetched.empty() ? session.run(feeds) : session.run(feeds, fetched));
   const NamedTensors expected = read_arrays(arguments.expected, infos_of(outputs), "output");
-  if (!arguments.output.empty() && !arguments.is_tiled) write_outputs(arguments.output, outputs);
+  if (files.has_draft() && arguments.output.ends_with(".npy")) {
+    files.commit();
+  } else if (!arguments.output.empty()) {
+    write_outputs(arguments.output, outputs);
+  }
 
   bool passed = true;
   Json report = Json::object();

@@ -55,29 +55,19 @@ Outputs run_tiles(const Session& session, const Feeds& feeds, const Arguments& a
   tiling.strides = files.strides_of(feeds);
   // The drafts for an archive or a folder are only copied from.
   const std::filesystem::path beside = draft_place(output);
-  const bool is_mapped = !output.empty() && takes_draft(beside);
-  if (is_mapped) {
+  if (!output.empty() && takes_draft(beside)) {
     tiling.allocate = [&](const std::string& /*name*/, DType type, const Shape& shape) {
       return files.create(beside, type, shape);
     };
   }
 
-  Outputs outputs = [&] {
-    ProgressBar bar;
-    tiling.progress = [&](int64_t done, int64_t total) {
-      if (done == 1 && arguments.tiling.tile.empty())
-        print_note(format("taking tiles of {}", tile));
-      bar.show(done, total);
-      files.drop_pages();
-    };
-    return session.run_tiled(feeds, tiling);
-  }();
-  if (is_mapped && output.extension() == ".npy") {
-    files.commit();
-  } else if (!output.empty()) {
-    write_outputs(output, outputs);
-  }
-  return outputs;
+  ProgressBar bar;
+  tiling.progress = [&](int64_t done, int64_t total) {
+    if (done == 1 && arguments.tiling.tile.empty()) print_note(format("taking tiles of {}", tile));
+    bar.show(done, total);
+    files.drop_pages();
+  };
+  return session.run_tiled(feeds, tiling);
 }
 
 }  // namespace onnxrun::cli

@@ -6,7 +6,7 @@
 
 namespace onnxrun::cli {
 
-/// Also writes the results, if `arguments` has an output. They may lie in `files`.
+/// If `arguments` has an output, the results may lie in drafts of `files`.
 Outputs run_tiles(const Session& session, const Feeds& feeds, const Arguments& arguments,
                   MappedArrays& files);
 

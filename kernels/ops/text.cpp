@@ -175,7 +175,7 @@ class Tokenizer {
     const char* start = text.data();
     for (absl::string_view match; !rest.empty() && pattern.Match(text, offset_of(rest), text.size(),
                                                                  RE2::UNANCHORED, &match, 1);) {
-      const std::string_view piece = finds_tokens_ ? match : std::string_view(start, match.data());
+      const std::string_view piece = finds_tokens_ ? match : std::string_view(start, match.begin());
       const bool is_kept = is_long_enough(piece);
       if (is_kept) pieces.push_back(piece);
       start = match.data() + match.size();

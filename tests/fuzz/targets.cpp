@@ -80,7 +80,11 @@ void fuzz_run(std::string_view bytes) {
       for (const TensorInfo& input : session.inputs())
         feeds.set(input.name, random_tensor(input, free_size, random));
       int steps = 0;
-      session.run(feeds, {.is_cancelled = [&] { return ++steps > 1000; }});
+      const RunOptions options{.is_cancelled = [&] { return ++steps > 1000; }};
+      session.run(feeds, options);
+      if (free_size != 8) return;
+      const Shape tile(random() % 4, static_cast<int64_t>(1 + (random() % 10)));
+      session.run_tiled(feeds, {.tile = tile, .argmax = random() % 4 == 0}, options);
     });
   }
 }

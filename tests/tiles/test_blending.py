@@ -82,7 +82,7 @@ def test_random_sizes(seed):
     draw = Draw(seed)
     rank = draw.int(1, 3)
     x = normal(draw.int(1, 2), 1, *draw.ints(rank, 1, 14))
-    model = convolution(rank, classes=draw.pick(1, 2, 7))
+    model = convolution(rank, classes=draw.pick(2, 3, 7))
     assert_blends(model, x, draw.ints(rank, 3, 8), overlap=draw.pick(0, 0.1, 0.5, 0.8))
 
 
@@ -109,6 +109,19 @@ def test_axes_before_the_tiled_ones_stay_whole():
 def test_any_type_and_order_of_input(stored):
     x = np.int16(300 * normal(1, 1, 9, 14, 20))
     assert_same(tiled(UNET, stored(x), (8, 8, 8))["y"], tiled(UNET, np.float32(x), (8, 8, 8))["y"])
+
+
+def test_channels_last():
+    x = normal(1, 20, 20, 2)
+    model = build("g (float[n, h, w, 2] x) => (y) { y = Concat<axis = 3>(x, x) }")
+    assert_close_to_largest(tiled(model, x, (8, 8, -1))["y"], np.tile(x, 2))
+
+
+def test_a_frozen_export_takes_its_scale_from_its_sizes():
+    model = build(
+        'g (float[1, 2, 8, 8] x) => (y) { y = Resize(x, "", "", sizes) }', sizes=[1, 2, 16, 16]
+    )
+    assert_blends(model, normal(1, 2, 20, 30), (8, 8))
 
 
 def test_several_inputs():

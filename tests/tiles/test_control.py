@@ -45,6 +45,69 @@ def test_an_output_that_cannot_be_tiled_is_refused_by_name(node, reason):
 
 
 @pytest.mark.parametrize(
+    ("graph", "shape", "tile", "message"),
+    [
+        (
+            "(float[1, 4, 8] x) => (y) { y = Transpose<perm = [0, 2, 1]>(x) }",
+            (1, 4, 32),
+            8,
+            "axis 1 follows",
+        ),
+        (
+            "(float[1, 4, 8] x) => (y) <int64[3] to = {1, 8, 4}> { y = Reshape(x, to) }",
+            (1, 4, 32),
+            8,
+            "not the tile at some scale",
+        ),
+        (
+            "(float[1, 4, 8, 8] x) => (y) <int64[4] to = {1, 8, 8, 4}> { y = Reshape(x, to) }",
+            (1, 4, 32, 32),
+            (8, 8),
+            "not the tile at some scale",
+        ),
+        (
+            "(float[1, 2, t] x) => (y) { y = MaxPool<kernel_shape = [320], strides = [320]>(x) }",
+            (1, 2, 96000),
+            3300,
+            "the tile 3520 would fit",
+        ),
+        ("(float[1, 1, t] x) => (y) { y = Sigmoid(x) }", (1, 1, 32), 8, "no classes"),
+        (
+            "(float[n, h, w, 2] x) => (y) { y = Relu(x) }",
+            (1, 9, 9, 2),
+            (4, 4),
+            "end the tile with -1",
+        ),
+        ("(float[n, h, w, 2] x) => (y) { y = Relu(x) }", (1, 9, 9, 2), (4, 2), "no classes"),
+    ],
+)
+def test_what_would_be_blended_wrongly_is_refused(graph, shape, tile, message):
+    with pytest.raises(onnxrun.Error, match=message):
+        tiled(build(f"g {graph}"), normal(*shape), tile, argmax=True)
+
+
+def test_auto_keeps_to_tiles_that_the_output_follows():
+    rounding = build(
+        """g (float[1, 1, h, w] x) => (y) {
+            half = MaxPool<kernel_shape = [1, 1], strides = [2, 2]>(x)
+            coarse = MaxPool<kernel_shape = [1, 1], strides = [4, 4]>(half)
+            fine = ConvTranspose<strides = [4, 4]>(coarse, four)
+            both = Concat<axis = 1>(half, fine)
+            y = ConvTranspose<strides = [2, 2]>(both, two) }""",
+        four=normal(1, 1, 4, 4),
+        two=normal(2, 1, 2, 2),
+    )
+    session, x = load(rounding, memory_limit=200_000), normal(1, 1, 1001, 6)
+    assert session.run_tiled({"x": x}, "auto")["y"].shape == x.shape
+
+
+def test_auto_blames_the_output_that_no_tile_suits():
+    model = build("g (float[1, 1, t] x) => (y) { z = Relu(x)  y = MaxPool<kernel_shape = [5]>(z) }")
+    with pytest.raises(onnxrun.Error, match="output 'y' cannot be tiled"):
+        load(model, memory_limit=10_000).run_tiled({"x": normal(1, 1, 9000)}, "auto")
+
+
+@pytest.mark.parametrize(
     ("tile", "options", "message"),
     [
         ((8, 0, 8), {}, "must be positive"),

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import assert_same, command, normal, saved
+from support import assert_same, build, command, normal, saved
 from tiles.cases import PYRAMID, UNET, tiled
 
 # Large enough to be mapped.
@@ -50,6 +50,19 @@ def test_several_outputs_go_to_an_archive_or_a_folder(tmp_path):
 def test_the_output_may_replace_the_input():
     assert command(*RUN, "32x32x32", "--argmax", "--output", "x.npy").returncode == 0
     assert_same(np.load("x.npy"), tiled(UNET, SCAN, (32, 32, 32), argmax=True)["y"])
+
+
+def test_an_expected_file_is_read_before_the_output_replaces_it():
+    np.save("y.npy", np.zeros(SCAN.shape, np.uint8))
+    flags = ("--argmax", "--expect", "y.npy", "--output", "y.npy")
+    assert command(*RUN, "32x32x32", *flags).returncode == 1
+
+
+def test_a_large_file_becomes_other_integers_as_a_small_one_does(tmp_path):
+    saved(build("g (int32[1, 1, d, h, w] x) => (y) { y = Cast<to = 1>(x) }"), tmp_path)
+    np.save("x.npy", np.asfortranarray(SCAN))
+    assert command(*RUN, "70x90x100", "--blend", "constant", "--output", "y.npy").returncode == 0
+    assert_same(np.load("y.npy"), np.float32(SCAN))
 
 
 def test_auto_takes_the_largest_tile_that_fits():
