@@ -97,9 +97,9 @@ def test_matmul_nbits_of_a_vector():
 def rounded(x, group):
     """To int8, with a scale for each group."""
     groups = np.pad(x, [(0, 0), (0, -x.shape[1] % group)]).reshape(len(x), -1, group)
-    scales = abs(groups).max(-1, keepdims=True) / np.float32(127)
-    factors = np.divide(1, scales, out=np.zeros_like(scales), where=scales > 0)
-    return (np.rint(groups * factors) * scales).reshape(len(x), -1)[:, : x.shape[1]]
+    tops = abs(groups).max(-1, keepdims=True)
+    factors = np.divide(127, tops, out=np.zeros_like(tops), where=tops > 0)
+    return (np.rint(groups * factors) * (tops / 127)).reshape(len(x), -1)[:, : x.shape[1]]
 
 
 @seeds(16)
