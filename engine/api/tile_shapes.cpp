@@ -306,7 +306,7 @@ std::optional<Shape> TileShapes::accepted_near(Shape tile) const {
   for (size_t i = 0; declared && i < tile.size(); ++i)
     tile[i] =
         evaluate((*declared)[declared->size() - tile.size() + i], *accepted).value_or(tile[i]);
-  return tile;
+  return std::ranges::min(tile) > 0 ? std::optional(tile) : std::nullopt;
 }
 
 std::string TileShapes::advice(const Shape& tile) {

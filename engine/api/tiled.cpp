@@ -105,7 +105,9 @@ class TiledRun {
         feeds_(feeds),
         tiling_(tiling),
         options_(options),
-        tile_(tile) {
+        tile_(tile),
+        run_bytes_(forecast_run()) {
+    require_room();  // The weights of a long recording take time and memory too.
     std::vector<std::vector<float>> weights;
     for (size_t i = 0; i < tile.size(); ++i) {
       axes_.emplace_back(shapes.scan()[i], tile[i], tiling.overlap);
@@ -124,24 +126,11 @@ class TiledRun {
                              [&](size_t i) { return axes_[i].starts.size(); });
   }
 
-  /// The least that it needs, if nothing else is known of the runs than their shapes.
-  double forecast_bytes() const {
-    const Model& model = program_.outline();
-    const Feeds pieces = shapes_.pieces(tile_);
-    std::vector<Tensor> inputs;
-    for (const ValueId id : model.graph.inputs) {
-      const Tensor* piece = pieces.find(model.name(id));
-      inputs.push_back(piece != nullptr ? *piece : Tensor());
-    }
-    const auto run = static_cast<double>(forecast(program_.plans().plain, inputs));
-    return own_bytes() + std::max(run - score_bytes(), 0.0);
-  }
-
   bool has_begun() const { return done_ > 0; }
 
   Outputs run() {
     const size_t limit = program_.memory_limit();
-    if (limit > 0 && forecast_bytes() >= static_cast<double>(limit)) throw shortage();
+    require_room();
     if (tiling_.chosen_tile != nullptr) *tiling_.chosen_tile = tile_;
     Feeds pieces = make_pieces();
     RunOptions each{.deadline = options_.deadline, .is_cancelled = options_.is_cancelled};
@@ -207,6 +196,7 @@ class TiledRun {
   /// All but what the runs themselves allocate.
   double own_bytes() const {
     double bytes = score_bytes();
+    for (const int64_t size : tile_) bytes += bytes_of(DType::float32, {size});
     for (const auto& [name, piece] : shapes_.pieces(tile_)) {
       if (needs_copy(name, piece)) bytes += bytes_of(piece.type(), piece.shape());
     }
@@ -219,14 +209,34 @@ class TiledRun {
     return bytes;
   }
 
+  /// What the shapes alone tell of one run's memory.
+  double forecast_run() const {
+    const Model& model = program_.outline();
+    const Feeds pieces = shapes_.pieces(tile_);
+    std::vector<Tensor> inputs;
+    for (const ValueId id : model.graph.inputs) {
+      const Tensor* piece = pieces.find(model.name(id));
+      inputs.push_back(piece != nullptr ? *piece : Tensor());
+    }
+    return static_cast<double>(forecast(program_.plans().plain, inputs));
+  }
+
+  double least_bytes() const { return own_bytes() + std::max(run_bytes_ - score_bytes(), 0.0); }
+
+  void require_room() const {
+    const auto limit = static_cast<double>(program_.memory_limit());
+    if (limit > 0 && least_bytes() >= limit) throw shortage();
+  }
+
   Error shortage(std::string_view cause = {}) const {
     const auto limit = static_cast<double>(program_.memory_limit());
     return {ErrorKind::memory,
             format("tiles of {} need at least {:.0f} bytes, and the memory limit is {:.0f}",
-                   tile_text(tile_), std::max(forecast_bytes(), limit + 1), limit) +
-                detail_line("note", format("{:.0f} are for a tile, the scores that wait for later "
-                                           "ones, and results that have no `out` or --output",
-                                           own_bytes())) +
+                   tile_text(tile_), std::max(least_bytes(), limit + 1), limit) +
+                detail_line("note",
+                            format("{:.0f} or more are for a tile, the scores that wait for later "
+                                   "ones, and results that have no `out` or --output",
+                                   own_bytes())) +
                 (cause.empty() ? "" : detail_line("cause", cause))};
   }
 
@@ -296,6 +306,7 @@ class TiledRun {
   const TileOptions& tiling_;
   const RunOptions& options_;
   Shape tile_;
+  double run_bytes_;
   std::vector<ScanAxisTiles> axes_;
   /// The tiled axes, from the one that changes slowest.
   Layout order_;
@@ -335,10 +346,11 @@ Outputs run_largest(TileShapes& shapes, size_t limit, const Plan& plan) {
       attempt.emplace(plan(*tile));
       return attempt->run();
     } catch (const Error& error) {
-      if (attempt && (attempt->has_begun() || error.kind() != ErrorKind::memory)) throw;
+      const bool is_short = error.kind() == ErrorKind::memory;
+      if (attempt && (attempt->has_begun() || !is_short)) throw;
       // Any result suits a tile that is the whole scan, so that one's shortage says the least.
-      if (attempt && *tile != shapes.scan()) shortage = error;
-      if (!refusal || (!attempt && refusal->kind() == ErrorKind::memory)) refusal = error;
+      if (is_short && *tile != shapes.scan()) shortage = error;
+      if (!refusal || (!is_short && refusal->kind() == ErrorKind::memory)) refusal = error;
     }
   }
   if (shortage || refusal) throw Error(shortage ? *shortage : *refusal);

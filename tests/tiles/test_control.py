@@ -101,6 +101,13 @@ def test_auto_keeps_to_tiles_that_the_output_follows():
     assert session.run_tiled({"x": x}, "auto")["y"].shape == x.shape
 
 
+def test_auto_takes_no_empty_tile():
+    model = build("""g (float[1, 1, t] x) => (y) {
+        twice = Concat<axis = 2>(x, x)  y = Concat<axis = 1>(x, twice) }""")
+    with pytest.raises(onnxrun.Error, match="no tile was found"):
+        load(model, memory_limit=10_000).run_tiled({"x": normal(1, 1, 9)}, "auto")
+
+
 def test_auto_blames_the_output_that_no_tile_suits():
     model = build("g (float[1, 1, t] x) => (y) { z = Relu(x)  y = MaxPool<kernel_shape = [5]>(z) }")
     with pytest.raises(onnxrun.Error, match="output 'y' cannot be tiled"):
