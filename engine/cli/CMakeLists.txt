@@ -9,3 +9,5 @@ target_include_directories(onnxrun_cli PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(onnxrun_cli PRIVATE onnxrun CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 # Optimising CLI11 would take longer than compiling the whole shape layer.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# The library does all that takes time, and the lean wheel has little room.
+target_compile_options(onnxrun_cli PRIVATE $<$<CONFIG:Release>:-Os>)

@@ -102,10 +102,10 @@ def test_auto_keeps_to_tiles_that_the_output_follows():
 
 
 def test_auto_takes_no_empty_tile():
-    model = build("""g (float[1, 1, t] x) => (y) {
-        twice = Concat<axis = 2>(x, x)  y = Concat<axis = 1>(x, twice) }""")
+    model = build("g (float[t] other, float[1, 1, t] x) => (y) { y = Relu(x) }")
+    session = load(model, memory_limit=10_000)
     with pytest.raises(onnxrun.Error, match="no tile was found"):
-        load(model, memory_limit=10_000).run_tiled({"x": normal(1, 1, 9)}, "auto")
+        session.run_tiled({"other": normal(0), "x": normal(1, 1, 9)}, "auto")
 
 
 def test_auto_blames_the_output_that_no_tile_suits():
