@@ -310,9 +310,9 @@ std::optional<Shape> TileShapes::accepted_near(Shape tile) const {
 }
 
 std::string TileShapes::advice(const Shape& tile) {
-  const std::string note =
-      feeds_.size() > 1 ? detail_line("note", format("the tiles are cut from {}", quote(cut_[0])))
-                        : "";
+  std::string note = feeds_.size() > 1
+                         ? detail_line("note", format("the tiles are cut from {}", quote(cut_[0])))
+                         : "";
   if (has_channels_last())
     return note +
            detail_line("help", "with channels last, end the tile with -1 and take no argmax");
