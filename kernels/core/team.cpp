@@ -46,7 +46,7 @@ void Team::run(const Tasks& tasks, int64_t threads) {
     shares_[i].assign(tasks.count * i / threads, tasks.count * (i + 1) / threads);
   const uint32_t serial = offer_.load(std::memory_order_relaxed) + offer_unit;
   offer_ = serial + static_cast<uint32_t>(threads);
-  offer_.notify_all();
+  wake(offer_);
   const Duration worked = work(0, threads);
   offer_ = serial;
   for (uint32_t busy = busy_; busy > 0;) busy = await_change(busy_, busy, worked);
@@ -64,23 +64,31 @@ void Team::serve(Worker worker) {
     // Either the caller sees this worker as busy, or the worker sees that the offer is over.
     ++busy_;
     if (offer_ == offer) worked = work(worker, threads);
-    if (--busy_ == 0) busy_.notify_one();
+    if (--busy_ == 0) wake(busy_);
   }
 }
 
 void Team::dismiss() {
   offer_ = dismissal;
-  offer_.notify_all();
+  wake(offer_);
 }
 
 uint32_t Team::await_change(const std::atomic<uint32_t>& word, uint32_t old,
-                            Duration worked) const {
+                            Duration worked) {
   const auto end =
       Clock::now() + std::clamp(worked / work_per_spinning, least_spinning, most_spinning);
   while (word == old && !is_resting_.load(std::memory_order_relaxed) && Clock::now() < end)
     simd::pause();
-  word.wait(old);
+  if (word == old) {
+    ++sleepers_;
+    word.wait(old);
+    --sleepers_;
+  }
   return word;
+}
+
+void Team::wake(std::atomic<uint32_t>& word) const {
+  if (sleepers_ > 0) word.notify_all();
 }
 
 Team::Duration Team::work(Worker worker, int64_t threads) {

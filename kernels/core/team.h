@@ -61,7 +61,8 @@ class Team {
   };
 
   /// Spins briefly, and then gives the core away.
-  uint32_t await_change(const std::atomic<uint32_t>& word, uint32_t old, Duration worked) const;
+  uint32_t await_change(const std::atomic<uint32_t>& word, uint32_t old, Duration worked);
+  void wake(std::atomic<uint32_t>& word) const;
   /// Does tasks until none is left, and returns how long that took.
   Duration work(Worker worker, int64_t threads);
 
@@ -75,6 +76,9 @@ class Team {
   alignas(64) std::atomic<uint32_t> busy_ = 0;
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr failure_;
+  /// libstdc++ counts those of all aligned words together, so one sleeper anywhere in the process
+  /// would make a system call of each notification.
+  alignas(64) std::atomic<uint32_t> sleepers_ = 0;
 };
 
 }  // namespace onnxrun
