@@ -73,8 +73,7 @@ void Team::dismiss() {
   wake(offer_);
 }
 
-uint32_t Team::await_change(const std::atomic<uint32_t>& word, uint32_t old,
-                            Duration worked) {
+uint32_t Team::await_change(const std::atomic<uint32_t>& word, uint32_t old, Duration worked) {
   const auto end =
       Clock::now() + std::clamp(worked / work_per_spinning, least_spinning, most_spinning);
   while (word == old && !is_resting_.load(std::memory_order_relaxed) && Clock::now() < end)

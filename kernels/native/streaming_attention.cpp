@@ -1,6 +1,8 @@
 #include "kernels/native/streaming_attention.h"
 
 #include <algorithm>
+#include <optional>
+#include <span>
 
 #include "kernels/core/threads.h"
 #include "kernels/native/attention_batch.h"
@@ -37,25 +39,63 @@ class StreamingAttention : AttentionBatch {
   }
 
  private:
+  /// The keys or the values of one head.
+  struct Rows {
+    const float* data;
+    /// Its place in each row of time, where the heads alone fill those.
+    std::optional<int64_t> place;
+
+    /// The heads then prefetch the next strip in the order of its addresses. That is faster than
+    /// if each prefetched its own rows.
+    simd::StreamedStrip strip(int64_t first, int64_t count, int64_t stride, int64_t length) const {
+      return {{data + (first * stride), count, stride, length},
+              place ? (count * stride) + ((count - 1) * *place) : 0};
+    }
+  };
+
   struct Source {
     const float* query;
-    const float* keys;
-    const float* values;
+    Rows keys;
+    Rows values;
     float* scores;
     int64_t seen;
     float total = 1;
+    /// So many queries from this one on, `query_stride` apart, see the same keys and values.
+    int64_t group = 1;
+    int64_t query_stride = 0;
   };
 
   Source source_of(const Call& call, int64_t i) const {
-    return {row_of<float>(call, of.q, i / rows, i % rows), row_of<float>(call, of.k, i / rows, 0),
-            row_of<float>(call, of.v, i / rows, 0), call.at<float>(scores_) + (i * score_stride_),
+    return {row_of<float>(call, of.q, i / rows, i % rows),
+            {row_of<float>(call, of.k, i / rows, 0)},
+            {row_of<float>(call, of.v, i / rows, 0)},
+            call.at<float>(scores_) + (i * score_stride_),
             visible(call, i / rows, i % rows)};
   }
 
+  static void find_groups(std::span<Source> sources) {
+    for (size_t i = sources.size() - 1; i-- > 0;) {
+      Source& source = sources[i];
+      const Source& next = sources[i + 1];
+      source.query_stride = next.query - source.query;
+      if (source.keys.data == next.keys.data && source.values.data == next.values.data &&
+          source.seen == next.seen && (next.group == 1 || next.query_stride == source.query_stride))
+        source.group += next.group;
+    }
+  }
+
+  static void find_places(std::span<Source> sources, Rows Source::* which, int64_t stride,
+                          int64_t length) {
+    const float* const first = (sources.front().*which).data;
+    if ((sources.back().*which).data - first + length != stride) return;
+    for (Source& source : sources) (source.*which).place = (source.*which).data - first;
+  }
+
   void multiply_keys(const Source& source, int64_t first, int64_t count) const {
-    const int64_t stride = of.k.strides.back();
-    simd::dot_rows(source.query, {source.keys + (first * stride), count, stride, of.q.shape.back()},
-                   source.scores + first);
+    const int64_t depth = of.q.shape.back();
+    simd::dot_rows({source.query, source.group, source.query_stride, depth},
+                   source.keys.strip(first, count, of.k.strides.back(), depth),
+                   source.scores + first, score_stride_);
   }
 
   void weigh(const Call& call, int64_t i, Source& source) const {
@@ -66,9 +106,9 @@ class StreamingAttention : AttentionBatch {
   }
 
   void add_values(const Source& source, int64_t first, int64_t count, float* sums) const {
-    const int64_t stride = row_stride(of.v);
-    simd::accumulate_rows(source.scores + first,
-                          {source.values + (first * stride), count, stride, width_}, sums);
+    simd::accumulate_rows({source.scores + first, source.group, score_stride_, count},
+                          source.values.strip(first, count, row_stride(of.v), width_), sums,
+                          width_);
   }
 
   void attend_by_query(const Call& call) const {
@@ -87,8 +127,11 @@ class StreamingAttention : AttentionBatch {
   }
 
   void attend_by_strip(const Call& call) const {
-    auto* const sources = call.at<Source>(sources_);
+    const std::span sources(call.at<Source>(sources_), queries_);
     for (int64_t i = 0; i < queries_; ++i) sources[i] = source_of(call, i);
+    find_groups(sources);
+    find_places(sources, &Source::keys, of.k.strides.back(), of.q.shape.back());
+    find_places(sources, &Source::values, row_stride(of.v), width_);
     for_each_strip(sources, [&](int64_t, int64_t i, int64_t first, int64_t count) {
       multiply_keys(sources[i], first, count);
     });
@@ -108,15 +151,14 @@ class StreamingAttention : AttentionBatch {
     }
   }
 
-  /// Calls `body(part, query, first, count)` for runs of keys that stay cached for the next query.
+  /// Calls `body(part, query, first, count)` for each group, in runs of keys that stay cached.
   template <class Body>
-  void for_each_strip(const Source* sources, const Body& body) const {
+  void for_each_strip(std::span<const Source> sources, const Body& body) const {
     constexpr int64_t length = 16;
-    const int64_t strips =
-        divide_up(std::ranges::max(std::span(sources, queries_), {}, &Source::seen).seen, length);
+    const int64_t strips = divide_up(std::ranges::max(sources, {}, &Source::seen).seen, length);
     parallel_tasks(parts_, parts_, [&](int64_t part, Worker) {
       for (int64_t strip = strips * part / parts_; strip < strips * (part + 1) / parts_; ++strip) {
-        for (int64_t i = 0; i < queries_; ++i) {
+        for (int64_t i = 0; i < queries_; i += sources[i].group) {
           const int64_t count = std::min(sources[i].seen - (strip * length), length);
           if (count > 0) body(part, i, strip * length, count);
         }

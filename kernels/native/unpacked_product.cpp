@@ -193,13 +193,11 @@ class Streaming : Matrices {
     for (int64_t row = 0; !by_columns && row < rows_; ++row)
       std::fill_n(y + (row * columns_), width, 0);
     for (int64_t line = 0; line < lines; line += strip) {
-      const simd::Strip some{b + (line * stride), std::min(strip, lines - line), stride,
-                             by_columns ? depth_ : width};
-      for (int64_t row = 0; row < rows_; ++row) {
-        const float* x = a + (row * row_stride(a_));
-        by_columns ? simd::dot_rows(x, some, y + (row * columns_) + line)
-                   : simd::accumulate_rows(x + line, some, y + (row * columns_));
-      }
+      const simd::StreamedStrip some{{b + (line * stride), std::min(strip, lines - line), stride,
+                                      by_columns ? depth_ : width}};
+      by_columns
+          ? simd::dot_rows({a, rows_, row_stride(a_), depth_}, some, y + line, columns_)
+          : simd::accumulate_rows({a + line, rows_, row_stride(a_), some.count}, some, y, columns_);
     }
   }
 

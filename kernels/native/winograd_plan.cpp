@@ -175,8 +175,8 @@ class FilterTransform {
     for (int64_t point = 0; !axes_[i].is_direct() && point < axes_[i].points(); ++point) {
       std::vector<float>& sums = buffers_[i + 1];
       sums.assign(run, 0);
-      simd::accumulate_rows(axes_[i].scheme->filter[point].data(),
-                            {from.data(), given(i), run, run}, sums.data());
+      simd::accumulate_rows({axes_[i].scheme->filter[point].data(), 1, 0, given(i)},
+                            {{from.data(), given(i), run, run}}, sums.data(), 0);
       transform(i + 1, sums, to + (point * strides_[i]));
     }
   }

@@ -67,7 +67,7 @@ void multiply(const Rows& rows, const float* panel, int64_t width, const Epilogu
 void multiply_strided(const Rows& rows, const float* panel, int64_t stride, int64_t width,
                       const Epilogue& epilogue);
 
-/// Rows of a matrix that is not packed. Those that follow them are prefetched.
+/// Rows of a matrix that is not packed.
 struct Strip {
   const float* data;
   int64_t count;
@@ -75,10 +75,16 @@ struct Strip {
   int64_t length;
 };
 
-/// y[r] = the sum of x[i] * strip[r][i]
-void dot_rows(const float* x, const Strip& strip, float* y);
-/// y[i] += the sum of x[r] * strip[r][i]
-void accumulate_rows(const float* x, const Strip& strip, float* y);
+/// A Strip that is read once from memory, while the rows that follow it are prefetched.
+struct StreamedStrip : Strip {
+  /// If not 0, as many elements are prefetched in one run instead, from so far behind `data`.
+  int64_t next_run = 0;
+};
+
+/// For a few rows of `x`, y[j][r] = the sum of x[j][i] * strip[r][i]
+void dot_rows(const Strip& x, const StreamedStrip& strip, float* y, int64_t y_stride);
+/// Likewise, y[j][i] += the sum of x[j][r] * strip[r][i]
+void accumulate_rows(const Strip& x, const StreamedStrip& strip, float* y, int64_t y_stride);
 
 /// These treat each of the `length` channels by itself, and need `positions`.
 /// `weights` has a run for each tap.

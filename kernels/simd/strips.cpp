@@ -11,53 +11,95 @@ HWY_BEFORE_NAMESPACE();
 namespace onnxrun::simd::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE uintptr_t following(const Strip& strip, const float* element) {
-  return reinterpret_cast<uintptr_t>(element) + (strip.count * strip.stride * sizeof(float));
+/// Calls `body(height, first, follow)` for the rows of `x`, a few at a time. Those share each load
+/// of the strip, which is so read at an even pace. `follow` is to get each cache line that is read.
+template <class Body>
+HWY_INLINE void for_each_height(const Strip& x, const StreamedStrip& strip, const Body& body) {
+  const auto go = [&](const auto& follow) HWY_ATTR {
+    int64_t row = 0;
+    for (; row + 3 <= x.count && row + 4 != x.count; row += 3)
+      body(std::integral_constant<int, 3>{}, row, follow);
+    for (; row + 2 <= x.count; row += 2) body(std::integral_constant<int, 2>{}, row, follow);
+    if (row < x.count) body(std::integral_constant<int, 1>{}, row, follow);
+  };
+  const auto behind = [](const float* from, int64_t elements) {
+    return reinterpret_cast<uintptr_t>(from) + (elements * sizeof(float));
+  };
+  if (strip.next_run == 0) {
+    return go([=, size = strip.count * strip.stride](const float* line)
+                  HWY_ATTR { prefetch(behind(line, size)); });
+  }
+  go([next = behind(strip.data, strip.next_run)](const float*) mutable HWY_ATTR {
+    prefetch(next);
+    next += 64;
+  });
 }
 
-template <int height>
-HWY_INLINE void dot_tile(const float* x, const Strip& strip, int64_t first, float* y) {
-  V sums[height];
-  unrolled<height>([&](int r) HWY_ATTR { sums[r] = all(0); });
+template <int height, int width>
+HWY_INLINE void dot_tile(const Strip& x, int64_t row, const Strip& strip, int64_t column, float* y,
+                         int64_t y_stride, auto& follow) {
+  V sums[height][width];
+  for_each_cell<height, width>([&](int r, int c) HWY_ATTR { sums[r][c] = all(0); });
   for_each_vector(strip.length, [&](int64_t i, auto access) HWY_ATTR {
-    const V left = access.load(x + i);
-    unrolled<height>([&](int r) HWY_ATTR {
-      const float* from = strip.data + ((first + r) * strip.stride) + i;
-      sums[r] = hn::MulAdd(left, access.load(from), sums[r]);
-      if (i % 16 == 0) prefetch(following(strip, from));
+    V left[height];
+    unrolled<height>([&](int r)
+                         HWY_ATTR { left[r] = access.load(x.data + ((row + r) * x.stride) + i); });
+    unrolled<width>([&](int c) HWY_ATTR {
+      const float* from = strip.data + ((column + c) * strip.stride) + i;
+      const V right = access.load(from);
+      unrolled<height>([&](int r)
+                           HWY_ATTR { sums[r][c] = hn::MulAdd(left[r], right, sums[r][c]); });
+      if (i % 16 == 0) follow(from);
     });
   });
-  unrolled<height>([&](int r) HWY_ATTR { y[first + r] = hn::ReduceSum(tag, sums[r]); });
+  for_each_cell<height, width>([&](int r, int c) HWY_ATTR {
+    y[((row + r) * y_stride) + column + c] = hn::ReduceSum(tag, sums[r][c]);
+  });
 }
 
-void dot_rows(const float* x, const Strip& strip, float* y) {
-  int64_t row = 0;
-  for (; row + 4 <= strip.count; row += 4) dot_tile<4>(x, strip, row, y);
-  for (; row < strip.count; ++row) dot_tile<1>(x, strip, row, y);
+void dot_rows(const Strip& x, const StreamedStrip& strip, float* y, int64_t y_stride) {
+  for_each_height(x, strip, [&](auto height, int64_t row, auto follow) HWY_ATTR {
+    int64_t column = 0;
+    for (; column + 4 <= strip.count; column += 4)
+      dot_tile<height, 4>(x, row, strip, column, y, y_stride, follow);
+    for (; column < strip.count; ++column)
+      dot_tile<height, 1>(x, row, strip, column, y, y_stride, follow);
+  });
 }
 
-template <int vectors, class Access>
-HWY_INLINE void accumulate_columns(const float* x, const Strip& strip, int64_t column, float* y,
-                                   Access access) {
-  V sums[vectors];
-  unrolled<vectors>([&](int c) HWY_ATTR { sums[c] = access.load(y + column + (c * lanes)); });
-  for (int64_t row = 0; row < strip.count; ++row) {
+template <int height, int vectors, class Access>
+HWY_INLINE void accumulate_tile(const Strip& x, int64_t row, const Strip& strip, int64_t column,
+                                float* y, int64_t y_stride, auto& follow, Access access) {
+  const auto sum_at = [&](int r, int c) {
+    return y + ((row + r) * y_stride) + column + (c * lanes);
+  };
+  V sums[height][vectors];
+  for_each_cell<height, vectors>([&](int r, int c)
+                                     HWY_ATTR { sums[r][c] = access.load(sum_at(r, c)); });
+  for (int64_t k = 0; k < strip.count; ++k) {
+    V left[height];
+    unrolled<height>([&](int r) HWY_ATTR { left[r] = all(x.data[((row + r) * x.stride) + k]); });
     unrolled<vectors>([&](int c) HWY_ATTR {
-      const float* from = strip.data + (row * strip.stride) + column + (c * lanes);
-      sums[c] = hn::MulAdd(all(x[row]), access.load(from), sums[c]);
-      if (c * lanes % 16 == 0) prefetch(following(strip, from));
+      const float* from = strip.data + (k * strip.stride) + column + (c * lanes);
+      const V right = access.load(from);
+      unrolled<height>([&](int r)
+                           HWY_ATTR { sums[r][c] = hn::MulAdd(left[r], right, sums[r][c]); });
+      if (c * lanes % 16 == 0) follow(from);
     });
   }
-  unrolled<vectors>([&](int c) HWY_ATTR { access.store(sums[c], y + column + (c * lanes)); });
+  for_each_cell<height, vectors>([&](int r, int c)
+                                     HWY_ATTR { access.store(sums[r][c], sum_at(r, c)); });
 }
 
-void accumulate_rows(const float* x, const Strip& strip, float* y) {
-  constexpr int64_t width = 64;
-  int64_t column = 0;
-  for (; column + width <= strip.length; column += width)
-    accumulate_columns<width / lanes>(x, strip, column, y, Whole{});
-  for_each_vector(strip.length - column, [&](int64_t i, auto access) HWY_ATTR {
-    accumulate_columns<1>(x, strip, column + i, y, access);
+void accumulate_rows(const Strip& x, const StreamedStrip& strip, float* y, int64_t y_stride) {
+  for_each_height(x, strip, [&](auto height, int64_t row, auto follow) HWY_ATTR {
+    constexpr int vectors = height == 1 ? 64 / lanes : 4;
+    int64_t column = 0;
+    for (; column + (vectors * lanes) <= strip.length; column += vectors * lanes)
+      accumulate_tile<height, vectors>(x, row, strip, column, y, y_stride, follow, Whole{});
+    for_each_vector(strip.length - column, [&](int64_t i, auto access) HWY_ATTR {
+      accumulate_tile<height, 1>(x, row, strip, column + i, y, y_stride, follow, access);
+    });
   });
 }
 
@@ -69,13 +111,13 @@ HWY_AFTER_NAMESPACE();
 namespace onnxrun::simd {
 
 HWY_EXPORT(dot_rows);
-void dot_rows(const float* x, const Strip& strip, float* y) {
-  HWY_DYNAMIC_DISPATCH(dot_rows)(x, strip, y);
+void dot_rows(const Strip& x, const StreamedStrip& strip, float* y, int64_t y_stride) {
+  HWY_DYNAMIC_DISPATCH(dot_rows)(x, strip, y, y_stride);
 }
 
 HWY_EXPORT(accumulate_rows);
-void accumulate_rows(const float* x, const Strip& strip, float* y) {
-  HWY_DYNAMIC_DISPATCH(accumulate_rows)(x, strip, y);
+void accumulate_rows(const Strip& x, const StreamedStrip& strip, float* y, int64_t y_stride) {
+  HWY_DYNAMIC_DISPATCH(accumulate_rows)(x, strip, y, y_stride);
 }
 
 }  // namespace onnxrun::simd

@@ -56,7 +56,7 @@ def draw_mask(draw, shape, kind):
 def check_attention(draw, sizes, dtype=np.float32, stage=None):
     """`sizes` has the batch, the queries, the new keys and the past keys of each run."""
     key_heads, depth, width = draw.int(1, 3), draw.pick(1, 16, 40, 64), draw.pick(1, 7, 64, 80)
-    heads, is_packed = key_heads * draw.pick(1, 2, 3), draw.flag()
+    heads, is_packed = key_heads * draw.pick(1, 2, 3, 7), draw.flag()
     mask, extra = draw.pick(None, "flags", "terms"), draw.pick(None, "past", "lengths")
     mask_rank = draw.int(1, 4)
     given = {
