@@ -7,6 +7,7 @@
 
 #include "engine/compile/invariants.h"
 #include "engine/compile/layouts.h"
+#include "engine/compile/twins.h"
 #include "engine/compile/weights.h"
 #include "graph/core/types.h"
 #include "shape/rules/parameters.h"
@@ -108,6 +109,7 @@ class Planner {
     }
     cut_into_segments();
     note_last_uses();
+    if (planning_.optimize) find_twins(plan_);
     return std::move(plan_);
   }
 

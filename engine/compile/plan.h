@@ -78,6 +78,8 @@ struct Step {
   std::vector<SlotId> last_uses;
   /// A view or a computation whose results depend on constants and sizes, but on no feed's data.
   bool is_invariant = false;
+  /// An earlier step of its segment, which binds as it does if their inputs have the same facts.
+  std::optional<size_t> twin;
 
   bool executes() const { return kind >= Kind::compute; }
   bool ends_segment() const { return kind >= Kind::allocate; }

@@ -216,7 +216,10 @@ void Context::execute_step(size_t segment, size_t index) {
   }
   if (supervisor_->observer() != nullptr && !is_nested_) show_results(segment, index);
   release(step.last_uses);
-  if (is_timed) profile_->nodes.push_back(profile_of(*plan_, step, steps_[index].routine, start));
+  if (!is_timed) return;
+  const Routine none;
+  const auto& routine = steps_[index].routine;
+  profile_->nodes.push_back(profile_of(*plan_, step, routine ? *routine : none, start));
 }
 
 void Context::show_results(size_t segment, size_t index) const {
@@ -262,8 +265,8 @@ void Context::call(size_t index, Tensor* results) {
       if (id != no_slot && quarantine.covers(data(id))) unpoison(data(id), bytes(id));
     }
   }
-  steps_[index].routine.run({input_addresses_.data(), output_addresses_.data(),
-                             workspace_->scratch(), results, is_spent});
+  steps_[index].routine->run({input_addresses_.data(), output_addresses_.data(),
+                              workspace_->scratch(), results, is_spent});
 }
 
 std::vector<Tensor> Context::run_boundary(size_t index) {

@@ -52,10 +52,13 @@ class Context {
   struct StepState {
     /// The sum of the inputs' versions that the step was resolved for.
     uint64_t resolved_for = UINT64_MAX;
-    Routine routine;
+    /// Twins share theirs. Null unless the step is bound to a kernel.
+    std::shared_ptr<const Routine> routine;
     /// The input whose memory its first output can take over.
     std::optional<SlotId> donor;
     std::vector<Context> children;
+
+    size_t scratch_bytes() const { return routine ? routine->scratch_bytes() : 0; }
   };
 
   /// A pinned tensor as a segment finds it, and its slot if the segment is the last to use it.
@@ -84,6 +87,8 @@ class Context {
   void resolve(size_t segment);
   /// False if it has left the step unbound, since the memory limit is going to refuse the run.
   bool resolve_step(size_t index);
+  /// Takes the sizes and the routine of the step's twin, if they serve.
+  bool follow_twin(size_t index);
   bool is_past_binding(SlotId id) const;
   bool update_fact(SlotId id, Fact fact);
   void keep_early(SlotId id, Tensor tensor);

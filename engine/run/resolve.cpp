@@ -23,7 +23,7 @@ void Context::resolve(size_t segment) {
         ++slots_[id].version;
       }
     }
-    const bool is_bound = resolve_step(current_step_);
+    const bool is_bound = follow_twin(current_step_) || resolve_step(current_step_);
     claim_memory(segment, current_step_);
     steps_[current_step_].resolved_for = is_bound ? versions : UINT64_MAX;
     is_whole &= is_bound;
@@ -75,8 +75,20 @@ bool Context::resolve_step(size_t index) {
     }
     return all;
   };
-  steps_[index].routine = bind_kernel(step.dispatch, step.node, inputs, outputs,
-                                      layouts(step.inputs), layouts(step.outputs));
+  steps_[index].routine = std::make_shared<const Routine>(bind_kernel(
+      step.dispatch, step.node, inputs, outputs, layouts(step.inputs), layouts(step.outputs)));
+  return true;
+}
+
+bool Context::follow_twin(size_t index) {
+  const Step& step = plan_->steps[index];
+  if (!step.twin || !steps_[*step.twin].routine) return false;
+  const Step& twin = plan_->steps[*step.twin];
+  const auto are_same = [&](SlotId a, SlotId b) { return a == b || fact(a) == fact(b); };
+  if (!std::ranges::equal(step.inputs, twin.inputs, are_same)) return false;
+  for (size_t i = 0; i < step.outputs.size(); ++i)
+    update_fact(step.outputs[i], fact(twin.outputs[i]));
+  steps_[index].routine = steps_[*step.twin].routine;
   return true;
 }
 
