@@ -4,6 +4,7 @@
 
 #include "engine/rewrite/passes.h"
 #include "graph/core/types.h"
+#include "shape/infer/inference.h"
 #include "shape/infer/input_facts.h"
 
 namespace onnxrun {

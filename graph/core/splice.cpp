@@ -5,6 +5,7 @@
 #include "graph/core/fault.h"
 #include "graph/core/memory.h"
 #include "graph/core/text.h"
+#include "graph/core/types.h"
 
 namespace onnxrun {
 namespace {

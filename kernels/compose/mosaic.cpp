@@ -9,6 +9,7 @@
 #include "graph/core/memory.h"
 #include "kernels/core/convert.h"
 #include "kernels/core/threads.h"
+#include "shape/facts/node_view.h"
 
 namespace onnxrun {
 namespace {
