@@ -11,6 +11,16 @@ HWY_BEFORE_NAMESPACE();
 namespace onnxrun::simd::HWY_NAMESPACE {
 namespace {
 
+/// Not a mutable lambda, since GCC and Clang disagree on where that takes its attribute.
+struct RunPrefetcher {
+  uintptr_t next;
+
+  HWY_INLINE void operator()(const float* /*line*/) {
+    prefetch(next);
+    next += 64;
+  }
+};
+
 /// Calls `body(height, first, follow)` for the rows of `x`, a few at a time. Those share each load
 /// of the strip, which is so read at an even pace. `follow` is to get each cache line that is read.
 template <class Body>
@@ -29,10 +39,7 @@ HWY_INLINE void for_each_height(const Strip& x, const StreamedStrip& strip, cons
     return go([=, size = strip.count * strip.stride](const float* line)
                   HWY_ATTR { prefetch(behind(line, size)); });
   }
-  go([next = behind(strip.data, strip.next_run)](const float*) mutable HWY_ATTR {
-    prefetch(next);
-    next += 64;
-  });
+  go(RunPrefetcher{behind(strip.data, strip.next_run)});
 }
 
 template <int height, int width>
