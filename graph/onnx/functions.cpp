@@ -1,10 +1,8 @@
 #include "graph/onnx/functions.h"
 
-namespace onnxrun {
+#include "graph/onnx/opsets.h"
 
-std::string normalized_domain(const std::string& domain) {
-  return domain == "ai.onnx" ? "" : domain;
-}
+namespace onnxrun {
 
 Functions::Functions(const onnx::ModelProto& model) {
   for (const auto& each : model.functions())

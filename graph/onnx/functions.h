@@ -9,9 +9,6 @@
 
 namespace onnxrun {
 
-/// "" for both names of the standard domain.
-std::string normalized_domain(const std::string& domain);
-
 class Functions {
  public:
   static constexpr size_t deepest_call = 100;

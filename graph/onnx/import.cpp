@@ -2,6 +2,7 @@
 
 #include "graph/core/text.h"
 #include "graph/onnx/importer.h"
+#include "graph/onnx/parse.h"
 #include "graph/onnx/tensor_proto.h"
 
 namespace onnxrun {

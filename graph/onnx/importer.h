@@ -5,7 +5,6 @@
 
 #include "graph/ir/ir.h"
 #include "graph/onnx/external_data.h"
-#include "graph/onnx/skim.h"
 
 namespace onnxrun {
 
@@ -20,12 +19,6 @@ struct ProtoIndex {
   std::vector<Place> nodes;
   std::vector<onnx::GraphProto*> value_graphs;  ///< By ValueId: the graph that defines it.
 };
-
-bool parse_message(google::protobuf::MessageLite& message, std::string_view bytes);
-
-/// `subject` is what errors call the bytes. With `skipped`, large weights are left in them.
-onnx::ModelProto parse_model(std::string_view bytes, const std::string& subject,
-                             SkippedData* skipped = nullptr);
 
 /// The model's large weights borrow from `bytes`.
 Model borrow_model(const SharedBytes& bytes, const std::string& subject, ExternalData& external);

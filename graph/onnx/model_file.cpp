@@ -7,9 +7,10 @@
 #include "graph/core/text.h"
 #include "graph/onnx/constants.h"
 #include "graph/onnx/export.h"
-#include "graph/onnx/functions.h"
 #include "graph/onnx/importer.h"
 #include "graph/onnx/names.h"
+#include "graph/onnx/opsets.h"
+#include "graph/onnx/parse.h"
 #include "graph/onnx/traversal.h"
 
 namespace onnxrun {

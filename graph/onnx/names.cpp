@@ -8,7 +8,7 @@
 #include <unordered_set>
 
 #include "graph/core/text.h"
-#include "graph/onnx/functions.h"
+#include "graph/onnx/opsets.h"
 #include "graph/onnx/traversal.h"
 
 namespace onnxrun {
