@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "graph/core/fault.h"
 #include "graph/core/text.h"
@@ -9,6 +10,28 @@
 #include "graph/operators/schema.h"
 
 namespace onnxrun {
+namespace {
+
+bool is_same_value(const auto& a, const auto& b) { return a == b; }
+
+bool is_same_value(const Tensor& /*a*/, const Tensor& /*b*/) { return false; }
+
+/// By their bits, since the sign of a zero can reach a result.
+bool is_same_value(float a, float b) {
+  return std::bit_cast<uint32_t>(a) == std::bit_cast<uint32_t>(b);
+}
+
+bool is_same_value(const PostOp& a, const PostOp& b) {
+  return a == b && is_same_value(a.function.alpha, b.function.alpha) &&
+         is_same_value(a.function.beta, b.function.beta);
+}
+
+template <class T>
+bool is_same_value(const std::vector<T>& a, const std::vector<T>& b) {
+  return std::ranges::equal(a, b, [](const T& x, const T& y) { return is_same_value(x, y); });
+}
+
+}  // namespace
 
 void Attributes::take_defaults_from(const Schema* schema, int64_t opset) {
   schema_ = schema;
@@ -34,13 +57,9 @@ const Attributes::Entry* Attributes::given(std::string_view name) const {
 bool Attributes::are_same_as(const Attributes& other, std::string_view ignored) const {
   const auto is_in_both = [&](const std::pair<std::string, Entry>& entry) {
     const auto is_equal = [&]<class T>(const T& /*value*/) {
-      if constexpr (std::is_same_v<T, Tensor>) {
-        return false;
-      } else {
-        const T* ours = std::get_if<T>(given(entry.first));
-        const T* theirs = std::get_if<T>(other.given(entry.first));
-        return ours != nullptr && theirs != nullptr && *ours == *theirs;
-      }
+      const T* ours = std::get_if<T>(given(entry.first));
+      const T* theirs = std::get_if<T>(other.given(entry.first));
+      return ours != nullptr && theirs != nullptr && is_same_value(*ours, *theirs);
     };
     return entry.first == ignored || std::visit(is_equal, entry.second);
   };

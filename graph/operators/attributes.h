@@ -29,7 +29,7 @@ class Attributes {
   const Entry* given(std::string_view name) const;
   bool has(std::string_view name) const { return given(name) != nullptr; }
   const std::vector<std::pair<std::string, Entry>>& all() const { return entries_; }
-  /// Apart from the attribute `ignored`. Tensors count as different.
+  /// Apart from the attribute `ignored`. Tensors count as different, and so do 0 and -0.
   bool are_same_as(const Attributes& other, std::string_view ignored) const;
 
   /// The attribute or its default, of whatever kind. Null if there is neither.

@@ -38,6 +38,17 @@ def test_nodes_that_differ_in(body):
     assert_matches_reference(model, *runs)
 
 
+def test_nodes_that_differ_in_the_sign_of_a_zero():
+    graph = """g (float[n] a, float[n] b) => (y, z) {
+        y = LeakyRelu<alpha = 0.0>(a)
+        z = LeakyRelu<alpha = -0.0>(b)
+    }"""
+    x = np.float32([-1, -2])
+    outputs = load(build(graph)).run({"a": x, "b": x})
+    assert np.signbit(outputs["y"]).all()
+    assert not np.signbit(outputs["z"]).any()
+
+
 def test_a_fault_names_the_twin_that_met_it():
     graph = """g (float[n] x, int64[k] i, int64[k] j) => (y, z) {
         [first] y = Gather(x, i)
