@@ -216,10 +216,7 @@ void Context::execute_step(size_t segment, size_t index) {
   }
   if (supervisor_->observer() != nullptr && !is_nested_) show_results(segment, index);
   release(step.last_uses);
-  if (!is_timed) return;
-  const Routine none;
-  const auto& routine = steps_[index].routine;
-  profile_->nodes.push_back(profile_of(*plan_, step, routine ? *routine : none, start));
+  if (is_timed) profile_->nodes.push_back(profile_of(*plan_, step, *steps_[index].routine, start));
 }
 
 void Context::show_results(size_t segment, size_t index) const {

@@ -50,15 +50,16 @@ class Context {
   };
 
   struct StepState {
+    static constexpr uint64_t unresolved = UINT64_MAX;
+    static std::shared_ptr<const Routine> empty_routine();
+
     /// The sum of the inputs' versions that the step was resolved for.
-    uint64_t resolved_for = UINT64_MAX;
-    /// Twins share theirs. Null unless the step is bound to a kernel.
-    std::shared_ptr<const Routine> routine;
+    uint64_t resolved_for = unresolved;
+    /// Twins share theirs. Empty unless the step is bound to a kernel.
+    std::shared_ptr<const Routine> routine = empty_routine();
     /// The input whose memory its first output can take over.
     std::optional<SlotId> donor;
     std::vector<Context> children;
-
-    size_t scratch_bytes() const { return routine ? routine->scratch_bytes() : 0; }
   };
 
   /// A pinned tensor as a segment finds it, and its slot if the segment is the last to use it.

@@ -28,7 +28,7 @@ void Context::claim_memory(size_t segment, size_t index) {
   const Step& step = plan_->steps[index];
   SegmentState& state = segments_[segment];
   state.needs_placing |= supervisor_->memory_limit() > 0;
-  state.scratch_bytes = std::max(state.scratch_bytes, steps_[index].scratch_bytes());
+  state.scratch_bytes = std::max(state.scratch_bytes, steps_[index].routine->scratch_bytes());
   if (step.kind != Step::Kind::compute) return;
   for (const SlotId id : step.outputs) {
     if (plan_->slots[id].escapes) continue;
@@ -93,7 +93,7 @@ Context::SegmentState Context::placed(size_t segment, std::vector<Resident> resi
   for (size_t index = begin; index < end; ++index) {
     const Step& step = plan_->steps[index];
     if (!step.executes()) continue;
-    state.scratch_bytes = std::max(state.scratch_bytes, steps_[index].scratch_bytes());
+    state.scratch_bytes = std::max(state.scratch_bytes, steps_[index].routine->scratch_bytes());
     if (keeps && step.is_invariant) {
       state.invariant.push_back(index);
       for (const SlotId id : step.outputs)

@@ -6,6 +6,11 @@
 
 namespace onnxrun {
 
+std::shared_ptr<const Routine> Context::StepState::empty_routine() {
+  static const auto empty = std::make_shared<const Routine>();
+  return empty;
+}
+
 void Context::resolve(size_t segment) {
   const auto [begin, end] = plan_->segments[segment];
   bool is_whole = true;
@@ -25,7 +30,7 @@ void Context::resolve(size_t segment) {
     }
     const bool is_bound = follow_twin(current_step_) || resolve_step(current_step_);
     claim_memory(segment, current_step_);
-    steps_[current_step_].resolved_for = is_bound ? versions : UINT64_MAX;
+    steps_[current_step_].resolved_for = is_bound ? versions : StepState::unresolved;
     is_whole &= is_bound;
   }
   if (is_whole) first_stale_segment_ = segment + 1;
@@ -61,7 +66,7 @@ bool Context::resolve_step(size_t index) {
   if (step.kind != Step::Kind::compute && step.kind != Step::Kind::allocate) return true;
   if (step.kind == Step::Kind::compute &&
       std::ranges::any_of(step.outputs, [&](SlotId id) { return is_past_binding(id); })) {
-    steps_[index].routine = {};
+    steps_[index].routine = StepState::empty_routine();
     return false;
   }
   for (const Fact& output : outputs) {
@@ -82,7 +87,7 @@ bool Context::resolve_step(size_t index) {
 
 bool Context::follow_twin(size_t index) {
   const Step& step = plan_->steps[index];
-  if (!step.twin || !steps_[*step.twin].routine) return false;
+  if (!step.twin || steps_[*step.twin].resolved_for == StepState::unresolved) return false;
   const Step& twin = plan_->steps[*step.twin];
   const auto are_same = [&](SlotId a, SlotId b) { return a == b || fact(a) == fact(b); };
   if (!std::ranges::equal(step.inputs, twin.inputs, are_same)) return false;
