@@ -100,10 +100,18 @@ HWY_INLINE void accumulate_tile(const Strip& x, int64_t row, const Strip& strip,
 
 void accumulate_rows(const Strip& x, const StreamedStrip& strip, float* y, int64_t y_stride) {
   for_each_height(x, strip, [&](auto height, int64_t row, auto follow) HWY_ATTR {
-    constexpr int vectors = height == 1 ? 64 / lanes : 4;
     int64_t column = 0;
-    for (; column + (vectors * lanes) <= strip.length; column += vectors * lanes)
-      accumulate_tile<height, vectors>(x, row, strip, column, y, y_stride, follow, Whole{});
+    const auto take_tiles = [&](auto vectors) HWY_ATTR {
+      for (; column + (vectors * lanes) <= strip.length; column += vectors * lanes)
+        accumulate_tile<height, vectors>(x, row, strip, column, y, y_stride, follow, Whole{});
+    };
+    if constexpr (height == 1) {
+      // A lone row needs many sums to hide the latency of each, in a narrow strip too.
+      take_tiles(std::integral_constant<int, 64 / lanes>{});
+      take_tiles(std::integral_constant<int, 32 / lanes>{});
+    } else {
+      take_tiles(std::integral_constant<int, 4>{});
+    }
     for_each_vector(strip.length - column, [&](int64_t i, auto access) HWY_ATTR {
       accumulate_tile<height, 1>(x, row, strip, column + i, y, y_stride, follow, access);
     });
