@@ -6,10 +6,10 @@
 #include <cstring>
 #include <numeric>
 
+#include "graph/core/index.h"
 #include "graph/core/text.h"
 #include "graph/core/types.h"
 #include "kernels/core/operand.h"
-#include "shape/facts/node_view.h"
 
 namespace onnxrun {
 namespace {

@@ -6,10 +6,10 @@
 #include <functional>
 #include <utility>
 
+#include "graph/core/index.h"
 #include "graph/core/memory.h"
 #include "kernels/core/convert.h"
 #include "kernels/core/threads.h"
-#include "shape/facts/node_view.h"
 
 namespace onnxrun {
 namespace {

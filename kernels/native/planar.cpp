@@ -2,6 +2,7 @@
 // of the input. That is for so few filters that vectors across those would be mostly idle.
 #include <algorithm>
 
+#include "graph/core/index.h"
 #include "kernels/native/convolution.h"
 #include "kernels/simd/simd.h"
 #include "kernels/simd/sliding.h"

@@ -1,6 +1,7 @@
 // ConvTranspose as ordinary convolutions, each of which writes some of the positions of the result.
 #include <numeric>
 
+#include "graph/core/index.h"
 #include "graph/core/rounding.h"
 #include "kernels/compose/arithmetic.h"
 #include "kernels/native/depthwise.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/core/index.h"
 #include "kernels/compose/arithmetic.h"
 #include "kernels/native/matrices.h"
 

@@ -1,5 +1,6 @@
 // Operators that read an image along a grid that is data.
 
+#include "graph/core/index.h"
 #include "graph/core/types.h"
 #include "kernels/compose/taps.h"
 #include "kernels/core/threads.h"

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <set>
 
+#include "graph/core/index.h"
 #include "graph/core/memory.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/ngrams.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "graph/core/index.h"
 #include "graph/core/types.h"
 
 namespace onnxrun {
@@ -270,14 +271,6 @@ std::vector<int64_t> known(const Dims& dims) {
 Dim simpler(const Dim& a, const Dim& b) {
   if (a.is_closed() != b.is_closed()) return a.is_closed() ? a : b;
   return b.complexity() < a.complexity() ? b : a;
-}
-
-bool next_index(std::span<int64_t> index, std::span<const int64_t> shape) {
-  for (size_t axis = index.size(); axis-- > 0;) {
-    if (++index[axis] < shape[axis]) return true;
-    index[axis] = 0;
-  }
-  return false;
 }
 
 }  // namespace onnxrun

@@ -146,7 +146,4 @@ std::vector<int64_t> known(const Dims& dims);
 /// Of two Dims that are required to be equal, the one that says more.
 Dim simpler(const Dim& a, const Dim& b);
 
-/// Steps to the next index in row-major order. Returns false after the last.
-bool next_index(std::span<int64_t> index, std::span<const int64_t> shape);
-
 }  // namespace onnxrun

@@ -6,10 +6,10 @@
 #include <cmath>
 #include <random>
 
+#include "graph/core/index.h"
 #include "graph/core/text.h"
 #include "kernels/core/layout.h"
 #include "kernels/simd/int16.h"
-#include "shape/facts/node_view.h"
 #include "tests/kernels/targets.h"
 #include "tests/support.h"
 
