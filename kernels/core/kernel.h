@@ -17,7 +17,8 @@ enum class LayoutPolicy {
 
 using Bind = void (*)(const BindContext& node, Routine& routine);
 /// Gives null unless the implementation suits the node, the CPU and the options. It may also throw
-/// Undetermined, as a NodeView does for a rank that is not known yet.
+/// Undetermined, as a NodeView does for a rank that is not known yet. The node's rule has stopped
+/// at such a rank too, so packing may rely only on what that rule checks earlier.
 using Prepare = Prepared (*)(const PrepareContext& node);
 
 struct Kernel {

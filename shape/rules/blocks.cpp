@@ -16,13 +16,16 @@ void require_count(const NodeView& node, size_t i, const Dim& wanted) {
   });
 }
 
-/// Input 0 times a matrix of those sizes, whose codes are the bytes in input 1.
-void quantized_matrix(const NodeView& node, int64_t depth, int64_t columns) {
+/// Input 0 is multiplied by a matrix whose codes are the bytes in input 1.
+void require_quantized_types(const NodeView& node) {
   node.require_type(
       0, [](DType type) { return is_floating(type) && type != DType::float64; },
       "type float32, float16 or bfloat16");
   node.require_type(1, [](DType type) { return type == DType::uint8; }, "type uint8");
   node.require_type_of(2, 0);
+}
+
+void set_product_shape(const NodeView& node, int64_t depth, int64_t columns) {
   node.require_min_rank(0, 1);
   node.require_size({0, node.rank(0) - 1}, depth, "its attribute K");
   Dims result = node.shape(0);
@@ -33,8 +36,9 @@ void quantized_matrix(const NodeView& node, int64_t depth, int64_t columns) {
 void matmul_nbits(const NodeView& node) {
   refuse_attributes(node, {"weight_prepacked"});
   const BlockMatrix sizes = block_matrix(node);
-  quantized_matrix(node, sizes.depth, sizes.columns);
+  require_quantized_types(node);
   node.require_type_of(5, 0);
+  // The weights come first, since they are packed even while the data's rank is unknown.
   const Dim blocks = Dim(sizes.columns) * sizes.blocks;
   require_count(node, 1, blocks * (sizes.block_size / 8) * sizes.bits);
   require_count(node, 2, blocks);
@@ -43,6 +47,7 @@ void matmul_nbits(const NodeView& node) {
     if (!is_packed) node.require_type_of(3, 0);
     require_count(node, 3, is_packed ? Dim(sizes.columns) * sizes.zero_point_bytes() : blocks);
   }
+  set_product_shape(node, sizes.depth, sizes.columns);
   node.require_integer(4);
   if (node.has_input(4) && product(node.shape(4)) != sizes.blocks * sizes.block_size)
     require_count(node, 4, sizes.depth);
@@ -87,7 +92,8 @@ void matmul_bnb4(const NodeView& node) {
   const Attributes& given = node.attributes();
   if (const int64_t kind = given.integer("quant_type"); kind != 0 && kind != 1)
     throw Fault::malformed(format("has the unknown quant_type {}", kind));
-  quantized_matrix(node, given.positive("K"), given.positive("N"));
+  require_quantized_types(node);
+  set_product_shape(node, given.positive("K"), given.positive("N"));
   const Dim count = Dim(given.positive("K")) * given.positive("N");
   require_count(node, 1, ceil_div(count, 2));
   require_count(node, 2, ceil_div(count, block_size_of(node)));

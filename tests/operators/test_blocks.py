@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import onnxrun
 from differential import (
     THREADS,
     Draw,
@@ -15,7 +16,7 @@ from differential import (
     node,
     seeds,
 )
-from support import load, normal
+from support import build, load, normal
 
 MATMUL = "com.microsoft.MatMulNBits"
 GATHER = "com.microsoft.GatherBlockQuantized"
@@ -186,6 +187,24 @@ def test_matmul_nbits_refuses_what_does_not_fit(message, attributes, weights):
     matrix = Matrix(Draw(0), 64, 5)
     matrix.weights |= weights
     assert_refuses(message, matrix.node(**attributes), {"x": normal(2, 64)}, **matrix.weights)
+
+
+@pytest.mark.parametrize(
+    ("message", "attributes", "weights"),
+    [
+        ("elements in B", {"K": 1 << 20}, {}),
+        ("elements in scales", {}, {"scales": normal(1)}),
+        ("elements in zero_points", {}, {"zeros": np.zeros(1, np.uint8)}),
+    ],
+)
+def test_short_weights_are_refused_before_they_are_packed_for_data_of_unknown_rank(
+    message, attributes, weights
+):
+    matrix = Matrix(Draw(0), 64, 5)
+    matrix.weights |= weights
+    graph = f"g (float[] x) => (y) {{ {matrix.node(**attributes)} }}"
+    with pytest.raises(onnxrun.Error, match=message):
+        load(build(graph, **matrix.weights))
 
 
 @seeds(40)
