@@ -174,8 +174,11 @@ class Tokenizer {
     const auto offset_of = [&](std::string_view part) { return part.data() - text.data(); };
     std::string_view rest = text;
     const char* start = text.data();
-    for (absl::string_view match; !rest.empty() && pattern.Match(text, offset_of(rest), text.size(),
-                                                                 RE2::UNANCHORED, &match, 1);) {
+    // Some builds of Abseil have a string_view of their own, which does not convert.
+    for (absl::string_view found;
+         !rest.empty() && pattern.Match({text.data(), text.size()}, offset_of(rest), text.size(),
+                                        RE2::UNANCHORED, &found, 1);) {
+      const std::string_view match(found.data(), found.size());
       const std::string_view piece = finds_tokens_ ? match : std::string_view(start, match.begin());
       const bool is_kept = is_long_enough(piece);
       if (is_kept) pieces.push_back(piece);
